@@ -1,0 +1,37 @@
+// What a call adds to its Problem: addresses and scale factors.
+#pragma once
+
+#include <cstdint>
+
+#include "core/problem.h"
+
+namespace mygemm {
+
+/// Integer products read `integer`; all others read `real` and `imag`.
+struct Scalar {
+  double real = 0;
+  double imag = 0;
+  std::int64_t integer = 0;
+};
+
+inline constexpr Scalar kZero{0, 0, 0};
+inline constexpr Scalar kOne{1, 0, 1};
+
+struct Operands {
+  const void* a = nullptr;
+  const void* b = nullptr;
+  const void* c = nullptr;
+  void* d = nullptr;
+  Scalar alpha = kOne;
+  Scalar beta = kZero;
+
+  /// The operands of Problem::transposed().
+  constexpr Operands transposed() const { return {b, a, c, d, alpha, beta}; }
+};
+
+/// The value of Matrix::aligned for a matrix that starts at `address`.
+inline bool is_aligned(const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % kVectorBytes == 0;
+}
+
+}  // namespace mygemm

@@ -1,0 +1,63 @@
+// The one problem that every operator reduces to: D = alpha * A * B + beta * C, batched.
+// A Problem holds no address and no value, so a plan made for it serves every call of that shape.
+#pragma once
+
+#include <cstdint>
+
+#include "core/dtype.h"
+#include "core/macros.h"
+
+namespace mygemm {
+
+/// The largest batch, M, N or K. Element offsets are 64-bit, so a matrix may hold more than this.
+inline constexpr std::int64_t kMaxExtent = (std::int64_t{1} << 31) - 1;
+
+/// The widest load or store, in bytes, and the alignment that the copy engine asks for.
+inline constexpr int kVectorBytes = 16;
+
+/// In elements, never negative. Zero repeats an entry, a row or a column: that is how a bias, or a
+/// matrix shared by a batch, is described.
+struct Strides {
+  std::int64_t batch = 0;
+  std::int64_t row = 0;
+  std::int64_t col = 0;
+
+  MYGEMM_HOST_DEVICE constexpr std::int64_t offset(std::int64_t entry, std::int64_t i,
+                                                   std::int64_t j) const {
+    return entry * batch + i * row + j * col;
+  }
+
+  MYGEMM_HOST_DEVICE constexpr Strides transposed() const { return {batch, col, row}; }
+};
+
+/// How a batch of matrices lies in memory.
+struct Matrix {
+  DType dtype = DType::f32;
+  Strides strides;
+  bool aligned = true;  ///< The first element's address is a multiple of kVectorBytes.
+
+  constexpr Matrix transposed() const { return {dtype, strides.transposed(), aligned}; }
+};
+
+/// A and B share a dtype. C and D each have that dtype or its accumulator's.
+struct Problem {
+  std::int64_t batch = 1;
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  Matrix a;            ///< m x k
+  Matrix b;            ///< k x n
+  Matrix c;            ///< m x n; read only if has_c
+  Matrix d;            ///< m x n; no two of its elements share an address
+  bool has_c = false;  ///< False when beta is 0, so that a NaN in C does not reach D.
+
+  constexpr DType dtype() const { return a.dtype; }
+  constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
+
+  /// The same memory, seen as D' = B' * A'.
+  constexpr Problem transposed() const {
+    return {batch, n, m, k, b.transposed(), a.transposed(), c.transposed(), d.transposed(), has_c};
+  }
+};
+
+}  // namespace mygemm

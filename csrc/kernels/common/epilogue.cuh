@@ -1,0 +1,122 @@
+// The end of every product: D = alpha * sum + beta * C, computed in the accumulator's type and
+// rounded once.
+#pragma once
+
+#include <cstdint>
+
+#include "core/operands.h"
+#include "core/problem.h"
+#include "kernels/common/numeric.cuh"
+
+namespace mygemm {
+
+template <class Element>
+struct Epilogue {
+  using Sum = Accumulator<Element>;
+
+  const void* c;  ///< Null if C is not read.
+  void* d;
+  Strides c_strides;
+  Strides d_strides;
+  std::int64_t m;
+  std::int64_t n;
+  Sum alpha;
+  Sum beta;
+  bool wide_c;  ///< C holds Sums rather than Elements.
+  bool wide_d;
+
+  static Epilogue of(const Problem& problem, const Operands& operands) {
+    return {problem.has_c ? operands.c : nullptr,
+            operands.d,
+            problem.c.strides,
+            problem.d.strides,
+            problem.m,
+            problem.n,
+            scalar_as<Sum>(operands.alpha),
+            scalar_as<Sum>(operands.beta),
+            problem.c.dtype != problem.dtype(),
+            problem.d.dtype != problem.dtype()};
+  }
+
+  /// Adding +0 also removes the sign of a zero sum, which depends on how far a kernel pads K.
+  MYGEMM_DEVICE Sum scale(Sum sum) const { return scale_add(alpha, sum, Sum{}); }
+
+  MYGEMM_DEVICE Sum add_c(Sum scaled, Sum c_value) const {
+    return scale_add(beta, c_value, scaled);
+  }
+
+  /// Finishes the kCount outputs from (row, col) rightwards, skipping any outside D.
+  template <int kCount>
+  MYGEMM_DEVICE void store(std::int64_t entry, std::int64_t row, std::int64_t col,
+                           const Vector<Sum, kCount>& sums) const {
+    store(entry, row, col, sums, load_c<kCount>(entry, row, col));
+  }
+
+  MYGEMM_DEVICE void store(std::int64_t entry, std::int64_t row, std::int64_t col, Sum sum) const {
+    store(entry, row, col, Vector<Sum, 1>{{sum}});
+  }
+
+  /// The two halves of store, for a kernel that wants several loads of C in flight.
+  template <int kCount>
+  MYGEMM_DEVICE Vector<Sum, kCount> load_c(std::int64_t entry, std::int64_t row,
+                                           std::int64_t col) const {
+    if (c == nullptr || row >= m || col >= n) return {};
+    const std::int64_t offset = c_strides.offset(entry, row, col);
+    if (kCanWiden && wide_c) return read<kCount>(static_cast<const Sum*>(c) + offset, n - col);
+    return read<kCount>(static_cast<const Element*>(c) + offset, n - col);
+  }
+
+  template <int kCount>
+  MYGEMM_DEVICE void store(std::int64_t entry, std::int64_t row, std::int64_t col,
+                           Vector<Sum, kCount> sums, const Vector<Sum, kCount>& c_values) const {
+    if (row >= m || col >= n) return;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      sums[i] = scale(sums[i]);
+      if (c != nullptr) sums[i] = add_c(sums[i], c_values[i]);
+    }
+    const std::int64_t offset = d_strides.offset(entry, row, col);
+    if (kCanWiden && wide_d) {
+      write(static_cast<Sum*>(d) + offset, n - col, sums);
+    } else {
+      write(static_cast<Element*>(d) + offset, n - col, sums);
+    }
+  }
+
+ private:
+  static constexpr bool kCanWiden = sizeof(Sum) > sizeof(Element);
+
+  template <int kCount, class T>
+  static MYGEMM_DEVICE bool is_one_vector(const T* first, std::int64_t stride, std::int64_t left) {
+    return kCount > 1 && stride == 1 && left >= kCount &&
+           reinterpret_cast<std::uintptr_t>(first) % alignof(Vector<T, kCount>) == 0;
+  }
+
+  template <int kCount, class T>
+  MYGEMM_DEVICE Vector<Sum, kCount> read(const T* first, std::int64_t left) const {
+    if (is_one_vector<kCount>(first, c_strides.col, left)) {
+      const Vector<T, kCount> loaded = *reinterpret_cast<const Vector<T, kCount>*>(first);
+      return convert_each<Sum>(loaded);
+    }
+    Vector<Sum, kCount> values = {};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (i < left) values[i] = convert<Sum>(first[i * c_strides.col]);
+    }
+    return values;
+  }
+
+  template <int kCount, class T>
+  MYGEMM_DEVICE void write(T* first, std::int64_t left, const Vector<Sum, kCount>& values) const {
+    if (is_one_vector<kCount>(first, d_strides.col, left)) {
+      *reinterpret_cast<Vector<T, kCount>*>(first) = convert_each<T>(values);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (i < left) first[i * d_strides.col] = convert<T>(values[i]);
+    }
+  }
+};
+
+}  // namespace mygemm

@@ -1,0 +1,67 @@
+// Starts a kernel: shared-memory opt-in, clusters and dependent launch in one place.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <atomic>
+#include <cstdint>
+
+#include "kernels/common/launch.h"
+
+namespace mygemm {
+
+struct Grid {
+  std::int64_t blocks;  ///< At most kMaxExtent; kernels loop over any work beyond their grid.
+  int threads;
+  int shared_bytes = 0;  ///< The same in every launch of one kernel.
+  int cluster_size = 1;
+};
+
+namespace detail {
+
+/// Raises a kernel's limit on dynamic shared memory, once for each device.
+template <auto kKernel>
+void allow_shared_bytes(int bytes) {
+  constexpr int kDefaultLimit = 48 * 1024;
+  if (bytes <= kDefaultLimit) return;
+  static std::atomic<std::uint64_t> devices_done{0};
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), "find the current device");
+  const std::uint64_t bit = device < 64 ? std::uint64_t{1} << device : 0;
+  if ((devices_done.load(std::memory_order_acquire) & bit) != 0) return;
+  check_cuda(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+             "reserve shared memory");
+  devices_done.fetch_or(bit, std::memory_order_release);
+}
+
+}  // namespace detail
+
+/// The kernel must call ptx::wait_for_previous_kernel before it touches global memory.
+template <auto kKernel, class Arguments>
+void launch_kernel(const Grid& grid, const Queue& queue, const Arguments& arguments) {
+  detail::allow_shared_bytes<kKernel>(grid.shared_bytes);
+
+  cudaLaunchAttribute attributes[2] = {};
+  unsigned count = 0;
+  if (queue.device.has_dependent_launch()) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster_size > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster_size), 1, 1};
+  }
+
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+  config.blockDim = dim3(static_cast<unsigned>(grid.threads));
+  config.dynamicSmemBytes = static_cast<std::size_t>(grid.shared_bytes);
+  config.stream = queue.stream;
+  config.attrs = attributes;
+  config.numAttrs = count;
+  void* parameters[] = {const_cast<Arguments*>(&arguments)};
+  check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kKernel), parameters),
+             "launch a kernel");
+}
+
+}  // namespace mygemm
