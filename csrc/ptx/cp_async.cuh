@@ -1,0 +1,56 @@
+// Copies from global to shared memory that pass through no register and do not stall the thread.
+// Before sm_80 they are a plain load and store, and committing and waiting do nothing.
+#pragma once
+
+#include <cstdint>
+
+#include "core/macros.h"
+#include "ptx/shared_memory.cuh"
+
+namespace mygemm::ptx {
+
+/// Starts a copy of 16 bytes. Both addresses are multiples of 16.
+MYGEMM_DEVICE void cp_async_16(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(shared)),
+               "l"(global)
+               : "memory");
+#else
+  *static_cast<uint4*>(shared) = *static_cast<const uint4*>(global);
+#endif
+}
+
+/// As above, but reads only the first `bytes` (0 to 16) and writes zeros for the rest.
+MYGEMM_DEVICE void cp_async_16(void* shared, const void* global, int bytes) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+      "l"(global), "r"(bytes)
+      : "memory");
+#else
+  *static_cast<uint4*>(shared) = bytes == 16 ? *static_cast<const uint4*>(global) : uint4{};
+  if (bytes == 16) return;
+#pragma unroll 1
+  for (int i = 0; i < bytes; ++i) {
+    static_cast<char*>(shared)[i] = static_cast<const char*>(global)[i];
+  }
+#endif
+}
+
+/// Closes a group: the copies that this thread has started since its last commit, possibly none.
+MYGEMM_DEVICE void cp_async_commit() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Returns once all but this thread's newest kPending groups have landed. Other threads may read
+/// those bytes only after a barrier that follows.
+template <int kPending>
+MYGEMM_DEVICE void cp_async_wait() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
+}  // namespace mygemm::ptx
