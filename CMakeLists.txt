@@ -1,0 +1,101 @@
+# The one build description. setup.py and the Makefile only choose the options below.
+cmake_minimum_required(VERSION 3.24)
+project(mygemm LANGUAGES CXX)
+
+option(MYGEMM_TORCH "Build the PyTorch library; OFF leaves what needs no PyTorch" ON)
+option(MYGEMM_TESTS "Build the C++ tests" ON)
+option(MYGEMM_STRICT "Fail on warnings, register spills and serialised wgmma" OFF)
+set(MYGEMM_CUDA AUTO CACHE STRING "ON, OFF, or AUTO: on unless PyTorch was built without CUDA")
+set(MYGEMM_ARCH_LIST "$ENV{TORCH_CUDA_ARCH_LIST}"
+    CACHE STRING "As TORCH_CUDA_ARCH_LIST; empty means the visible GPUs, or else a default")
+set(MYGEMM_PACKAGE_DIR "${PROJECT_SOURCE_DIR}/torch_gemm"
+    CACHE PATH "The Python package that receives the library")
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Compilers)
+
+if(MYGEMM_TORCH)
+  include(PyTorch)
+endif()
+
+if(NOT MYGEMM_CUDA STREQUAL "AUTO")
+  set(with_cuda ${MYGEMM_CUDA})
+elseif(MYGEMM_TORCH AND NOT TORCH_CUDA_VERSION)
+  set(with_cuda OFF)
+else()
+  set(with_cuda ON)
+endif()
+
+if(with_cuda)
+  include(Cuda)
+else()
+  message(STATUS "Building without CUDA: the operators will take CPU tensors only")
+endif()
+
+# Everything links this, for the include root and the warnings.
+add_library(mygemm_core INTERFACE)
+target_include_directories(mygemm_core INTERFACE csrc)
+target_compile_options(mygemm_core INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:${MYGEMM_CXX_FLAGS}>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:${MYGEMM_CUDA_FLAGS}>")
+
+# Makes a library of the sources in a folder of csrc/. A folder of headers has nothing to compile.
+function(mygemm_add_layer name type folder)
+  file(GLOB sources CONFIGURE_DEPENDS csrc/${folder}/*.cpp csrc/${folder}/*.cu)
+  if(sources)
+    add_library(${name} ${type} ${sources})
+    target_link_libraries(${name} PUBLIC mygemm_core ${ARGN})
+  else()
+    add_library(${name} INTERFACE)
+    target_link_libraries(${name} INTERFACE mygemm_core ${ARGN})
+  endif()
+endfunction()
+
+mygemm_add_layer(mygemm_planner STATIC planner)
+
+if(with_cuda)
+  mygemm_add_layer(mygemm_runtime STATIC runtime mygemm_planner CUDA::cudart)
+
+  file(GLOB family_folders CONFIGURE_DEPENDS LIST_DIRECTORIES true csrc/kernels/*)
+  foreach(folder IN LISTS family_folders)
+    cmake_path(GET folder FILENAME family)
+    if(NOT IS_DIRECTORY "${folder}" OR (family STREQUAL "wgmma" AND NOT MYGEMM_WITH_WGMMA))
+      continue()
+    endif()
+    mygemm_add_layer(mygemm_${family} OBJECT kernels/${family} CUDA::cudart)
+    if(family STREQUAL "wgmma")
+      # wgmma exists on capability 9.0 alone, so PTX for later GPUs would be of no use.
+      set_target_properties(mygemm_wgmma PROPERTIES CUDA_ARCHITECTURES 90a-real)
+      set_property(TARGET mygemm_runtime APPEND PROPERTY COMPILE_DEFINITIONS MYGEMM_WITH_WGMMA)
+    endif()
+    set_property(TARGET mygemm_runtime APPEND PROPERTY LINK_LIBRARIES mygemm_${family})
+  endforeach()
+endif()
+
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/binding/*.cpp)
+if(MYGEMM_TORCH AND binding_sources)
+  add_library(mygemm SHARED ${binding_sources})
+  target_link_libraries(mygemm PRIVATE mygemm_planner torch::cpu)
+  target_link_options(mygemm PRIVATE LINKER:--no-undefined LINKER:--as-needed)
+  if(with_cuda)
+    target_link_libraries(mygemm PRIVATE mygemm_runtime torch::cuda)
+    target_compile_definitions(mygemm PRIVATE MYGEMM_WITH_CUDA)
+  endif()
+  # `import torch` has loaded all that the library needs, from wherever PyTorch lives by then.
+  set_target_properties(mygemm PROPERTIES SKIP_BUILD_RPATH ON)
+
+  # Copied on every build rather than linked in place, so that several build folders can take turns.
+  configure_file(cmake/libmygemm.json.in libmygemm.json @ONLY)
+  add_custom_target(mygemm_package ALL
+    COMMAND ${CMAKE_COMMAND} -E make_directory "${MYGEMM_PACKAGE_DIR}"
+    COMMAND ${CMAKE_COMMAND} -E copy_if_different
+            $<TARGET_FILE:mygemm> libmygemm.json "${MYGEMM_PACKAGE_DIR}"
+    COMMENT "Placing the library in ${MYGEMM_PACKAGE_DIR}"
+    VERBATIM)
+  add_dependencies(mygemm_package mygemm)
+endif()
+
+if(MYGEMM_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,45 @@
+# Finds the PyTorch of Python_EXECUTABLE. Defines the targets torch::cpu and torch::cuda, and
+# TORCH_VERSION, TORCH_CUDA_VERSION (empty for a CPU-only PyTorch) and TORCH_VISIBLE_GPUS.
+#
+# find_package(Torch) would take over the architecture flags and link the driver and cuBLAS.
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/describe_torch.py"
+  RESULT_VARIABLE failed OUTPUT_VARIABLE description ERROR_VARIABLE errors)
+if(failed)
+  message(FATAL_ERROR
+    "torch_gemm is built against the PyTorch that it will run with, but ${Python_EXECUTABLE} "
+    "cannot import torch. Install PyTorch, and keep pip from hiding it from the build:\n"
+    "  pip install torch\n"
+    "  pip install --no-build-isolation <the folder, URL or sdist of torch_gemm>\n"
+    "Python said:\n ${errors}")
+endif()
+
+foreach(key root version cuda_version cxx11_abi visible_gpus)
+  string(TOUPPER ${key} name)
+  string(JSON TORCH_${name} GET "${description}" ${key})
+endforeach()
+message(STATUS "PyTorch ${TORCH_VERSION} in ${TORCH_ROOT}")
+
+# Upgrading PyTorch in place must renew the record that the loader compares.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${TORCH_ROOT}/version.py")
+
+# The layers pass std::string to each other, so all of them follow PyTorch's ABI.
+if(NOT TORCH_CXX11_ABI)
+  add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=0)
+endif()
+
+add_library(torch::cpu INTERFACE IMPORTED)
+target_include_directories(torch::cpu INTERFACE
+  "${TORCH_ROOT}/include" "${TORCH_ROOT}/include/torch/csrc/api/include")
+target_link_libraries(torch::cpu INTERFACE
+  "${TORCH_ROOT}/lib/libtorch_cpu.so" "${TORCH_ROOT}/lib/libc10.so")
+if(TORCH_VERSION VERSION_GREATER_EQUAL 2.14)
+  target_compile_features(torch::cpu INTERFACE cxx_std_20)
+endif()
+
+add_library(torch::cuda INTERFACE IMPORTED)
+target_link_libraries(torch::cuda INTERFACE
+  "${TORCH_ROOT}/lib/libtorch_cuda.so" "${TORCH_ROOT}/lib/libc10_cuda.so" torch::cpu)
