@@ -1,0 +1,41 @@
+// Who touches what in the tiled kernel's shared memory. A tile lies there as [k][line], so a thread
+// reads the values of several rows of A, or columns of B, in one 16-byte load.
+#pragma once
+
+#include "core/macros.h"
+
+namespace mygemm::layout {
+
+/// Elements added to each row of the tile. They move rows that are one chunk of K apart by 64
+/// bytes, half of the banks, whatever the size of an element is.
+inline constexpr int kLinePadding = 4;
+
+struct TilePlace {
+  int line;
+  int k;
+};
+
+/// Where chunk `index` of a tile starts. A chunk is `width` elements that are neighbours in global
+/// memory, and neighbouring threads copy neighbouring chunks. Chunks along K are transposed as they
+/// are stored, so a warp takes just two from each line: a whole sector, and all the banks once.
+MYGEMM_HOST_DEVICE constexpr TilePlace chunk_place(int index, bool k_major, int lines, int width) {
+  if (k_major) return {index / 2 % lines, (index / (2 * lines) * 2 + index % 2) * width};
+  return {index % (lines / width) * width, index / (lines / width)};
+}
+
+/// A warp's lanes form a grid over its outputs.
+inline constexpr int kLaneRows = 4;
+inline constexpr int kLaneCols = 8;
+
+/// Lanes that differ in bit 0 share a column, and in bit 1 a row. Shared memory serves a 16-byte
+/// load in two passes rather than four when such pairs ask for the same address.
+MYGEMM_HOST_DEVICE constexpr int lane_row(int lane) { return lane % 2 + lane / 16 * 2; }
+MYGEMM_HOST_DEVICE constexpr int lane_col(int lane) { return lane / 2 % kLaneCols; }
+
+/// How far a thread's row or column `i` lies from its first. It owns runs of `width`, between which
+/// lie the runs of the other `lanes`, so that a warp's loads are dense.
+MYGEMM_HOST_DEVICE constexpr int owned_line(int i, int lanes, int width) {
+  return i / width * (lanes * width) + i % width;
+}
+
+}  // namespace mygemm::layout
