@@ -20,7 +20,24 @@ MYGEMM_DEVICE void cp_async_16(void* shared, const void* global) {
 #endif
 }
 
-/// As above, but reads only the first `bytes` (0 to 16) and writes zeros for the rest.
+/// The same if `wanted`. Under a C++ `if`, the address arithmetic would sink into the branch and be
+/// repeated for every copy.
+MYGEMM_DEVICE void cp_async_16_if(bool wanted, void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "{\n"
+      "  .reg .pred wanted;\n"
+      "  setp.ne.b32 wanted, %2, 0;\n"
+      "  @wanted cp.async.cg.shared.global.L2::128B [%0], [%1], 16;\n"
+      "}" ::"r"(shared_address(shared)),
+      "l"(global), "r"(static_cast<int>(wanted))
+      : "memory");
+#else
+  if (wanted) cp_async_16(shared, global);
+#endif
+}
+
+/// Reads only the first `bytes` (0 to 16) of the 16, and writes zeros for the rest.
 MYGEMM_DEVICE void cp_async_16(void* shared, const void* global, int bytes) {
 #if __CUDA_ARCH__ >= 800
   asm volatile(

@@ -3,12 +3,14 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "core/math.h"
 #include "kernels/common/epilogue.cuh"
 #include "kernels/common/factor.h"
 #include "kernels/common/launch_kernel.cuh"
 #include "layout/k_slice.h"
+#include "layout/tile_order.h"
 
 namespace mygemm {
 
@@ -26,8 +28,7 @@ struct TileArguments {
   Epilogue<Element> epilogue;
   int k;
   int splits;
-  int tiles_m;
-  int tiles_n;
+  layout::TileOrder order;
   int first_entry;
 };
 
@@ -43,18 +44,11 @@ struct BlockTile {
 
 template <class Config, class Element>
 MYGEMM_DEVICE BlockTile this_block_tile(const TileArguments<Element>& arguments) {
-  const unsigned tiles = arguments.tiles_m * arguments.tiles_n;
+  const unsigned tiles = arguments.order.count();
   const unsigned splits = arguments.splits;
   const int slice = static_cast<int>(blockIdx.x / tiles % splits);
   const int entry = arguments.first_entry + static_cast<int>(blockIdx.x / tiles / splits);
-  // Tiles go down bands of rows, so that the blocks which run together share operands in L2.
-  constexpr unsigned kBand = 8;
-  const unsigned band_row = blockIdx.x % tiles / (kBand * arguments.tiles_n) * kBand;
-  const unsigned in_band = blockIdx.x % tiles % (kBand * arguments.tiles_n);
-  const unsigned height = smaller(kBand, arguments.tiles_m - band_row);
-  const struct {
-    int row, col;
-  } tile{static_cast<int>(band_row + in_band % height), static_cast<int>(in_band / height)};
+  const layout::TilePosition tile = arguments.order[static_cast<int>(blockIdx.x % tiles)];
   const layout::KSlice k = layout::k_slice(arguments.k, arguments.splits, slice);
   return {entry,
           std::int64_t{entry} * arguments.splits + slice,
@@ -64,35 +58,49 @@ MYGEMM_DEVICE BlockTile this_block_tile(const TileArguments<Element>& arguments)
           static_cast<int>(k.end - k.begin)};
 }
 
-/// Config gives Element, kTileM, kTileN, kThreads, kSharedBytes and kWidth, the number of elements
+/// Calls `visit(a_is_k_major, b_is_k_major)` with two std::bool_constants. A kernel holds a main
+/// loop for each order of its operands, and the rest of its code once.
+template <class Element, class Visitor>
+MYGEMM_DEVICE void dispatch_orders(const TileArguments<Element>& arguments, Visitor&& visit) {
+  const std::true_type yes;
+  const std::false_type no;
+  if (arguments.a.factor.k_major) {
+    arguments.b.factor.k_major ? visit(yes, yes) : visit(yes, no);
+  } else {
+    arguments.b.factor.k_major ? visit(no, yes) : visit(no, no);
+  }
+}
+
+/// Config gives Element, kTileM, kTileN, kThreads and kWidth, the number of elements
 /// in a vector load.
 template <class Config, auto kKernel>
-void launch_tiles(const Launch& launch) {
+void launch_tiles(const Launch& launch, int shared_bytes) {
   using Element = typename Config::Element;
   const Problem& problem = launch.problem;
   const auto source = [](const void* data, const Factor& factor) {
     return Source<Element>{static_cast<const Element*>(data), factor,
                            factor.has_vectors(Config::kWidth)};
   };
+  // About the side of the square that a hundred or two blocks, running together, should cover.
+  constexpr int kBandRows = 16;
+  const int rows = static_cast<int>(ceil_div(problem.m, Config::kTileM));
+  const int cols = static_cast<int>(ceil_div(problem.n, Config::kTileN));
   TileArguments<Element> arguments{source(launch.operands.a, factor_a(problem)),
                                    source(launch.operands.b, factor_b(problem)),
                                    Epilogue<Element>::of(problem, launch.operands),
                                    static_cast<int>(problem.k),
                                    launch.schedule.splits,
-                                   static_cast<int>(ceil_div(problem.m, Config::kTileM)),
-                                   static_cast<int>(ceil_div(problem.n, Config::kTileN)),
+                                   {rows, cols, smaller(rows, kBandRows)},
                                    0};
 
   // One entry with more tiles than a grid has blocks would be terabytes. A whole batch can have
   // that many, and then takes several launches.
-  const std::int64_t blocks_per_entry =
-      std::int64_t{arguments.tiles_m} * arguments.tiles_n * arguments.splits;
+  const std::int64_t blocks_per_entry = std::int64_t{rows} * cols * arguments.splits;
   const std::int64_t most_entries = larger<std::int64_t>(kMaxExtent / blocks_per_entry, 1);
   for (std::int64_t first = 0; first < problem.batch; first += most_entries) {
     arguments.first_entry = static_cast<int>(first);
     const std::int64_t blocks = smaller(most_entries, problem.batch - first) * blocks_per_entry;
-    launch_kernel<kKernel>({blocks, Config::kThreads, Config::kSharedBytes}, launch.queue,
-                           arguments);
+    launch_kernel<kKernel>({blocks, Config::kThreads, shared_bytes}, launch.queue, arguments);
   }
 }
 

@@ -174,7 +174,7 @@ void launch_dtype(const Launch& launch) {
   dispatch_index<std::size(kVariants)>(launch.schedule.variant, [&](auto variant) {
     if constexpr (refusal(kVariants[variant], kDType) == nullptr) {
       using Config = Configuration<kDType, variant>;
-      launch_tiles<Config, tiled_kernel<Config>>(launch);
+      launch_tiles<Config, tiled_kernel<Config>>(launch, Config::kSharedBytes);
     }
   });
 }

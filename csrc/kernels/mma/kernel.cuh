@@ -1,0 +1,156 @@
+// The fourth rung: the Tensor Core's own instruction, and a pipeline that keeps it busy.
+//
+// A block owns a tile of D, and a ring of stages in shared memory that asynchronous copies fill
+// ahead of the multiplies. A warp owns up to 64 x 64 outputs, as a grid of 16 x 8 instructions. A
+// thread owns four sums of each instruction, and the same chunks of every stage.
+//
+// wmma hides which lane holds what. Knowing it, this kernel can swizzle shared memory instead of
+// padding it, load any dtype in either order, and fetch the next step's fragments, even across the
+// barrier, while this step is multiplied. K is consumed in order into one set of sums.
+#pragma once
+
+#include <iterator>
+
+#include "kernels/common/block_tile.cuh"
+#include "kernels/common/dispatch.cuh"
+#include "kernels/common/element.cuh"
+#include "kernels/common/tile_copier.cuh"
+#include "kernels/mma/fragment.cuh"
+#include "kernels/mma/launch.h"
+#include "kernels/mma/spec.h"
+#include "kernels/mma/warp_tile.cuh"
+#include "ptx/capability.cuh"
+#include "ptx/cp_async.cuh"
+#include "ptx/dependent_launch.cuh"
+#include "ptx/shared_memory.cuh"
+
+namespace mygemm::mma {
+
+template <DType kDType, int kVariant>
+struct Configuration {
+  using Element = ElementOf<kDType>;
+  static constexpr int kTileM = kVariants[kVariant].tile_m;
+  static constexpr int kTileN = kVariants[kVariant].tile_n;
+  static constexpr int kTileK = tile_k(kVariants[kVariant], kDType);
+  static constexpr int kWarpM = kVariants[kVariant].warp_m;
+  static constexpr int kWarpN = kVariants[kVariant].warp_n;
+  static constexpr int kWidth = kVectorBytes / sizeof(Element);
+  static constexpr int kThreads = threads(kVariants[kVariant]);
+  static constexpr int kBlocksPerSm = kVariants[kVariant].blocks_per_sm;
+  // For device code alone.
+  static constexpr int kStages = stages(kVariants[kVariant], ptx::kCodeCapability);
+  static constexpr bool kHasInstruction = ptx::kCodeCapability >= least_capability(kDType);
+};
+
+template <class Config>
+struct Stage {
+  unsigned char a[Config::kTileM * Config::kTileK * sizeof(typename Config::Element)];
+  unsigned char b[Config::kTileN * Config::kTileK * sizeof(typename Config::Element)];
+};
+
+template <class Config>
+union SharedMemory {
+  Stage<Config> stages[Config::kStages];
+  typename WarpTile<Config>::Strip strips[Config::kThreads / kWarpSize];
+  static_assert(sizeof(strips) <= sizeof(stages), "spec.h counts the stages alone");
+};
+
+template <class Config, bool kAIsKMajor, bool kBIsKMajor>
+MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& arguments,
+                             const BlockTile& block, Stage<Config>* stages,
+                             WarpTile<Config>& sums) {
+  using Element = typename Config::Element;
+  using CopierA = TileCopier<Config, layout::SwizzledTile, Config::kTileM, kAIsKMajor>;
+  using CopierB = TileCopier<Config, layout::SwizzledTile, Config::kTileN, kBIsKMajor>;
+  constexpr int kStages = Config::kStages;
+  constexpr int kSteps = Config::kTileK / layout::step_depth(sizeof(Element));
+  static_assert(kSteps % 2 == 0, "each tile must start with the same set of fragments");
+  // Asynchronous copies go between the multiplies. Plain ones stall, so they go together.
+  constexpr int kParts = ptx::kCodeCapability >= 80 ? kSteps - 1 : 1;
+
+  CopierA a(arguments.a, block, block.row);
+  CopierB b(arguments.b, block, block.col);
+  const FragmentReader<Element, CopierA, layout::Side::a> a_reader(sums.row(), sums.lane());
+  const FragmentReader<Element, CopierB, layout::Side::b> b_reader(sums.col(), sums.lane());
+  ptx::wait_for_previous_kernel();
+
+#pragma unroll 1
+  for (int stage = 0; stage < kStages - 1; ++stage) {
+    a.copy(stages[stage].a);
+    b.copy(stages[stage].b);
+    ptx::cp_async_commit();
+  }
+  ptx::cp_async_wait<kStages - 2>();
+  __syncthreads();
+
+  int reading = 0;
+  int writing = kStages - 1;
+  const auto from = [](const auto& reader, const unsigned char* stage, int step) {
+    return [=](Fragment<Element>& to, int index) { reader.read(to, stage, index, step); };
+  };
+  sums.load(from(a_reader, stages[reading].a, 0), from(b_reader, stages[reading].b, 0));
+
+#pragma unroll 1
+  for (int k_left = block.k_length; k_left > 0;) {
+    a.copy_if_irregular(stages[writing].a);
+    b.copy_if_irregular(stages[writing].b);
+    // A run of regular tiles stays in this loop, whose only branch is its own.
+#pragma unroll 1
+    do {
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        if (step == kSteps - 1) {
+          // Every tile commits a group, even an empty one, so the count always means the next tile.
+          ptx::cp_async_commit();
+          ptx::cp_async_wait<kStages - 2>();
+          // Everyone's share of the next tile has landed. And since the last step's fragments are
+          // in registers already, this tile's stage is free to be overwritten.
+          __syncthreads();
+          writing = reading;
+          reading = reading == kStages - 1 ? 0 : reading + 1;
+        }
+        if (step < kParts) {
+          a.copy_part(stages[writing].a, step, kParts);
+          b.copy_part(stages[writing].b, step, kParts);
+        }
+        const int next = (step + 1) % kSteps;
+        sums.multiply_and_load(step, from(a_reader, stages[reading].a, next),
+                               from(b_reader, stages[reading].b, next));
+      }
+      k_left -= Config::kTileK;
+    } while (a.is_regular() && b.is_regular());
+  }
+}
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
+    mma_kernel(const __grid_constant__ TileArguments<typename Config::Element> arguments) {
+  if constexpr (Config::kHasInstruction) {
+    auto& shared = ptx::shared_storage<SharedMemory<Config>>();
+    const BlockTile block = this_block_tile<Config>(arguments);
+    WarpTile<Config> sums;
+    dispatch_orders(arguments, [&](auto a_is_k_major, auto b_is_k_major) {
+      main_loop<Config, a_is_k_major.value, b_is_k_major.value>(arguments, block, shared.stages,
+                                                                sums);
+    });
+    ptx::let_next_kernel_start();
+    // The strips overlay the stages. No copy is under way, but a warp may still be reading ahead.
+    __syncthreads();
+    sums.store(arguments, block, shared.strips[sums.warp()]);
+  } else {
+    __trap();  // spec.h refuses such a launch.
+  }
+}
+
+template <DType kDType>
+void launch_dtype(const Launch& launch) {
+  dispatch_index<std::size(kVariants)>(launch.schedule.variant, [&](auto variant) {
+    if constexpr (refusal(kVariants[variant], kDType) == nullptr) {
+      using Config = Configuration<kDType, variant>;
+      launch_tiles<Config, mma_kernel<Config>>(
+          launch, shared_bytes(kVariants[variant], launch.queue.device.code_capability));
+    }
+  });
+}
+
+}  // namespace mygemm::mma
