@@ -1,0 +1,185 @@
+#include "product.h"
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <random>
+
+#include "kernels/common/dispatch.cuh"
+#include "layout/k_slice.h"
+
+namespace mygemm::emulation {
+namespace {
+
+/// A batch of matrices in a heap block of just their size, so AddressSanitizer sees any overrun.
+class Buffer {
+ public:
+  Buffer(DType dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols, Placement placement)
+      : matrix_{dtype, {}, placement.spacing != Spacing::shifted} {
+    const bool by_rows = placement.order == Order::row_major;
+    const std::int64_t step = placement.spacing == Spacing::strided ? 2 : 1;
+    std::int64_t pitch = round_up((by_rows ? cols : rows) * step + 1, kVectorBytes);
+    if (placement.spacing == Spacing::odd_pitch) pitch += 1;
+    if (placement.spacing == Spacing::repeated) pitch = 0;
+    const Strides strides{pitch * (by_rows ? rows : cols), pitch, step};
+    matrix_.strides = by_rows ? strides : strides.transposed();
+
+    shift_ = matrix_.aligned ? 0 : size_of(dtype);
+    const bool empty = rows == 0 || cols == 0;
+    const std::int64_t count =
+        empty ? 0 : matrix_.strides.offset(batch - 1, rows - 1, cols - 1) + 1;
+    size_ = shift_ + count * size_of(dtype);
+    bytes_.reset(new unsigned char[size_]);
+    std::memset(bytes_.get(), 0xff, size_);
+  }
+
+  const Matrix& matrix() const { return matrix_; }
+  void* data() const { return bytes_.get() + shift_; }
+
+  template <class T>
+  T& at(std::int64_t entry, std::int64_t row, std::int64_t col) const {
+    return static_cast<T*>(data())[matrix_.strides.offset(entry, row, col)];
+  }
+
+  /// The index of the first element that differs, or -1.
+  std::int64_t first_difference(const Buffer& other) const {
+    for (std::int64_t i = 0; i < size_; ++i) {
+      if (bytes_[i] != other.bytes_[i]) return (i - shift_) / size_of(matrix_.dtype);
+    }
+    return -1;
+  }
+
+ private:
+  Matrix matrix_;
+  std::int64_t shift_;
+  std::int64_t size_;
+  std::unique_ptr<unsigned char[]> bytes_;
+};
+
+template <class T>
+T random_value(std::mt19937_64& random, bool inexact) {
+  if constexpr (kIsComplex<T>) {
+    using Real = decltype(T::real);
+    return {random_value<Real>(random, inexact), random_value<Real>(random, inexact)};
+  } else if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(random());  // Sums wrap, so any value is exact.
+  } else {
+    const float value = static_cast<float>(random() % 9) - 4;
+    return static_cast<T>(inexact ? value / 7 : value);
+  }
+}
+
+template <class Element>
+void check(const Launcher& launch, const Product& p) {
+  using Sum = Accumulator<Element>;
+  std::mt19937_64 random(1);
+  const auto filled = [&](std::int64_t rows, std::int64_t cols, Placement placement) {
+    Buffer buffer(p.dtype, p.batch, rows, cols, placement);
+    for (std::int64_t i = 0; i < p.batch * rows * cols; ++i) {
+      buffer.at<Element>(i / cols / rows, i / cols % rows, i % cols) =
+          random_value<Element>(random, p.inexact);
+    }
+    return buffer;
+  };
+  const Buffer a = filled(p.m, p.k, p.a);
+  const Buffer b = filled(p.k, p.n, p.b);
+  const Buffer c = filled(p.has_c ? p.m : 0, p.n, p.c);
+  const int splits = p.schedule.splits;
+  const DType d_dtype = p.wide_d ? accumulator_of(p.dtype) : p.dtype;
+  const Buffer d(d_dtype, p.batch * splits, p.m, p.n, p.d);
+  const Buffer expected(d_dtype, p.batch * splits, p.m, p.n, p.d);
+  const Scalar alpha = p.has_c ? Scalar{2, 1, 2} : kOne;
+  const Scalar beta = p.has_c ? Scalar{-3, 2, -3} : kZero;
+
+  for (std::int64_t d_entry = 0; d_entry < p.batch * splits; ++d_entry) {
+    const std::int64_t entry = d_entry / splits;
+    const layout::KSlice slice = layout::k_slice(p.k, splits, static_cast<int>(d_entry % splits));
+    for (std::int64_t i = 0; i < p.m * p.n; ++i) {
+      const std::int64_t row = i / p.n;
+      const std::int64_t col = i % p.n;
+      Sum sum{};
+      for (std::int64_t k = slice.begin; k < slice.end; ++k) {
+        sum = multiply_add(convert<Sum>(a.at<Element>(entry, row, k)),
+                           convert<Sum>(b.at<Element>(entry, k, col)), sum);
+      }
+      sum = scale_add(scalar_as<Sum>(alpha), sum, Sum{});
+      if (p.has_c) {
+        sum = scale_add(scalar_as<Sum>(beta), convert<Sum>(c.at<Element>(entry, row, col)), sum);
+      }
+      if (p.wide_d) {
+        expected.at<Sum>(d_entry, row, col) = sum;
+      } else {
+        expected.at<Element>(d_entry, row, col) = convert<Element>(sum);
+      }
+    }
+  }
+
+  launch({{p.batch, p.m, p.n, p.k, a.matrix(), b.matrix(), c.matrix(), d.matrix(), p.has_c},
+          {a.data(), b.data(), c.data(), d.data(), alpha, beta},
+          p.schedule,
+          {device(), nullptr}});
+
+  const auto strides = [](const Buffer& buffer) {
+    return testing::Message() << buffer.matrix().strides.row << ',' << buffer.matrix().strides.col;
+  };
+  EXPECT_EQ(d.first_difference(expected), -1)
+      << name_of(p.dtype) << ", variant " << p.schedule.variant << ", " << p.batch << " of " << p.m
+      << " x " << p.n << " x " << p.k << " in " << splits << " slices; strides of A " << strides(a)
+      << ", B " << strides(b) << ", D " << strides(d);
+}
+
+}  // namespace
+
+void expect_exact(const Launcher& launch, const Product& product) {
+  dispatch_dtype(product.dtype,
+                 [&](auto tag) { check<typename decltype(tag)::Type>(launch, product); });
+}
+
+std::vector<Product> products_for(DType dtype, int variant, const Tile& tile) {
+  std::vector<Product> products;
+  const auto add = [&](std::int64_t m, std::int64_t n, std::int64_t k) -> Product& {
+    Product& product = products.emplace_back();
+    product.dtype = dtype;
+    product.m = m;
+    product.n = n;
+    product.k = k;
+    product.schedule.variant = variant;
+    return product;
+  };
+
+  for (const Order a : {Order::row_major, Order::col_major}) {
+    for (const Order b : {Order::row_major, Order::col_major}) {
+      // Whole chunks: a full tile that takes the ring of stages round once, or else a short one.
+      const bool full = a != b;
+      Product& regular = full ? add(tile.m, tile.n, (tile.stages + 1) * tile.k)
+                              : add(tile.m - 16, tile.n - 16, 2 * tile.k + 3);
+      regular.a.order = a;
+      regular.b.order = b;
+      regular.wide_d = a == Order::row_major;
+
+      // Each operand is read by elements in two of these, and has a cut chunk in the others.
+      Product& irregular = add(tile.m - 3, 21, tile.k + 5);
+      const Spacing spacing = a == Order::row_major ? Spacing::odd_pitch : Spacing::shifted;
+      irregular.a = {a, full ? spacing : Spacing::aligned};
+      irregular.b = {b, full ? Spacing::aligned : Spacing::strided};
+      irregular.has_c = true;
+      irregular.c = {b, full ? Spacing::repeated : Spacing::aligned};
+      irregular.d = {a, full ? Spacing::aligned : spacing};
+    }
+  }
+
+  add(tile.m + 1, tile.n + 9, 7);
+  add(1, 1, 1).batch = 2;
+  add(3, 5, 0).has_c = true;
+
+  Product& split = add(9, 11, layout::kSliceUnit + 6);
+  split.batch = 2;
+  split.b.spacing = Spacing::repeated;
+  split.schedule.splits = 2;
+  split.wide_d = true;
+  return products;
+}
+
+}  // namespace mygemm::emulation

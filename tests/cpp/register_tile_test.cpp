@@ -1,0 +1,112 @@
+#include "layout/register_tile.h"
+
+#include <gtest/gtest.h>
+
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "bank_conflicts.h"
+#include "kernels/tiled/spec.h"
+
+namespace mygemm::layout {
+namespace {
+
+using test::bank_conflicts;
+
+struct Tile {
+  int lines;
+  int depth;
+  int width;
+  int threads;
+
+  int chunks() const { return lines * depth / width; }
+  int sum_bytes() const { return kVectorBytes / width; }
+  int offset(TilePlace at) const { return (at.k * (lines + kLinePadding) + at.line) * sum_bytes(); }
+};
+
+std::vector<Tile> shipped_tiles() {
+  std::vector<Tile> tiles;
+  for (const tiled::Variant& variant : tiled::kVariants) {
+    for (const DType dtype : {DType::f32, DType::f64, DType::c128}) {
+      if (tiled::refusal(variant, dtype) != nullptr) continue;
+      for (const int lines : {variant.tile_m, variant.tile_n}) {
+        tiles.push_back({lines, tiled::tile_k(variant, dtype), tiled::load_width(dtype),
+                         tiled::threads(variant)});
+      }
+    }
+  }
+  return tiles;
+}
+
+TEST(BankModel, CountsAColumnOfAnUnpaddedTileAndSparesABroadcast) {
+  EXPECT_EQ(bank_conflicts(4, [](int lane) { return lane * 128; }), 31);
+  EXPECT_EQ(bank_conflicts(16, [](int lane) { return lane * 128; }), 28);
+  EXPECT_EQ(bank_conflicts(16, [](int /*lane*/) { return 0; }), 0);
+}
+
+TEST(RegisterTile, ChunksCoverATileOnce) {
+  for (const Tile& tile : shipped_tiles()) {
+    for (const bool k_major : {false, true}) {
+      std::set<std::pair<int, int>> seen;
+      for (int index = 0; index < tile.chunks(); ++index) {
+        const TilePlace at = chunk_place(index, k_major, tile.lines, tile.width);
+        for (int i = 0; i < tile.width; ++i) {
+          const int line = at.line + (k_major ? 0 : i);
+          const int k = at.k + (k_major ? i : 0);
+          ASSERT_TRUE(line < tile.lines && k < tile.depth);
+          seen.emplace(line, k);
+        }
+      }
+      EXPECT_EQ(static_cast<int>(seen.size()), tile.lines * tile.depth);
+    }
+  }
+}
+
+TEST(RegisterTile, AThreadsChunksLieAtFixedDistances) {
+  for (const Tile& tile : shipped_tiles()) {
+    for (const bool k_major : {false, true}) {
+      const auto offset = [&](int index) {
+        return tile.offset(chunk_place(index, k_major, tile.lines, tile.width));
+      };
+      for (int index = 0; index < tile.chunks(); ++index) {
+        const int thread = index % tile.threads;
+        ASSERT_EQ(offset(index), offset(thread) + offset(index - thread));
+      }
+    }
+  }
+}
+
+TEST(RegisterTile, StoresHaveNoBankConflictInEitherOrder) {
+  for (const Tile& tile : shipped_tiles()) {
+    for (const bool k_major : {false, true}) {
+      for (int first = 0; first < tile.chunks(); first += 32) {
+        const auto offset = [&](int lane) {
+          return tile.offset(chunk_place(first + lane, k_major, tile.lines, tile.width));
+        };
+        EXPECT_EQ(bank_conflicts(k_major ? tile.sum_bytes() : kVectorBytes, offset), 0);
+      }
+    }
+  }
+}
+
+TEST(RegisterTile, LoadsHaveNoBankConflict) {
+  EXPECT_EQ(bank_conflicts(16, [](int lane) { return lane_row(lane) * 16; }), 0);
+  EXPECT_EQ(bank_conflicts(16, [](int lane) { return lane_col(lane) * 16; }), 0);
+}
+
+TEST(RegisterTile, LanesOwnEachOutputOfAWarpOnce) {
+  std::set<int> seen;
+  for (int lane = 0; lane < 32; ++lane) {
+    for (int i = 0; i < 8 * 16; ++i) {
+      const int row = lane_row(lane) * 4 + owned_line(i / 16, kLaneRows, 4);
+      const int col = lane_col(lane) * 4 + owned_line(i % 16, kLaneCols, 4);
+      ASSERT_TRUE(row < 32 && col < 128);
+      seen.insert(row * 128 + col);
+    }
+  }
+  EXPECT_EQ(seen.size(), 32U * 128U);
+}
+
+}  // namespace
+}  // namespace mygemm::layout
