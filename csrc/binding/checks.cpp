@@ -1,0 +1,137 @@
+#include "binding/checks.h"
+
+#include <string>
+
+#include "binding/describe.h"
+#include "binding/settings.h"
+#include "planner/planner.h"
+
+namespace mygemm::binding {
+namespace {
+
+// TORCH_CHECK evaluates its message only when it fails, so a good call builds no string.
+std::string prefix(const Call& call) { return c10::str("mygemm::", name_of(call.op), ": "); }
+
+std::string shapes(const Call& call) {
+  return c10::str("a has shape ", call.a.sym_sizes(), " and b has shape ", call.b.sym_sizes());
+}
+
+/// As Python spells it.
+std::string spelled(at::ScalarType dtype) {
+  return c10::str("torch.", c10::getDtypeNames(dtype).first);
+}
+
+/// Where sizes are symbolic and unknown, the condition is assumed now and asserted at run time.
+bool holds(const c10::SymBool& condition) { return condition.expect_true(__FILE__, __LINE__); }
+
+void check_storage(const Call& call, const at::Tensor& tensor, const char* name) {
+  TORCH_CHECK(tensor.defined(), prefix(call), name, " must be a tensor, not None");
+  TORCH_CHECK(tensor.layout() == at::kStrided, prefix(call), name,
+              " must be dense, but its layout is ", tensor.layout(), "; call to_dense() first");
+  TORCH_CHECK(tensor.device() == call.a.device(), prefix(call),
+              "tensors must be on one device, but a is on ", call.a.device(), " and ", name,
+              " is on ", tensor.device());
+}
+
+void check_extents(const Call& call, const at::Tensor& tensor) {
+  for (const c10::SymInt& size : tensor.sym_sizes()) {
+    // A symbolic size is checked when the real call comes, which spares the graph a guard.
+    TORCH_CHECK(size.is_symbolic() || size <= kMaxExtent, prefix(call), "no size may exceed ",
+                kMaxExtent, ", but ", shapes(call));
+  }
+}
+
+void check_operand_shapes(const Call& call) {
+  const std::int64_t rank = rank_of(call.op);
+  TORCH_CHECK(call.a.dim() == rank && call.b.dim() == rank, prefix(call), "a and b must be ", rank,
+              "-D, but ", shapes(call));
+  const c10::SymIntArrayRef a = call.a.sym_sizes();
+  const c10::SymIntArrayRef b = call.b.sym_sizes();
+  TORCH_CHECK(rank == 2 || holds(a[0].sym_eq(b[0])), prefix(call),
+              "a and b must have the same batch size, but ", shapes(call));
+  TORCH_CHECK(holds(a[rank - 1].sym_eq(b[rank - 2])), prefix(call),
+              "a must have as many columns as b has rows, but ", shapes(call));
+  check_extents(call, call.a);
+  check_extents(call, call.b);
+}
+
+bool broadcasts(c10::SymIntArrayRef from, c10::SymIntArrayRef to) {
+  if (from.size() > to.size()) return false;
+  to = to.slice(to.size() - from.size());
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    if (!holds(from[i].sym_eq(to[i]) | from[i].sym_eq(1))) return false;
+  }
+  return true;
+}
+
+/// The dtype other than its own in which a product of `dtype` can be returned, if there is one.
+std::optional<at::ScalarType> wide_dtype(at::ScalarType dtype) {
+  if (dtype == at::kHalf || dtype == at::kBFloat16) return at::kFloat;
+  if (dtype == at::kChar || dtype == at::kByte) return at::kInt;
+  return std::nullopt;
+}
+
+void check_dtypes(const Call& call) {
+  const at::ScalarType dtype = call.a.scalar_type();
+  TORCH_CHECK(call.b.scalar_type() == dtype, prefix(call),
+              "a and b must have the same dtype, but a is ", spelled(dtype), " and b is ",
+              spelled(call.b.scalar_type()));
+  TORCH_CHECK(dtype_of(dtype).has_value(), prefix(call), spelled(dtype),
+              " is not supported; the dtypes are float16, bfloat16, float32, float64, complex64, "
+              "complex128, int8, uint8, int16, int32 and int64");
+  const std::optional<at::ScalarType> wide = wide_dtype(dtype);
+  TORCH_CHECK_VALUE(call.out_dtype() == dtype || call.out_dtype() == wide, prefix(call),
+                    "out_dtype must be ", spelled(dtype), wide ? " or " + spelled(*wide) : "",
+                    " for operands of ", spelled(dtype), ", not ", spelled(call.out_dtype()));
+}
+
+void check_c(const Call& call) {
+  check_storage(call, call.c, "c");
+  const at::ScalarType dtype = call.c.scalar_type();
+  TORCH_CHECK(dtype == call.a.scalar_type() || dtype == call.out_dtype(), prefix(call),
+              "c must have the dtype of the operands (", spelled(call.a.scalar_type()),
+              ") or of the result (", spelled(call.out_dtype()), "), not ", spelled(dtype));
+  const c10::SymDimVector result = result_sizes(call);
+  TORCH_CHECK(broadcasts(call.c.sym_sizes(), result), prefix(call), "c has shape ",
+              call.c.sym_sizes(), ", which does not broadcast to the result's ",
+              c10::SymIntArrayRef(result));
+}
+
+void check_factor(const Call& call, const at::Scalar& factor, const char* name) {
+  TORCH_CHECK(!factor.isComplex() || call.a.is_complex() || factor.toComplexDouble().imag() == 0,
+              prefix(call), name, " must be real for operands of ", spelled(call.a.scalar_type()),
+              ", not ", factor.toComplexDouble());
+}
+
+void check_names(const Call& call) {
+  reporting_refusals(call.op, [&keywords = call.keywords] {
+    if (keywords.precision) parse_precision(*keywords.precision);
+    if (keywords.kernel) planner::check_kernel_name(*keywords.kernel);
+  });
+}
+
+}  // namespace
+
+void check_arguments(const Call& call) {
+  check_storage(call, call.a, "a");
+  check_storage(call, call.b, "b");
+  check_operand_shapes(call);
+  check_dtypes(call);
+  if (takes_c(call.op)) {
+    check_c(call);
+    check_factor(call, call.beta, "beta");
+    check_factor(call, call.alpha, "alpha");
+  }
+  check_names(call);
+}
+
+void refuse_device(const Call& call) {
+  const char* reason = call.a.is_cuda()
+                           ? "this build of torch_gemm has no CUDA code; reinstall it with nvcc "
+                             "on the PATH"
+                           : "torch_gemm runs on CUDA and CPU tensors";
+  C10_THROW_ERROR(NotImplementedError,
+                  c10::str(prefix(call), "the tensors are on ", call.a.device(), ", but ", reason));
+}
+
+}  // namespace mygemm::binding

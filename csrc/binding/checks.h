@@ -1,0 +1,29 @@
+// The one argument check, shared by every operator and every device, Meta included.
+#pragma once
+
+#include <c10/util/Exception.h>
+
+#include <stdexcept>
+
+#include "binding/call.h"
+
+namespace mygemm::binding {
+
+/// Raises unless the call describes a product that we can compute. Tensors that do not fit are a
+/// RuntimeError, as in PyTorch; a bad option is a ValueError. Symbolic sizes stay symbolic.
+void check_arguments(const Call& call);
+
+/// For a call that passed the check, on a device for which the library has no code.
+[[noreturn]] void refuse_device(const Call& call);
+
+/// Calls into the PyTorch-free layers, whose refusals become a ValueError that names the operator.
+template <class Function>
+auto reporting_refusals(Operator op, const Function& function) {
+  try {
+    return function();
+  } catch (const std::invalid_argument& refusal) {
+    C10_THROW_ERROR(ValueError, c10::str("mygemm::", name_of(op), ": ", refusal.what()));
+  }
+}
+
+}  // namespace mygemm::binding

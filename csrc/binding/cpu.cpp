@@ -1,0 +1,49 @@
+// CPU tensors go to PyTorch's own product, so that models and tests run anywhere.
+#include <ATen/ops/addmm_cpu_dispatch.h>
+#include <ATen/ops/baddbmm_cpu_dispatch.h>
+#include <ATen/ops/bmm_cpu_dispatch.h>
+#include <ATen/ops/mm_cpu_dispatch.h>
+
+#include "binding/checks.h"
+#include "binding/describe.h"
+#include "binding/operators.h"
+
+namespace mygemm::binding {
+namespace {
+
+at::Scalar to_pytorch(const Scalar& scalar, at::ScalarType dtype) {
+  if (at::isIntegralType(dtype, /*includeBool=*/false)) return scalar.integer;
+  if (at::isComplexType(dtype)) return c10::complex<double>(scalar.real, scalar.imag);
+  return scalar.real;
+}
+
+at::Tensor run_on_cpu(c10::DispatchKeySet /*keys*/, const Call& call) {
+  check_arguments(call);
+  const Factors factors = factors_of(call);
+  // PyTorch's 16-bit products may round before they add C. In fp32 there is one rounding, the last.
+  const at::ScalarType dtype =
+      at::isReducedFloatingType(call.out_dtype()) ? at::kFloat : call.out_dtype();
+  const auto convert = [](const at::Tensor& tensor, at::ScalarType to) {
+    return tensor.scalar_type() == to ? tensor : tensor.to(to);
+  };
+  const at::Tensor a = convert(factors.reads_product ? call.a : call.a.narrow(-1, 0, 0), dtype);
+  const at::Tensor b = convert(factors.reads_product ? call.b : call.b.narrow(-2, 0, 0), dtype);
+  const at::Scalar alpha = to_pytorch(factors.alpha, dtype);
+  const bool batched = rank_of(call.op) == 3;
+
+  at::Tensor result;
+  if (factors.reads_c) {
+    const auto add_product = batched ? at::cpu::baddbmm : at::cpu::addmm;
+    result = add_product(convert(call.c, dtype), a, b, to_pytorch(factors.beta, dtype), alpha);
+  } else {
+    result = batched ? at::cpu::bmm(a, b) : at::cpu::mm(a, b);
+    if (!equals(alpha, 1)) result.mul_(alpha);
+  }
+  return convert(result, call.out_dtype()).contiguous();
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(mygemm, CPU, library) { implement_operators<run_on_cpu>(library); }
+
+}  // namespace mygemm::binding

@@ -1,0 +1,103 @@
+#include "binding/derivatives.h"
+
+#include <ATen/ops/zeros_like.h>
+
+#include "binding/operators.h"
+
+namespace mygemm::binding {
+namespace {
+
+/// A condition on sizes that depend on data counts as false: only speed rests on the answer.
+bool is_column_major(const at::Tensor& matrix) {
+  const auto known = [](const c10::SymBool& condition) {
+    return condition.guard_or_false(__FILE__, __LINE__);
+  };
+  return known(matrix.sym_stride(-2).sym_eq(1)) &&
+         known(matrix.sym_stride(-1).sym_eq(matrix.sym_size(-2))) &&
+         known(matrix.sym_stride(-1).sym_ne(1));
+}
+
+/// alpha * a @ b, with alpha applied before the rounding and without a second pass over the result.
+at::Tensor scaled_product(const at::Tensor& a, const at::Tensor& b, const at::Scalar& alpha,
+                          const Keywords& keywords) {
+  if (equals(alpha, 1)) return dispatch({operator_for(a.dim(), /*with_c=*/false), a, b, keywords});
+  const at::Tensor unread = a.new_empty({});
+  return dispatch({operator_for(a.dim(), /*with_c=*/true), a, b, keywords, unread, 0, alpha});
+}
+
+at::Tensor conjugate(const at::Tensor& tensor) {
+  return tensor.is_complex() ? tensor.conj() : tensor;
+}
+
+at::Tensor transposed(const at::Tensor& matrix) { return matrix.transpose(-2, -1); }
+
+/// A real product accepts a complex factor whose imaginary part is 0, but a real tensor multiplied
+/// by one would turn complex.
+at::Tensor scaled(const at::Tensor& tensor, const at::Scalar& factor) {
+  return tensor.mul(factor.isComplex() && !tensor.is_complex() ? factor.toDouble() : factor);
+}
+
+}  // namespace
+
+ForwardRecord ForwardRecord::of(const Call& call) {
+  return {call.alpha, call.beta, std::optional<std::string>(call.keywords.precision),
+          is_column_major(call.a), is_column_major(call.b)};
+}
+
+std::vector<at::Tensor> input_gradients(const at::Tensor& grad, const at::Tensor& a,
+                                        const at::Tensor& b, const ForwardRecord& forward,
+                                        InputMask wanted) {
+  std::vector<at::Tensor> gradients(kInputCount);
+  if (!grad.defined()) return gradients;
+  if (wanted[kInputC]) {
+    gradients[kInputC] = equals(forward.beta, 1) ? grad : scaled(grad, forward.beta.conj());
+  }
+  if (!wanted[kInputA] && !wanted[kInputB]) return gradients;
+
+  // The gradient of an fp32 result of 16-bit operands is rounded, as that of mm(a, b).float() is,
+  // so that the backward pass runs on Tensor Cores too.
+  const at::ScalarType dtype = (wanted[kInputA] ? b : a).scalar_type();
+  const at::Tensor g = grad.scalar_type() == dtype ? grad : grad.to(dtype);
+  const auto product = [&forward](const at::Tensor& left, const at::Tensor& right) {
+    return scaled_product(left, right, forward.alpha.conj(),
+                          {std::nullopt, forward.precision, std::nullopt});
+  };
+
+  // A column-major input gets a column-major gradient, as the transpose of the transposed product.
+  // Otherwise the gradient of w in x @ w.T would be copied on its way to w.grad.
+  if (wanted[kInputA]) {
+    gradients[kInputA] = forward.column_major_a ? transposed(product(conjugate(b), transposed(g)))
+                                                : product(g, transposed(conjugate(b)));
+  }
+  if (wanted[kInputB]) {
+    gradients[kInputB] = forward.column_major_b ? transposed(product(transposed(g), conjugate(a)))
+                                                : product(transposed(conjugate(a)), g);
+  }
+  return gradients;
+}
+
+at::Tensor result_tangent(const Call& call, const at::Tensor& result) {
+  const Keywords keywords{call.keywords.out_dtype, call.keywords.precision, std::nullopt};
+
+  // The tangent is beta * c' + alpha * a' @ b + alpha * a @ b'. Each product takes the terms
+  // before it as its C.
+  at::Tensor sum = equals(call.beta, 0) ? kNoTensor : tangent_of(call.c);
+  at::Scalar sum_factor = call.beta;
+  const auto add_product = [&](const at::Tensor& a, const at::Tensor& b) {
+    const Operator op = operator_for(rank_of(call.op), /*with_c=*/true);
+    sum = sum.defined() ? dispatch({op, a, b, keywords, sum, sum_factor, call.alpha})
+                        : scaled_product(a, b, call.alpha, keywords);
+    sum_factor = 1;
+  };
+
+  const at::Tensor& a_tangent = tangent_of(call.a);
+  const at::Tensor& b_tangent = tangent_of(call.b);
+  if (a_tangent.defined()) add_product(a_tangent, call.b._fw_primal(kForwardLevel));
+  if (b_tangent.defined()) add_product(call.a._fw_primal(kForwardLevel), b_tangent);
+  if (a_tangent.defined() || b_tangent.defined()) return sum;
+
+  if (!sum.defined()) return at::zeros_like(result);
+  return scaled(sum.to(result.scalar_type()).expand_symint(result.sym_sizes()), call.beta);
+}
+
+}  // namespace mygemm::binding

@@ -1,0 +1,48 @@
+// The derivatives of alpha * a @ b + beta * c. They are written with our own operators, through
+// the dispatcher, so they can be differentiated, batched and traced in turn.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "binding/call.h"
+
+namespace mygemm::binding {
+
+/// The order of a node's edges, and of the gradients that it returns.
+enum Input : std::uint8_t { kInputA, kInputB, kInputC, kInputCount };
+
+using InputMask = std::array<bool, kInputCount>;
+
+/// What the backward pass keeps of a call, beside the operands. A forced kernel is not kept: it
+/// may be unable to run the gradients' shapes.
+struct ForwardRecord {
+  at::Scalar alpha;
+  at::Scalar beta;
+  std::optional<std::string> precision;
+  bool column_major_a = false;
+  bool column_major_b = false;
+
+  /// Of a call that has passed the argument check.
+  static ForwardRecord of(const Call& call);
+};
+
+/// Reverse mode. An operand may be undefined unless the other's gradient is wanted. C's gradient
+/// has the result's shape and dtype; the autograd engine sums and converts it.
+std::vector<at::Tensor> input_gradients(const at::Tensor& grad, const at::Tensor& a,
+                                        const at::Tensor& b, const ForwardRecord& forward,
+                                        InputMask wanted);
+
+/// Forward mode, for a call of which at least one input has a tangent.
+at::Tensor result_tangent(const Call& call, const at::Tensor& result);
+
+/// PyTorch has one level of forward mode; torch.func nests it by wrapping tensors.
+inline constexpr std::uint64_t kForwardLevel = 0;
+
+inline const at::Tensor& tangent_of(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor._fw_grad(kForwardLevel) : kNoTensor;
+}
+
+}  // namespace mygemm::binding

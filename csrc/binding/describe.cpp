@@ -1,0 +1,120 @@
+#include "binding/describe.h"
+
+namespace mygemm::binding {
+namespace {
+
+Scalar integer_scalar(std::int64_t value) { return {static_cast<double>(value), 0, value}; }
+Scalar complex_scalar(c10::complex<double> value) { return {value.real(), value.imag(), 0}; }
+
+Scalar scalar_of(const at::Scalar& value, at::ScalarType out_dtype) {
+  switch (out_dtype) {
+    case at::kChar:
+      return integer_scalar(value.toChar());
+    case at::kByte:
+      return integer_scalar(value.toByte());
+    case at::kShort:
+      return integer_scalar(value.toShort());
+    case at::kInt:
+      return integer_scalar(value.toInt());
+    case at::kLong:
+      return integer_scalar(value.toLong());
+    case at::kComplexFloat:
+      return complex_scalar(c10::complex<double>(value.toComplexFloat()));
+    case at::kComplexDouble:
+      return complex_scalar(value.toComplexDouble());
+    case at::kDouble:
+      return {value.toDouble(), 0, 0};
+    default:
+      return {value.toFloat(), 0, 0};  // 16-bit products are scaled in fp32 too.
+  }
+}
+
+bool is_zero(const Scalar& scalar) { return scalar.real == 0 && scalar.imag == 0; }
+
+DType checked_dtype_of(at::ScalarType dtype) {
+  const std::optional<DType> ours = dtype_of(dtype);
+  TORCH_INTERNAL_ASSERT(ours.has_value());
+  return *ours;
+}
+
+Matrix operand_matrix(const at::Tensor& tensor) {
+  const c10::IntArrayRef strides = tensor.strides();
+  return {checked_dtype_of(tensor.scalar_type()),
+          strides.size() == 3 ? Strides{strides[0], strides[1], strides[2]}
+                              : Strides{0, strides[0], strides[1]},
+          is_aligned(tensor.const_data_ptr())};
+}
+
+/// A dimension that is missing or has size 1 is repeated through stride 0.
+Matrix broadcast_matrix(const at::Tensor& tensor) {
+  const auto stride = [&tensor](std::int64_t dim) {
+    return -dim > tensor.dim() || tensor.size(dim) == 1 ? 0 : tensor.stride(dim);
+  };
+  return {checked_dtype_of(tensor.scalar_type()),
+          {stride(-3), stride(-2), stride(-1)},
+          is_aligned(tensor.const_data_ptr())};
+}
+
+}  // namespace
+
+std::optional<DType> dtype_of(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kHalf:
+      return DType::f16;
+    case at::kBFloat16:
+      return DType::bf16;
+    case at::kFloat:
+      return DType::f32;
+    case at::kDouble:
+      return DType::f64;
+    case at::kComplexFloat:
+      return DType::c64;
+    case at::kComplexDouble:
+      return DType::c128;
+    case at::kChar:
+      return DType::i8;
+    case at::kByte:
+      return DType::u8;
+    case at::kShort:
+      return DType::i16;
+    case at::kInt:
+      return DType::i32;
+    case at::kLong:
+      return DType::i64;
+    default:
+      return std::nullopt;
+  }
+}
+
+c10::SymDimVector result_sizes(const Call& call) {
+  const c10::SymIntArrayRef a = call.a.sym_sizes();
+  c10::SymDimVector sizes(a.begin(), a.end());
+  sizes.back() = call.b.sym_sizes().back();
+  return sizes;
+}
+
+Factors factors_of(const Call& call) {
+  if (!takes_c(call.op)) return {};
+  const Scalar alpha = scalar_of(call.alpha, call.out_dtype());
+  const Scalar beta = scalar_of(call.beta, call.out_dtype());
+  // An empty sum stays 0 even if alpha is infinite.
+  const bool reads_product = !is_zero(alpha) && call.a.size(-1) != 0;
+  return {reads_product ? alpha : kOne, beta, reads_product, !is_zero(beta)};
+}
+
+Problem problem_of(const Call& call, const Factors& factors) {
+  const c10::IntArrayRef a = call.a.sizes();
+  Problem problem;
+  problem.batch = a.size() == 3 ? a[0] : 1;
+  problem.m = a[a.size() - 2];
+  problem.n = call.b.sizes().back();
+  problem.k = factors.reads_product ? a.back() : 0;
+  problem.a = operand_matrix(call.a);
+  problem.b = operand_matrix(call.b);
+  problem.d = {checked_dtype_of(call.out_dtype()), {problem.m * problem.n, problem.n, 1}, true};
+  problem.c = factors.reads_c ? broadcast_matrix(call.c) : Matrix{problem.dtype(), {}, true};
+  problem.has_c = factors.reads_c;
+  return problem;
+}
+
+}  // namespace mygemm::binding

@@ -1,0 +1,35 @@
+// Translates a checked call into the core's vocabulary.
+#pragma once
+
+#include <c10/util/DimVector.h>
+
+#include <optional>
+
+#include "binding/call.h"
+#include "core/dtype.h"
+#include "core/operands.h"
+#include "core/problem.h"
+
+namespace mygemm::binding {
+
+/// Empty for a dtype that has no kernels.
+std::optional<DType> dtype_of(at::ScalarType dtype);
+
+c10::SymDimVector result_sizes(const Call& call);
+
+/// alpha and beta as the product uses them, and what follows from their values. As in BLAS, a
+/// term whose factor is 0 is not read, so a NaN in it does not reach the result.
+struct Factors {
+  Scalar alpha = kOne;
+  Scalar beta = kZero;
+  bool reads_product = true;
+  bool reads_c = false;
+};
+
+/// Converts as PyTorch does: an integer product drops fractions, and a value out of range raises.
+Factors factors_of(const Call& call);
+
+/// For a result that is contiguous and aligned.
+Problem problem_of(const Call& call, const Factors& factors);
+
+}  // namespace mygemm::binding

@@ -1,0 +1,104 @@
+// CUDA tensors go to our own kernels. The common case is one allocation and one launch.
+#ifdef MYGEMM_WITH_CUDA
+
+#include "binding/gpu.h"
+
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include <algorithm>
+
+#include "binding/checks.h"
+#include "binding/describe.h"
+#include "binding/operators.h"
+#include "binding/settings.h"
+#include "runtime/gemm.h"
+
+namespace mygemm::binding {
+namespace {
+
+/// The caching allocator reuses a freed block only on the stream that it was taken for, and takes
+/// it from the graph's own pool during a capture. So the block may go back before the kernels run.
+class CachedScratch final : public runtime::ScratchAllocator {
+ public:
+  void* allocate(std::size_t bytes) override {
+    try {
+      block_ = c10::cuda::CUDACachingAllocator::get()->allocate(bytes);
+    } catch (const c10::OutOfMemoryError&) {
+      return nullptr;
+    }
+    return block_.get();
+  }
+
+ private:
+  c10::DataPtr block_;
+};
+
+/// Makes a GPU the current one for as long as it lives.
+class CurrentGpu {
+ public:
+  explicit CurrentGpu(c10::Device device) : guard_(device) {
+    // A new thread reports device 0 without having a context, so the guard may have done nothing,
+    // and the driver cannot encode a tensor map without one.
+    thread_local bool has_context = false;
+    if (!has_context) {
+      C10_CUDA_CHECK(cudaSetDevice(device.index()));
+      has_context = true;
+    }
+  }
+
+ private:
+  c10::cuda::CUDAGuard guard_;
+};
+
+int reserved_sms() {
+  return std::max(at::globalContext()._SMCarveout_EXPERIMENTAL().value_or(0), 0);
+}
+
+/// What at::empty comes to on the current device, less two dispatches and a second device guard.
+at::Tensor allocate_result(const Call& call, const Problem& problem) {
+  const std::int64_t sizes[] = {problem.batch, problem.m, problem.n};
+  return at::detail::empty_generic(c10::IntArrayRef(sizes).slice(3 - rank_of(call.op)),
+                                   c10::cuda::CUDACachingAllocator::get(),
+                                   c10::DispatchKeySet(c10::DispatchKey::CUDA), call.out_dtype(),
+                                   /*memory_format_opt=*/std::nullopt);
+}
+
+at::Tensor run_on_gpu(c10::DispatchKeySet /*keys*/, const Call& call) {
+  check_arguments(call);
+  const Factors factors = factors_of(call);
+  Problem problem = problem_of(call, factors);
+
+  const c10::Device device = call.a.device();
+  const CurrentGpu current(device);
+  at::Tensor result = allocate_result(call, problem);
+  const Operands operands{call.a.const_data_ptr(),
+                          call.b.const_data_ptr(),
+                          problem.has_c ? call.c.const_data_ptr() : nullptr,
+                          result.mutable_data_ptr(),
+                          factors.alpha,
+                          factors.beta};
+  problem.d.aligned = is_aligned(operands.d);  // A user can plug in any allocator.
+
+  CachedScratch scratch;
+  const runtime::Context context{device.index(), c10::cuda::getCurrentCUDAStream(device.index()),
+                                 reserved_sms(), &scratch};
+  reporting_refusals(call.op, [&] { runtime::gemm(problem, operands, options_of(call), context); });
+  return result;
+}
+
+}  // namespace
+
+Device describe_gpu(c10::Device device) {
+  const CurrentGpu current(device);
+  return runtime::describe_device(device.index(), reserved_sms());
+}
+
+TORCH_LIBRARY_IMPL(mygemm, CUDA, library) { implement_operators<run_on_gpu>(library); }
+
+}  // namespace mygemm::binding
+
+#endif  // MYGEMM_WITH_CUDA

@@ -1,0 +1,38 @@
+"""What every test shares: the gpu marker, the device fixture and a clean start."""
+
+import os
+import tempfile
+
+import pytest
+import torch
+
+
+def pytest_configure(config):
+    # Inductor's cache does not notice a rebuilt library, and would bring back a stale backward.
+    cache = tempfile.TemporaryDirectory(prefix="torch_gemm_inductor_", ignore_cleanup_errors=True)
+    config.add_cleanup(cache.cleanup)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache.name
+    # The graphs here are tiny: starting a pool of compilers takes longer than compiling them.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        torch.set_num_threads(max(1, torch.get_num_threads() // int(workers)))
+
+
+def pytest_collection_modifyitems(items):
+    if torch.cuda.is_available():
+        return
+    for item in items:
+        if item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU, and none is visible"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test once on each device."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)

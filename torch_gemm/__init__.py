@@ -1,0 +1,27 @@
+"""Fast matrix products for PyTorch, on GEMM kernels of our own.
+
+Importing the package registers the operators in ``torch.ops.mygemm`` and changes nothing else.
+"""
+
+from torch_gemm import _library, _vmap
+from torch_gemm._explain import Candidate, Explanation, Refusal, explain, kernels
+from torch_gemm._operators import addmm, baddbmm, bmm, mm
+from torch_gemm._settings import batch_invariant, is_batch_invariant, set_batch_invariant
+
+__all__ = [
+    "Candidate",
+    "Explanation",
+    "Refusal",
+    "addmm",
+    "baddbmm",
+    "batch_invariant",
+    "bmm",
+    "explain",
+    "is_batch_invariant",
+    "kernels",
+    "mm",
+    "set_batch_invariant",
+]
+
+_library.load()
+_vmap.register()

@@ -1,0 +1,95 @@
+"""Which kernel would run, and why."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torch_gemm._operators import Precision
+
+# A large product has dozens of candidates, and the slow ones would bury the answer.
+_PRINTED_CANDIDATES = 8
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A plan that can run the product."""
+
+    name: str
+    """As ``kernel=``, forces exactly this plan."""
+    microseconds: float
+    """The cost model's estimate, not a measurement."""
+    scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A family or a variant that cannot run the product."""
+
+    kernel: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The planner's choice and all that it weighed. ``str()`` gives a short report."""
+
+    kernel: str
+    """The name of the chosen plan, or ``"cpu"``."""
+    family: str
+    summary: str
+    candidates: tuple[Candidate, ...]
+    """Fastest first, so the chosen plan leads."""
+    refusals: tuple[Refusal, ...]
+
+    def __str__(self) -> str:
+        lines = [f"{self.kernel}: {self.summary}"]
+        if self.candidates:
+            lines += ["Candidates, by estimated time:", *_candidate_rows(self.candidates)]
+        if self.refusals:
+            lines.append("Cannot run:")
+            lines += [f"  {refusal.kernel}: {refusal.reason}" for refusal in self.refusals]
+        return "\n".join(lines)
+
+
+def _candidate_rows(candidates: tuple[Candidate, ...]) -> list[str]:
+    printed = candidates[:_PRINTED_CANDIDATES]
+    width = max(len(candidate.name) for candidate in printed)
+    rows = [
+        f"  {candidate.name:<{width}} {candidate.microseconds:10.1f} us"
+        + (f"  {candidate.scratch_bytes:,} bytes of scratch" if candidate.scratch_bytes else "")
+        for candidate in printed
+    ]
+    if len(candidates) > len(printed):
+        rows.append(f"  and {len(candidates) - len(printed)} more in .candidates")
+    return rows
+
+
+def explain(
+    a: Tensor,
+    b: Tensor,
+    *,
+    out_dtype: torch.dtype | None = None,
+    precision: Precision | None = None,
+    kernel: str | None = None,
+) -> Explanation:
+    """Says what :func:`mm`, or :func:`bmm` for 3-D operands, would do now. Launches nothing.
+
+    The answer follows autocast, PyTorch's TF32 setting and :func:`batch_invariant`. Arguments that
+    the product would refuse raise the same error here.
+    """
+    family, summary, names, microseconds, scratch_bytes, refused, reasons = (
+        torch.ops.mygemm._explain(a, b, out_dtype, precision, kernel)
+    )
+    return Explanation(
+        kernel=names[0] if names else family,
+        family=family,
+        summary=summary,
+        candidates=tuple(map(Candidate, names, microseconds, scratch_bytes)),
+        refusals=tuple(map(Refusal, refused, reasons)),
+    )
+
+
+def kernels() -> list[str]:
+    """Lists every kernel family, each followed by its variants. Only family names are stable."""
+    return list(torch.ops.mygemm._kernels())
