@@ -95,6 +95,19 @@ if(MYGEMM_TORCH AND binding_sources)
   add_dependencies(mygemm_package mygemm)
 endif()
 
+# Part of `make lint`: each .h below the binding builds alone, with the host compiler.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS csrc/*.h)
+list(FILTER headers EXCLUDE REGEX "/csrc/binding/")
+if(NOT with_cuda)
+  list(FILTER headers INCLUDE REGEX "/csrc/(core|layout|planner)/|/spec\\.h$")
+endif()
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda_includes)
+add_custom_target(mygemm_check_headers
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -w -Icsrc ${cuda_includes} -xc++ ${headers}
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+  COMMENT "Compiling each header alone"
+  VERBATIM)
+
 if(MYGEMM_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
