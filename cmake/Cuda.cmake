@@ -16,6 +16,8 @@ string(CONCAT toolkit_advice
 
 if(CMAKE_CUDA_COMPILER)
   set(nvcc "${CMAKE_CUDA_COMPILER}")
+  string(APPEND toolkit_advice "\nA build folder remembers its nvcc, so also run:\n"
+                               "  rm -r ${PROJECT_BINARY_DIR}")
 elseif(NOT "$ENV{CUDACXX}" STREQUAL "")
   set(nvcc "$ENV{CUDACXX}")
 elseif(NOT "$ENV{CUDA_HOME}" STREQUAL "")

@@ -1,0 +1,191 @@
+"""Building, installing and loading, and what a user is told when one of them cannot work."""
+
+import json
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).resolve().parents[1]
+
+needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not on PATH")
+
+
+def run(*command, cwd=None, **variables):
+    """Returns the exit status, and the output with CMake's line wrapping undone."""
+    settings = ("MYGEMM_", "TORCH_CUDA_ARCH_LIST", "CUDACXX")
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(settings)}
+    result = subprocess.run(
+        command, cwd=cwd, env=environment | variables, capture_output=True, text=True
+    )
+    return result.returncode, " ".join((result.stdout + result.stderr).split())
+
+
+def files_under(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+
+
+def parse_arch_list(folder, arch_list):
+    script = folder / "parse.cmake"
+    script.write_text(f"""
+        cmake_minimum_required(VERSION 3.24)
+        include("{ROOT}/cmake/Architectures.cmake")
+        mygemm_parse_arch_list("{arch_list}" "75;80;86;89;90;100;120" result)
+        message("[${{result}}]")""")
+    return run("cmake", "-P", script)
+
+
+@needs_cmake
+@pytest.mark.parametrize(
+    ("arch_list", "expected"),
+    [
+        ("9.0", "90-real"),
+        ("9.0a;9.0", "90-real"),
+        ("7.5+PTX", "75-real;75-virtual"),
+        ("compute_80", "80-virtual"),
+        ("12.0, 8.6 10.0a", "86-real;100-real;120-real"),
+        ("5.2 7.0 8.0", "80-real"),
+        ("Ampere;Hopper", "80-real;86-real;86-virtual;90-real;90-virtual"),
+    ],
+)
+def test_arch_list(tmp_path, arch_list, expected):
+    status, output = parse_arch_list(tmp_path, arch_list)
+    assert status == 0
+    assert f"[{expected}]" in output
+
+
+@needs_cmake
+@pytest.mark.parametrize(
+    ("arch_list", "reason"),
+    [
+        ("90", 'holds "90"'),
+        ("8.0 sm_90", 'holds "sm_90"'),
+        ("9.9", "cannot compile for 9.9"),
+        ("7.0", "no GPU of capability 7.5 or later"),
+    ],
+)
+def test_bad_arch_list(tmp_path, arch_list, reason):
+    status, output = parse_arch_list(tmp_path, arch_list)
+    assert status != 0
+    assert reason in output
+    assert "export TORCH_CUDA_ARCH_LIST=" in output
+
+
+def configure_against(folder, cuda_version, **variables):
+    """Configures against a stand-in for PyTorch, so that any kind of it can be tried anywhere."""
+    (folder / "torch").mkdir()
+    (folder / "torch" / "version.py").write_text(f"cuda = {cuda_version!r}")
+    (folder / "torch" / "cuda.py").write_text("def is_available(): return False")
+    (folder / "torch" / "__init__.py").write_text(
+        "from . import cuda, version\n"
+        "__version__ = '2.11.0'\n"
+        "def compiled_with_cxx11_abi(): return True\n"
+    )
+    options = [f"-DPython_EXECUTABLE={sys.executable}", "-DMYGEMM_TESTS=OFF"]
+    build = folder / "build"
+    return run("cmake", "-S", ROOT, "-B", build, *options, PYTHONPATH=str(folder), **variables)
+
+
+@needs_cmake
+def test_cpu_only_pytorch_needs_no_nvcc(tmp_path):
+    status, output = configure_against(tmp_path, None, CUDA_HOME=str(tmp_path))
+    assert status == 0, output
+    commands = (tmp_path / "build" / "compile_commands.json").read_text()
+    assert "csrc/binding/" in commands
+    assert "MYGEMM_WITH_CUDA" not in commands
+    assert '.cu"' not in commands
+
+
+@needs_cmake
+def test_missing_nvcc(tmp_path):
+    status, output = configure_against(tmp_path, "13.0", CUDA_HOME=str(tmp_path))
+    assert status != 0
+    assert f"need nvcc, and there is none at {tmp_path}/bin/nvcc" in output
+    assert "export CUDA_HOME=/usr/local/cuda-13.0" in output
+
+
+@needs_cmake
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH")
+def test_nvcc_of_another_major_version(tmp_path):
+    status, output = configure_against(tmp_path, "10.2", CUDACXX=shutil.which("nvcc"))
+    assert status != 0
+    assert "but PyTorch 2.11.0 uses CUDA 10.2" in output
+
+
+@needs_cmake
+def test_pytorch_hidden_from_the_build(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError('torch')")
+    python = f"-DPython_EXECUTABLE={sys.executable}"
+    status, output = run("cmake", "-S", ROOT, "-B", tmp_path, python, PYTHONPATH=str(tmp_path))
+    assert status != 0
+    assert "pip install --no-build-isolation" in output
+
+
+def load_from(package, *, library=None, **record):
+    """Runs a copy of the loader beside the given library, built against the given PyTorch."""
+    package.mkdir()
+    shutil.copy(ROOT / "torch_gemm" / "_library.py", package)
+    if library is not None:
+        (package / "libmygemm.so").write_bytes(library)
+    running = {"torch": str(torch.__version__), "torch_cuda": torch.version.cuda or ""}
+    (package / "libmygemm.json").write_text(json.dumps(running | record))
+    runpy.run_path(str(package / "_library.py"))["load"]()
+
+
+def test_unbuilt_checkout(tmp_path):
+    (tmp_path / "CMakeLists.txt").touch()
+    with pytest.raises(ImportError, match=r"(?s)is not built.*make -C .* build"):
+        load_from(tmp_path / "torch_gemm")
+
+
+@pytest.mark.parametrize(
+    ("record", "reason"),
+    [
+        ({"torch": "2.1.0+cu121"}, r"built against PyTorch 2\.1\.0\+cu121 .* but this is PyTorch"),
+        ({"torch_cuda": "10.2"}, r"\(CUDA 10\.2\), but this is PyTorch"),
+        ({}, "could not load its library: .*file too short"),
+    ],
+)
+def test_unusable_library(tmp_path, record, reason):
+    with pytest.raises(ImportError, match=f"(?s){reason}.*pip install --no-build-isolation"):
+        load_from(tmp_path / "torch_gemm", library=b"damaged", **record)
+
+
+@needs_cmake
+def test_sdist_is_complete_and_installs(tmp_path):
+    pytest.importorskip("pip")
+    checkout, site = tmp_path / "checkout", tmp_path / "site"
+    leftovers = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, checkout, ignore=leftovers)
+    script = "from setuptools import build_meta; build_meta.build_sdist('dist')"
+    status, output = run(sys.executable, "-c", script, cwd=checkout)
+    assert status == 0, output
+    (archive,) = (checkout / "dist").iterdir()
+    subprocess.run(["tar", "-xf", archive, "-C", tmp_path], check=True)
+    source = tmp_path / archive.name.removesuffix(".tar.gz")
+
+    for folder in ("cmake", "csrc", "tools"):
+        assert files_under(source / folder) == files_under(checkout / folder)
+    assert not list(source.rglob("libmygemm.so"))
+
+    # The real sources take minutes to compile; .ci/run installs those.
+    shutil.rmtree(source / "csrc")
+    (source / "csrc" / "binding").mkdir(parents=True)
+    (source / "csrc" / "binding" / "announce.cpp").write_text(
+        '#include <cstdio>\nconst int printed = std::puts("the library was loaded");\n'
+    )
+    (source / "torch_gemm" / "__init__.py").write_text("from ._library import load\nload()\n")
+    pip = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-deps"]
+    status, output = run(*pip, "--no-index", "--target", site, source, MYGEMM_CUDA="OFF")
+    assert status == 0, output
+
+    record = json.loads((site / "torch_gemm" / "libmygemm.json").read_text())
+    assert record["torch"] == torch.__version__
+    status, output = run(sys.executable, "-c", "import torch_gemm", cwd=site)
+    assert status == 0, output
+    assert "the library was loaded" in output
