@@ -1,0 +1,84 @@
+"""Checks and times one shape: our kernels against the peer."""
+
+from collections.abc import Sequence
+
+from benchmarks import contenders
+from benchmarks.accuracy import Reference
+from benchmarks.contenders import Contender
+from benchmarks.faults import Watchdog
+from benchmarks.operands import Pair, make_operands
+from benchmarks.results import Row
+from benchmarks.shapes import Shape
+from benchmarks.timing import Recording, Timer
+
+# Long enough to hide a graph's launch, short enough that all sides meet the same temperature.
+_TURN_US = 5000
+_MAX_CALLS = 512
+_MIN_ROUNDS = 5
+_COMPILE_SECONDS = 600
+
+
+def compare(
+    shape: Shape,
+    kernels: Sequence[str | None],
+    *,
+    compiled_peer: bool,
+    seconds: float,
+    timer: Timer,
+    watchdog: Watchdog,
+) -> list[Row]:
+    """A row for each of `kernels`, where None is the planner's choice."""
+    problems: list[str] = []
+    with watchdog.attempt(f"Preparing {shape}", problems):
+        contenders.require_operator(shape)
+        sets = make_operands(shape, timer.device, _MAX_CALLS)
+        reference = Reference(shape, *sets[0])
+    rows = [
+        Row(shape.suite, shape.name, str(shape), shape.flops, kernel, problems=list(problems))
+        for kernel in kernels
+    ]
+    if problems:
+        return rows
+
+    timed: list[tuple[Row, Recording]] = []
+    for row in rows:
+        with watchdog.attempt(f"Planning {shape}", row.problems):
+            row.kernel = contenders.explain(shape, sets[0], row.forced).kernel
+        if row.problems:
+            continue
+        with watchdog.attempt(f"{row.kernel} on {shape}", row.problems):
+            contender = contenders.ours(shape, row.forced)
+            result = contender(*sets[0])
+            if fault := reference.fault(result):
+                row.problems.append(f"WRONG: {fault}")
+            result.zero_()  # The next kernel may be handed this memory, and must not pass on it.
+            timed.append((row, _record_turn(contender, sets, timer, seconds)))
+
+    recordings = [recording for _, recording in timed]
+    peer_problems: list[str] = []
+    with watchdog.attempt(f"The peer on {shape}", peer_problems, _COMPILE_SECONDS):
+        peer = contenders.peer(shape, timer.device, compiled_peer)
+        with contenders.peer_precision(shape):
+            peer(*sets[0])
+            recordings.append(_record_turn(peer, sets, timer, seconds))
+
+    with watchdog.attempt(f"Timing {shape}", problems, 60 + seconds):
+        medians = timer.medians(recordings, _MIN_ROUNDS, seconds)
+        for (row, _), median in zip(timed, medians, strict=False):
+            row.microseconds = median
+        if not peer_problems:
+            for row in rows:
+                row.peer, row.peer_microseconds = peer.name, medians[-1]
+    for row in rows:
+        row.problems += problems
+        row.peer_problems += peer_problems
+    return rows
+
+
+def _record_turn(
+    contender: Contender, sets: Sequence[Pair], timer: Timer, seconds: float
+) -> Recording:
+    """As many calls as fill a turn."""
+    estimate_us = min(timer.take_turns([contender.record(timer, sets, 1)], 2)[0])
+    turn_us = min(_TURN_US, seconds * 1e6 / (2 * _MIN_ROUNDS))
+    return contender.record(timer, sets, max(1, min(_MAX_CALLS, round(turn_us / estimate_us))))

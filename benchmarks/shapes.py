@@ -1,0 +1,136 @@
+"""The products that are measured: named suites, a user's own, and random ones."""
+
+import argparse
+import csv
+import dataclasses
+import math
+import random
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from benchmarks.formats import FORMATS
+
+LAYOUTS = ("nn", "nt", "tn", "tt")
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """`batch` products (m x k) @ (k x n).
+
+    `layout` has a letter for each operand: n is row-major, t the transposed view of a row-major
+    tensor. `dtype` is a key of `FORMATS`.
+    """
+
+    suite: str
+    name: str
+    dtype: str
+    layout: str
+    batch: int
+    m: int
+    n: int
+    k: int
+
+    @property
+    def flops(self) -> int:
+        per_term = 8 if FORMATS[self.dtype].dtype.is_complex else 2
+        return per_term * self.batch * self.m * self.n * self.k
+
+    @property
+    def input_bytes(self) -> int:
+        return self.batch * (self.m + self.n) * self.k * FORMATS[self.dtype].dtype.itemsize
+
+    def __str__(self) -> str:
+        """The form that `parse_shape` reads."""
+        batch = f"{self.batch}x" if self.batch > 1 else ""
+        return f"{batch}{self.m}x{self.n}x{self.k}:{self.layout}:{self.dtype}"
+
+    def shrunk(self) -> "Shape":
+        """A relative that a CPU multiplies in an instant."""
+        m, n, k = (min(extent, 64 + extent % 8) for extent in (self.m, self.n, self.k))
+        name = f"{self.name} (shrunk)"
+        return dataclasses.replace(self, name=name, batch=min(self.batch, 4), m=m, n=n, k=k)
+
+
+def load_suites() -> dict[str, list[Shape]]:
+    suites: dict[str, list[Shape]] = {}
+    with Path(__file__).with_name("shapes.csv").open(newline="") as file:
+        for row in csv.DictReader(file):
+            batch, m, n, k = (int(row[column]) for column in ("batch", "m", "n", "k"))
+            shape = Shape(row["suite"], row["name"], row["dtype"], row["layout"], batch, m, n, k)
+            suites.setdefault(shape.suite, []).append(shape)
+    return suites
+
+
+def parse_shape(text: str) -> Shape:
+    """Reads [BATCHx]MxNxK[:LAYOUT][:DTYPE]."""
+    sizes, *words = text.split(":")
+    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){2,3}", sizes):
+        raise ValueError(f"{text!r} does not start with MxNxK or BATCHxMxNxK, all positive")
+    layout, dtype = "nn", "bf16"
+    for word in words:
+        if word in LAYOUTS:
+            layout = word
+        elif word in FORMATS:
+            dtype = word
+        else:
+            raise ValueError(f"{word!r} in {text!r} is none of {', '.join([*LAYOUTS, *FORMATS])}")
+    batch, m, n, k = [1, *map(int, sizes.split("x"))][-4:]
+    return Shape("custom", f"{sizes}-{layout}", dtype, layout, batch, m, n, k)
+
+
+def add_selection_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "shapes",
+        nargs="*",
+        metavar="SHAPES",
+        help=f"a suite ({', '.join(load_suites())}, or all), some of its rows as SUITE/REGEX, or "
+        "a shape of your own as [BATCHx]MxNxK[:LAYOUT][:DTYPE], such as 16x4096x4096:nt:fp16",
+    )
+    parser.add_argument("--dtype", choices=FORMATS, help="use this dtype for every shape")
+
+
+def select_shapes(words: Sequence[str], dtype: str | None, shrink: bool) -> list[Shape]:
+    """The shapes that `words` name, in order. `shrink` applies to the suites' rows alone."""
+    suites = load_suites()
+    suites["all"] = [shape for shapes in suites.values() for shape in shapes]
+    selected = []
+    for word in words:
+        suite, _, pattern = word.partition("/")
+        if word[:1].isdigit():
+            selected.append(parse_shape(word))
+            continue
+        if suite not in suites:
+            raise ValueError(f"{suite!r} is not a suite; there are {', '.join(suites)}")
+        rows = [shape for shape in suites[suite] if re.search(pattern, shape.name)]
+        if not rows:
+            raise ValueError(f"no row of {suite} has a name that matches {pattern!r}")
+        selected += [shape.shrunk() if shrink else shape for shape in rows]
+    return [dataclasses.replace(shape, dtype=dtype or shape.dtype) for shape in selected]
+
+
+def random_shapes(
+    seed: int, dtype: str | None, sizes: tuple[int, int], max_flops: float
+) -> Iterator[Shape]:
+    """An endless, repeatable stream of shapes, with extents log-uniform between `sizes`."""
+    generator = random.Random(seed)
+
+    def log_uniform(low: int, high: int) -> int:
+        return round(math.exp(generator.uniform(math.log(low), math.log(high))))
+
+    def extent(multiple: int) -> int:
+        # An extent under the multiple stays: rounding it up would leave out the decode regime.
+        size = log_uniform(*sizes)
+        return size if size < multiple else size // multiple * multiple
+
+    index = 0
+    while True:
+        multiple = generator.choices((64, 8, 1), weights=(4, 3, 3))[0]
+        # M counts tokens, so it is often odd even where the weights are aligned.
+        m, n, k = extent(generator.choice((multiple, 1))), extent(multiple), extent(multiple)
+        batch = log_uniform(2, 4096) if generator.random() < 0.2 else 1
+        name = dtype or generator.choice(("bf16", "bf16", "fp16"))
+        shape = Shape("random", f"{seed}-{index}", name, generator.choice(LAYOUTS), batch, m, n, k)
+        if shape.flops <= max_flops and batch * (m * k + k * n + m * n) <= 2**29:
+            index += 1
+            yield shape

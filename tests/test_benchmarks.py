@@ -1,0 +1,202 @@
+"""The benchmark commands run to their end, and their checks and statistics can be trusted."""
+
+import contextlib
+import itertools
+import json
+import math
+import types
+
+import pytest
+import torch
+
+import torch_gemm
+from benchmarks import __main__ as benchmark
+from benchmarks import chart, contenders, host, sweep, timing
+from benchmarks.accuracy import Baseline, Reference
+from benchmarks.formats import FORMATS
+from benchmarks.operands import make_operands
+from benchmarks.results import Row, Run
+from benchmarks.shapes import LAYOUTS, load_suites, parse_shape, random_shapes
+
+CPU = torch.device("cpu")
+
+
+def run_benchmark(folder, *arguments):
+    status = benchmark.main([*arguments, "--seconds", "0.002", "--output", str(folder)])
+    return status, Run.load(folder / "benchmark.json").rows
+
+
+def test_shapes_read_back_from_their_text():
+    for shape in itertools.chain(*load_suites().values()):
+        assert str(parse_shape(str(shape))) == str(shape)
+
+
+@pytest.mark.parametrize("word", ["4x4", "4x0x4", "4x4x4:fp7", "huge", "large/nothing", "large/("])
+def test_a_bad_shape_is_a_usage_error(word, capsys):
+    with pytest.raises(SystemExit):
+        benchmark.main([word])
+    assert "error:" in capsys.readouterr().err
+
+
+def test_random_shapes_are_repeatable_bounded_and_varied():
+    first, again = (
+        list(itertools.islice(random_shapes(1, None, (1, 16384), 1e11), 200)) for _ in range(2)
+    )
+    assert first == again
+    assert max(shape.flops for shape in first) <= 1e11
+    assert {shape.layout for shape in first} == set(LAYOUTS)
+    assert sum(shape.k % 8 == 0 for shape in first) > 60
+    assert sum(shape.k % 2 for shape in first) > 20
+    assert sum(shape.batch > 1 for shape in first) > 10
+
+
+@pytest.mark.parametrize("dtype", [name for name in FORMATS if name != "fp8"])
+def test_checks_pass_the_truth_and_catch_one_wrong_corner(dtype):
+    shape = parse_shape(f"2x300x70x90:tn:{dtype}")
+    ((a, b),) = make_operands(shape, CPU, max_sets=1)
+    assert a.stride() == (300 * 90, 1, 300)
+    right = contenders.ours(shape, None)(a, b)
+    for check in (Reference(shape, a, b), Baseline(shape, "first", right)):
+        assert check.fault(right.clone()) is None
+        for error in (2,) if FORMATS[dtype].is_integer else (2, math.nan):
+            wrong = right.clone()
+            wrong[-1, -1, -1] += error
+            assert check.fault(wrong)
+
+
+def test_every_format_runs_or_is_reported(device, tmp_path):
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("the benchmark uses the GPU when there is one")
+    shapes = [f"64x72x80:nt:{dtype}" for dtype in FORMATS]
+    status, rows = run_benchmark(tmp_path, *shapes, "--separate", "--batch-invariant", "--no-chart")
+    assert status == 0
+    assert not torch_gemm.is_batch_invariant()
+    assert [row.shape for row in rows] == shapes
+    for row in rows:
+        if row.shape.endswith("fp8"):
+            assert row.problems[0].startswith("not supported")
+        else:
+            assert row.microseconds > 0
+            assert row.ratio or row.peer_problems[0].startswith("not supported")
+
+
+def test_a_wrong_result_fails_the_run_and_has_no_ratio(tmp_path, monkeypatch, capsys):
+    wrong = contenders.Contender("wrong", lambda a, b: a @ b + 1)
+    monkeypatch.setattr(contenders, "ours", lambda shape, kernel: wrong)
+    status, (row,) = run_benchmark(tmp_path, "32x32x32", "--no-chart")
+    assert (status, row.ratio) == (1, None)
+    assert "WRONG" in capsys.readouterr().out
+
+
+def test_the_chart_can_be_redrawn(tmp_path):
+    run_benchmark(tmp_path, "32x32x32", "--kernel", "auto,naive")
+    chart.main([str(tmp_path / "benchmark.json"), str(tmp_path / "again.png")])
+    assert (tmp_path / "again.png").read_bytes() == (tmp_path / "benchmark.png").read_bytes()
+
+
+def test_the_summary_counts_what_it_leaves_out():
+    rows = [
+        Row("suite", "fast", "", 1, microseconds=1, peer_microseconds=8),
+        Row("suite", "slow", "", 1, microseconds=2, peer_microseconds=1),
+        Row("suite", "absent", "", 1, problems=["not supported"]),
+    ]
+    assert Run("", "", False, False, rows).summary() == [
+        "suite  geometric mean 2.000x, worst 0.500x (slow); 1 of 3 shapes have no ratio"
+    ]
+
+
+def test_host_times(tmp_path):
+    host.main(["--rounds", "1", "--output", str(tmp_path)])
+    table = json.loads((tmp_path / "host.json").read_text())["microseconds"]
+    assert table["and backward"]["torch_gemm.mm"] > 0
+
+
+@pytest.fixture
+def simulated_gpu(monkeypatch):
+    """Stands in for torch.cuda under a GraphTimer. Calls add their cost to `now_us`."""
+    gpu = types.SimpleNamespace(now_us=0.0, launch_us=5.0)
+
+    class Graph:
+        def capture_begin(self, pool, capture_error_mode):
+            self.start_us = gpu.now_us
+
+        def capture_end(self):
+            self.cost_us = gpu.now_us - self.start_us
+
+        def replay(self):
+            gpu.now_us += gpu.launch_us + self.cost_us
+
+    class Event:
+        def __init__(self, enable_timing):
+            self.us = None
+
+        def record(self):
+            self.us = gpu.now_us
+
+        def elapsed_time(self, end):
+            return (end.us - self.us) / 1e3
+
+    def small_kernel(tensor):
+        gpu.now_us += 1
+
+    stand_ins = {
+        "CUDAGraph": Graph,
+        "Event": Event,
+        "Stream": object,
+        "stream": contextlib.nullcontext,
+        "graph_pool_handle": object,
+        "synchronize": lambda: None,
+        "get_device_name": str,
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch.Tensor, "neg_", small_kernel)
+    monkeypatch.setattr(timing, "COLD_BYTES", 4)
+    return gpu
+
+
+@pytest.mark.parametrize("separate", [[], ["--separate"]])
+def test_the_sweep_finds_the_loss(simulated_gpu, separate, monkeypatch, tmp_path):
+    # Estimated and true microseconds.
+    plans = {
+        "x_1": (10, 12),
+        "x_1+split2": (11, 10),
+        "x_1+split4": (12, 1),  # Neither among the best two nor its variant's best.
+        "x_wrong": (13, 2),
+        "x_raises": (14, 2),
+        "x_2": (15, 20),
+        "x_far": (99, 1),
+    }
+
+    def ours(shape, name):
+        def product(a, b):
+            simulated_gpu.now_us += plans[name][1]
+            if name == "x_raises":
+                raise RuntimeError("no launch")
+            return a @ b + (name == "x_wrong")
+
+        return contenders.Contender(name, product)
+
+    candidates = [torch_gemm.Candidate(name, times[0], 0) for name, times in plans.items()]
+    explanation = torch_gemm.Explanation("x_1", "x", "", tuple(candidates), ())
+    monkeypatch.setattr(contenders, "ours", ours)
+    monkeypatch.setattr(contenders, "explain", lambda shape, pair: explanation)
+    monkeypatch.setattr(sweep, "make_timer", lambda separate: timing.GraphTimer(CPU, separate))
+    arguments = ["8x16x24:nt", "--best", "2", "--show", "3", "--output", str(tmp_path), *separate]
+    assert sweep.main(arguments) == 1
+
+    record = json.loads((tmp_path / "sweep.jsonl").read_text())
+    assert {plan["name"]: plan["measured_us"] for plan in record["plans"]} == pytest.approx(
+        {"x_1": 12, "x_1+split2": 10, "x_wrong": 2, "x_raises": None, "x_2": 20}
+    )
+    assert [plan["name"] for plan in record["plans"] if plan["problems"]] == ["x_wrong", "x_raises"]
+    assert (record["best"], record["loss"]) == ("x_1+split2", pytest.approx(0.2))
+    assert record["b_strides"] == [1, 24]
+
+
+@pytest.mark.gpu
+def test_the_sweep_times_real_plans(tmp_path):
+    assert sweep.main(["64x256x1024", "--output", str(tmp_path)]) == 0
+    record = json.loads((tmp_path / "sweep.jsonl").read_text())
+    assert all(plan["measured_us"] > 0 for plan in record["plans"])
+    assert record["loss"] >= 0
