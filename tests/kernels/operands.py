@@ -1,0 +1,134 @@
+"""Operands in every dtype and memory layout, surrounded by values that must never be read."""
+
+import dataclasses
+import math
+
+import torch
+
+ORDERS = ("nn", "nt", "tn", "tt")
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    dtype: torch.dtype
+    out_dtype: torch.dtype | None = None
+    precision: str | None = None
+
+    @property
+    def options(self):
+        return {"out_dtype": self.out_dtype, "precision": self.precision}
+
+    @property
+    def result_dtype(self):
+        return self.out_dtype or self.dtype
+
+    @property
+    def is_integer(self):
+        return is_integer(self.dtype)
+
+    def __str__(self):
+        parts = (self.dtype, self.out_dtype, self.precision)
+        return "-".join(str(part).removeprefix("torch.") for part in parts if part)
+
+
+def is_integer(dtype):
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+BF16, FP16, FP32 = Format(torch.bfloat16), Format(torch.float16), Format(torch.float32)
+FORMATS = (
+    BF16,
+    FP16,
+    FP32,
+    Format(torch.float64),
+    Format(torch.complex64),
+    Format(torch.complex128),
+    Format(torch.int8),
+    Format(torch.uint8),
+    Format(torch.int16),
+    Format(torch.int32),
+    Format(torch.int64),
+    Format(torch.bfloat16, torch.float32),
+    Format(torch.float16, torch.float32),
+    Format(torch.int8, torch.int32),
+    Format(torch.uint8, torch.int32),
+    Format(torch.float32, precision="tf32"),
+)
+FLOAT_FORMATS = tuple(f for f in FORMATS if not f.is_integer)
+INTEGER_FORMATS = tuple(f for f in FORMATS if f.is_integer)
+
+
+def small_integers(size, dtype, device):
+    """From -2 to 2, which fp32 sums exactly in any order."""
+    if dtype.is_complex:
+        return torch.view_as_complex(small_integers((*size, 2), dtype.to_real(), device))
+    low = 0 if dtype == torch.uint8 else -2
+    return torch.randint(low, low + 5, size, dtype=dtype, device=device)
+
+
+def random_values(size, dtype, device):
+    """Normal, or for integers the whole range."""
+    if is_integer(dtype):
+        limits = torch.iinfo(dtype)
+        return torch.randint(limits.min, limits.max, size, dtype=dtype, device=device)
+    return torch.randn(size, dtype=dtype, device=device)
+
+
+def ones(size, dtype, device):
+    return torch.ones(size, dtype=dtype, device=device)
+
+
+def strided(values, strides, offset=0):
+    """`values`, cut from a parent that is NaN everywhere else (or 101, if it is of integers)."""
+    margin = 256  # Elements, and so a multiple of any alignment.
+    span = sum((size - 1) * stride for size, stride in zip(values.shape, strides, strict=True)) + 1
+    poison = 101 if is_integer(values.dtype) else math.nan
+    parent = values.new_full((margin + offset + max(span, 0) + margin,), poison)
+    return parent.as_strided(values.shape, strides, margin + offset).copy_(values)
+
+
+def lay_out(values, order="n", pitch="aligned", offset=0):
+    """`values` as a row-major (n) or column-major (t) view.
+
+    `pitch` is "dense", "aligned" (padded to a multiple of 16 elements) or "odd". The entries of a
+    batch are spaced in the same manner.
+    """
+    if order == "t":
+        return lay_out(values.mT, "n", pitch, offset).mT
+
+    def padded(length):
+        return {"dense": length, "aligned": length // 16 * 16 + 16, "odd": (length + 1) | 1}[pitch]
+
+    rows, columns = values.shape[-2:]
+    strides = (padded(rows * padded(columns)), padded(columns), 1)
+    return strided(values, strides[-values.dim() :], offset)
+
+
+def pair(shape, dtype, device, values=small_integers):
+    """Contiguous A and B for a shape (m, n, k) or (batch, m, n, k)."""
+    *batch, m, n, k = shape
+    return values((*batch, m, k), dtype, device), values((*batch, k, n), dtype, device)
+
+
+def arrange(a, b, orders, pitch="aligned"):
+    return lay_out(a, orders[0], pitch), lay_out(b, orders[1], pitch)
+
+
+def widen(tensor):
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def round_once(exact, dtype):
+    """An integer dtype wraps. The values here fit fp32, so no cast rounds twice."""
+    return exact.long().to(dtype) if is_integer(dtype) else exact.to(dtype)
+
+
+def exact_product(a, b, dtype=None):
+    return round_once(widen(a) @ widen(b), dtype or a.dtype)
+
+
+def describe(tensor):
+    strides = ",".join(map(str, tensor.stride()))
+    misalignment = tensor.data_ptr() % 16
+    suffix = f" +{misalignment}B" if misalignment else ""
+    return f"{'x'.join(map(str, tensor.shape))} strides {strides}{suffix}"

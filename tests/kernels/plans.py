@@ -1,0 +1,108 @@
+"""Finds the plans to force by asking the planner, so that new kernels are tested unasked."""
+
+import re
+
+import pytest
+import torch
+
+import torch_gemm
+
+FAMILIES = tuple(name for name in torch_gemm.kernels() if "_" not in name)
+VARIANTS = tuple(name for name in torch_gemm.kernels() if "_" in name)
+
+# On the CPU a test runs PyTorch's own product, which checks the test's expectations.
+TARGETS = (
+    pytest.param("cpu", None, id="cpu"),
+    *(pytest.param("cuda", family, id=family, marks=pytest.mark.gpu) for family in FAMILIES),
+)
+each_target = pytest.mark.parametrize(("device", "family"), TARGETS)
+
+
+def each_gpu_family(test):
+    """For cases too large for a CPU, or about CUDA itself."""
+    return pytest.mark.parametrize(("device", "family"), TARGETS[1:])(test)
+
+
+def steps(plan):
+    return tuple(plan.name.split("+")[1:])
+
+
+def step_kinds(plan):
+    """The steps without their counts: split8 is a split."""
+    return tuple(re.sub(r"\d+$", "", step) for step in steps(plan))
+
+
+def variant(plan):
+    return plan.name.partition("+")[0]
+
+
+def every_plan(a, b, kernel, **options):
+    """The plans of a family or variant, or of all for None, fastest first. Empty if it refuses."""
+    try:
+        explanation = torch_gemm.explain(a, b, kernel=kernel, **options)
+    except ValueError:
+        if kernel is None:
+            raise
+        return []
+    return list(explanation.candidates) or [torch_gemm.Candidate(None, 1000.0, 0)]
+
+
+def cover(plans, *features):
+    """The fastest plan for each value of each feature."""
+    firsts = {}
+    for plan in plans:
+        for feature in features if plan.name else [id]:
+            firsts.setdefault((feature, feature(plan)), plan)
+    return list(dict.fromkeys(firsts.values()))
+
+
+def each_kind(plans):
+    """Each variant with each combination of kinds of step, and each count of a step once."""
+    return cover(plans, lambda plan: (variant(plan), step_kinds(plan)), steps)
+
+
+def each_variant_and_kind(plans):
+    """Each variant once, and each combination of kinds of step once."""
+    return cover(plans, variant, step_kinds)
+
+
+def each_step_kind(plans):
+    return cover(plans, step_kinds)
+
+
+def chosen(plans):
+    return plans[:1]
+
+
+def affordable(plans, seconds):
+    """The fastest plan, and as many more as the cost model says run in `seconds`."""
+    kept, total = [], 0.0
+    for plan in plans:
+        total += plan.microseconds / 1e6
+        if not kept or total <= seconds:
+            kept.append(plan)
+    return kept
+
+
+def repeats(plan, wanted, seconds):
+    """`wanted`, or fewer if the plan is too slow to run that often in `seconds`."""
+    return max(2, min(wanted, int(seconds * 1e6 / plan.microseconds)))
+
+
+def multiply(a, b, kernel, c=None, **options):
+    ops = torch.ops.mygemm
+    if c is None:
+        return (ops.bmm if a.dim() == 3 else ops.mm)(a, b, kernel=kernel, **options)
+    return (ops.baddbmm if a.dim() == 3 else ops.addmm)(c, a, b, kernel=kernel, **options)
+
+
+def capture(function):
+    """A CUDA graph of `function`, and what it returned. Unlike torch.cuda.graph, frees nothing."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        try:
+            result = function()
+        finally:
+            graph.capture_end()
+    return graph, result
