@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-# What each layer may include beside itself. A family's spec.h counts as a layer of its own, since
-# the planner reads it on machines without CUDA.
+# What each layer may include beside itself. The families' spec.h files, with the header that they
+# share, count as a layer of their own, since the planner reads them on machines without CUDA.
 BELOW: dict[str, set[str]] = {
     "core": set(),
     "layout": {"core"},
@@ -18,6 +18,7 @@ BELOW: dict[str, set[str]] = {
     "runtime": {"core", "layout", "spec", "kernels", "planner"},
     "binding": {"core", "spec", "planner", "runtime"},
 }
+SPEC_FILES = ("kernels/*/spec.h", "kernels/common/factor.h")
 WITHOUT_CUDA = {"core", "layout", "spec", "planner"}
 HOST_SUFFIXES = {".h", ".cpp"}
 DEVICE_SUFFIXES = {".cuh", ".cu"}
@@ -31,7 +32,7 @@ COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 def layer_of(path: PurePosixPath) -> str:
-    return "spec" if path.match("kernels/*/spec.h") else path.parts[0]
+    return "spec" if any(map(path.match, SPEC_FILES)) else path.parts[0]
 
 
 def include_fault(source: PurePosixPath, header: str, quoted: bool) -> str | None:

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 
-def passes(build: Path, source: str) -> bool:
-    command = ["clang-tidy", "-p", str(build), "--quiet", source]
+def passes(database: Path, source: str) -> bool:
+    command = ["clang-tidy", "-p", str(database), "--quiet", source]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout + result.stderr, end="", flush=True)
@@ -25,11 +25,16 @@ def main() -> None:
 
     commands = json.loads((arguments.build / "compile_commands.json").read_text())
     # clang cannot parse recent CUDA headers, so .cu files are left to nvcc's warnings.
-    sources = sorted({entry["file"] for entry in commands if entry["file"].endswith(".cpp")})
+    # It would check a file once for each program that holds it; one command a file is enough.
+    sources = {entry["file"]: entry for entry in commands if entry["file"].endswith(".cpp")}
     if not sources:
         sys.exit(f"{arguments.build} compiles no host sources")
+    database = arguments.build / "clang-tidy"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(list(sources.values())))
+
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        failures = list(pool.map(partial(passes, arguments.build), sources)).count(False)
+        failures = list(pool.map(partial(passes, database), sources)).count(False)
     if failures:
         sys.exit(f"clang-tidy refused {failures} of {len(sources)} files")
     print(f"clang-tidy passed {len(sources)} files")
