@@ -78,7 +78,7 @@ def test_bad_arch_list(tmp_path, arch_list, reason):
 
 def configure_against(folder, cuda_version, **variables):
     """Configures against a stand-in for PyTorch, so that any kind of it can be tried anywhere."""
-    (folder / "torch").mkdir()
+    (folder / "torch/include/torch/csrc/api/include").mkdir(parents=True)
     (folder / "torch" / "version.py").write_text(f"cuda = {cuda_version!r}")
     (folder / "torch" / "cuda.py").write_text("def is_available(): return False")
     (folder / "torch" / "__init__.py").write_text(
