@@ -20,7 +20,7 @@ class Watchdog:
         threading.Thread(target=self._patrol, daemon=True).start()
 
     @contextlib.contextmanager
-    def attempt(self, step: str, problems: list[str], seconds: float = 20.0) -> Iterator[None]:
+    def attempt(self, step: str, problems: list[str], seconds: float = 30.0) -> Iterator[None]:
         """Adds what the block raises to `problems`, or exits if that left the GPU unusable."""
         self._step = (step, time.monotonic() + seconds)
         try:

@@ -11,6 +11,9 @@ from .plans import affordable, each_kind, every_plan, multiply
 
 POISON = 0xFF  # As bytes, a NaN in every floating-point dtype.
 GUARDED_BYTES = 2**26
+# Workers that share a GPU take turns on it, which makes waiting for it the main cost of a test. So
+# results are compared together, about this many bytes at a time.
+PENDING_BYTES = 2**24
 SECONDS_A_CASE = 0.25
 
 
@@ -59,8 +62,10 @@ class Checker:
         guard_bytes = result_bytes if result_bytes <= GUARDED_BYTES else 0
         before, hole, after = (poisoned(guard_bytes, a.device) for _ in range(3))
         del hole
+        pending = {}
         for plan in plans:
-            progress.announce(f"{plan.name} on {case}")
+            # With CUDA_LAUNCH_BLOCKING=1, a device fault is certain to be this plan's own.
+            progress.announce(f"{plan.name}, or one of the {len(pending)} before it, on {case}")
             dirt = [poisoned(count, a.device) for count in (result_bytes, plan.scratch_bytes)]
             del dirt
             try:
@@ -70,10 +75,24 @@ class Checker:
                 if a.is_cuda:
                     torch.cuda.synchronize()  # Raises again if the device has faulted.
                 continue
-            self.note(case, plan.name, mismatch(result, expected, dtype, bound))
+            if result_bytes >= PENDING_BYTES or not is_well_formed(result, size, dtype):
+                self.note(case, plan.name, mismatch(result, expected, dtype, bound))
+            else:
+                pending[plan.name] = result.clone()
             del result
+            if len(pending) * result_bytes >= PENDING_BYTES:
+                self._settle(case, pending, expected, bound)
+        self._settle(case, pending, expected, bound)
         if guard_bytes and not (torch.minimum(before, after) == POISON).all():
             self.note(case, "one of the plans", "writes outside the result")
+
+    def _settle(self, case, pending, expected, bound):
+        if pending:
+            any_wrong = bool(differs(torch.stack(list(pending.values())), expected, bound).any())
+            for name, result in pending.items():
+                fault = mismatch(result, expected, result.dtype, bound) if any_wrong else None
+                self.note(case, name, fault)
+            pending.clear()
 
     def note(self, case, name, fault):
         """Records that a plan ran, and its fault unless that is None."""
@@ -111,11 +130,19 @@ def poisoned(count, device):
     return torch.full((count,), POISON, dtype=torch.uint8, device=device)
 
 
+def is_well_formed(result, size, dtype):
+    return result.shape == size and result.dtype == dtype and result.is_contiguous()
+
+
+def differs(result, expected, bound):
+    return result != expected if bound is None else ~((result - expected).abs() <= bound)
+
+
 def mismatch(result, expected, dtype, bound=None):
     """None, or where and how `result` differs from `expected`. NaN always differs."""
-    if result.shape != expected.shape or result.dtype != dtype or not result.is_contiguous():
+    if not is_well_formed(result, expected.shape, dtype):
         return f"the result is {result.dtype} {describe(result)}"
-    wrong = result != expected if bound is None else ~((result - expected).abs() <= bound)
+    wrong = differs(result, expected, bound)
     if not wrong.any():
         return None
     first = []

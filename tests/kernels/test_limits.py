@@ -103,7 +103,8 @@ def test_scratch_stays_within_a_gibibyte(huge):
 
 def test_a_product_succeeds_without_scratch():
     torch.cuda.empty_cache()
-    a, b = pair((4096, 1024, 16383), torch.bfloat16, "cuda")
+    # Both pitches are odd, since a kernel may realign one operand without a copy.
+    a, b = pair((2047, 2047, 32767), torch.bfloat16, "cuda")
     expected = product_in_pieces(a, b)
     scratch_bytes = torch_gemm.explain(a, b).candidates[0].scratch_bytes
     if scratch_bytes < 2**26:
