@@ -90,6 +90,29 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
   };
   sums.load(from(a_reader, stages[reading].a, 0), from(b_reader, stages[reading].b, 0));
 
+  const auto multiply_tile = [&] {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      if (step == kSteps - 1) {
+        // Every tile commits a group, even an empty one, so the count always means the next tile.
+        ptx::cp_async_commit();
+        ptx::cp_async_wait<kStages - 2>();
+        // Everyone's share of the next tile has landed. And since the last step's fragments are
+        // in registers already, this tile's stage is free to be overwritten.
+        __syncthreads();
+        writing = reading;
+        reading = reading == kStages - 1 ? 0 : reading + 1;
+      }
+      if (step < kParts) {
+        a.copy_part(stages[writing].a, step, kParts);
+        b.copy_part(stages[writing].b, step, kParts);
+      }
+      const int next = (step + 1) % kSteps;
+      sums.multiply_and_load(step, from(a_reader, stages[reading].a, next),
+                             from(b_reader, stages[reading].b, next));
+    }
+  };
+
 #pragma unroll 1
   for (int k_left = block.k_length; k_left > 0;) {
     a.copy_if_irregular(stages[writing].a);
@@ -97,26 +120,7 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
     // A run of regular tiles stays in this loop, whose only branch is its own.
 #pragma unroll 1
     do {
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        if (step == kSteps - 1) {
-          // Every tile commits a group, even an empty one, so the count always means the next tile.
-          ptx::cp_async_commit();
-          ptx::cp_async_wait<kStages - 2>();
-          // Everyone's share of the next tile has landed. And since the last step's fragments are
-          // in registers already, this tile's stage is free to be overwritten.
-          __syncthreads();
-          writing = reading;
-          reading = reading == kStages - 1 ? 0 : reading + 1;
-        }
-        if (step < kParts) {
-          a.copy_part(stages[writing].a, step, kParts);
-          b.copy_part(stages[writing].b, step, kParts);
-        }
-        const int next = (step + 1) % kSteps;
-        sums.multiply_and_load(step, from(a_reader, stages[reading].a, next),
-                               from(b_reader, stages[reading].b, next));
-      }
+      multiply_tile();
       k_left -= Config::kTileK;
     } while (a.is_regular() && b.is_regular());
   }
