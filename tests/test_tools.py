@@ -108,6 +108,18 @@ def test_clang_tidy(tmp_path, divisor, status):
     assert ("bugprone-integer-division" in result.stdout) == bool(status)
 
 
+@needs("c++")
+@pytest.mark.parametrize(("folder", "passes"), [("csrc", False), ("torch/include", True)])
+def test_strict_compile_refuses_only_our_own_warnings(tmp_path, folder, passes):
+    source, output = tmp_path / folder / "unused.cpp", tmp_path / "unused.o"
+    source.parent.mkdir(parents=True)
+    source.write_text("void f() { int unused; }")
+
+    result = run("sh", TOOLS / "strict_compile.sh", "c++", "-Wall", "-c", source, "-o", output)
+    assert "unused variable" in result.stderr
+    assert (result.returncode == 0) == output.exists() == passes
+
+
 KERNELS = {
     "sound": "__global__ void sound(float* x) { x[threadIdx.x] += 1; }",
     "spilling": """

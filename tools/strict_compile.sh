@@ -11,7 +11,9 @@ status=$?
 [ -z "$messages" ] || printf '%s\n' "$messages" >&2
 [ "$status" -eq 0 ] || exit "$status"
 
-if printf '%s\n' "$messages" | grep -Eq '\(C75[0-9][0-9]\)|(^|[ :])warning( *:| #)'; then
+# PyTorch's headers are system headers, but g++ still warns about code that it inlined from them.
+ours=$(printf '%s\n' "$messages" | grep -v '^[^ ]*/torch/include/')
+if printf '%s\n' "$ours" | grep -Eq '\(C75[0-9][0-9]\)|(^|[ :])warning( *:| #)'; then
   while [ "$#" -gt 1 ]; do
     [ "$1" != -o ] || rm -f -- "$2"
     shift
