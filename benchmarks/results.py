@@ -44,6 +44,8 @@ class Run:
 
     def title(self) -> str:
         parts = [self.device, f"PyTorch {self.torch_version}"]
+        if self.device == "CPU":
+            parts.append("no GPU kernel ran")
         if self.batch_invariant:
             parts.append("batch-invariant mode")
         if self.separated:

@@ -151,7 +151,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "batch_invariant": arguments.batch_invariant,
         "separated": arguments.separate,
     }
-    outcomes = []
+    outcomes: list[tuple[Shape, Outcome]] = []
     with path.open("w") as file, torch_gemm.batch_invariant(arguments.batch_invariant):
         for shape in shapes:
             if time.perf_counter() - start > arguments.time_limit:
