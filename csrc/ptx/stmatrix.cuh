@@ -8,7 +8,7 @@
 namespace mygemm::ptx {
 
 /// Lane l names row l % 8 of matrix l / 8; `fragments[i]` is this lane's pair from matrix i.
-MYGEMM_DEVICE void stmatrix_x4(void* row, const std::uint32_t (&fragments)[4]) {
+MYGEMM_DEVICE void stmatrix(void* row, const std::uint32_t (&fragments)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                :
                : "r"(shared_address(row)), "r"(fragments[0]), "r"(fragments[1]), "r"(fragments[2]),

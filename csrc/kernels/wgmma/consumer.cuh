@@ -1,0 +1,136 @@
+// The consumers: warpgroups that multiply the stages as they fill, then store their rows.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/wgmma/pipeline.cuh"
+#include "kernels/wgmma/store_narrow.cuh"
+#include "kernels/wgmma/store_wide.cuh"
+#include "ptx/dependent_launch.cuh"
+#include "ptx/warpgroup.cuh"
+#include "ptx/wgmma.cuh"
+
+namespace mygemm::wgmma {
+
+template <class Config>
+class Consumer {
+ public:
+  MYGEMM_DEVICE Consumer(const Block<Config>& block, int warp, int lane)
+      : block_(block), warp_(warp), lane_(lane) {}
+
+  MYGEMM_DEVICE void run() {
+    ptx::wait_for_previous_kernel();
+    int turn = 0;
+    for (unsigned index = block_.cluster; block_.has_job(index); index = block_.next(index)) {
+      const Job job = block_.job(index);
+      if (Config::kPingPong && turn++ % 2 != warpgroup()) {
+        at_.skip(job.steps);
+        continue;
+      }
+      output_of(job).prefetch_c();
+      // Taking turns is also what makes the skip above safe: a barrier that is asked about a lap
+      // two ahead of its own would answer for the wrong one.
+      if (Config::kPingPong && turn > 1)
+        ptx::barrier_sync(kTurnBarrier + warpgroup(), kTurnThreads);
+      typename Config::Sums sums;
+      multiply(sums, job.steps, Config::kPingPong && block_.has_job(block_.next(index)));
+      store(sums, output_of(job));
+    }
+    // The copy engine may still be reading this warp's staging memory.
+    if (lane_ == 0) cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<0>{});
+  }
+
+ private:
+  using Major = layout::Major;
+  static constexpr int kTurnThreads = 2 * kWarpgroupSize;
+
+  MYGEMM_DEVICE int warpgroup() const { return warp_ / 4; }
+
+  /// Within the tile.
+  MYGEMM_DEVICE int first_row() const {
+    return Config::kConsumersPerTile == 1 ? 0 : warpgroup() * Config::kConsumerRows;
+  }
+
+  /// The epilogue's many addresses must not be kept in registers while the sums fill them.
+  MYGEMM_DEVICE WarpOutput<Config> output_of(const Job& job) const {
+    return {block_.arguments, block_.pipeline.shared.staging[warp_], job,
+            first_row() + warp_ % 4 * kWarpRows, ptx::fresh_lane()};
+  }
+
+  /// Operand order is part of the instruction, so the loop exists four times. Choosing here rather
+  /// than among four kernels lets them share the epilogue, which is most of the code.
+  MYGEMM_DEVICE void multiply(typename Config::Sums& sums, int steps, bool pass_turn) {
+    const Setup& setup = block_.arguments.setup;
+    if (setup.a.major == Major::k && setup.b.major == Major::k) {
+      multiply<Major::k, Major::k>(sums, steps, pass_turn);
+    } else if (setup.a.major == Major::k) {
+      multiply<Major::k, Major::mn>(sums, steps, pass_turn);
+    } else if (setup.b.major == Major::k) {
+      multiply<Major::mn, Major::k>(sums, steps, pass_turn);
+    } else {
+      multiply<Major::mn, Major::mn>(sums, steps, pass_turn);
+    }
+  }
+
+  template <Major kMajorA, Major kMajorB>
+  MYGEMM_DEVICE void multiply(typename Config::Sums& sums, int steps, bool pass_turn) {
+    constexpr layout::WgmmaTile kTileA{kMajorA, Config::kTileM};
+    constexpr layout::WgmmaTile kTileB{kMajorB, Config::kTileN};
+    const Pipeline<Config>& pipeline = block_.pipeline;
+    const typename Config::Stage& first = pipeline.shared.stages[0];
+    const std::uint64_t first_a =
+        kTileA.descriptor(ptx::shared_address(first.a) + kTileA.offset(first_row(), 0));
+    const std::uint64_t first_b = kTileB.descriptor(ptx::shared_address(first.b));
+
+    int previous_stage = 0;
+    int step = 0;
+#pragma unroll 1
+    do {
+      const int stage_offset = at_.stage * static_cast<int>(sizeof(typename Config::Stage));
+      pipeline.wait_full(at_);
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int k = 0; k < kTileK; k += layout::WgmmaTile::kInstructionDepth) {
+#pragma unroll
+        for (int i = 0; i < Config::kRowBlocks; ++i) {
+          ptx::wgmma<typename Config::Element, kMajorA == Major::mn, kMajorB == Major::mn>(
+              sums[i],
+              layout::moved(first_a, stage_offset + kTileA.offset(i * kInstructionRows, k)),
+              layout::moved(first_b, stage_offset + kTileB.offset(0, k)), k > 0 ? 1 : step);
+        }
+      }
+      ptx::wgmma_commit();
+      // One group stays in flight, so the Tensor Cores never wait for this warp. The group before
+      // it has then finished, and its stage is free.
+      ptx::wgmma_wait<1>();
+      if (step > 0) pipeline.release(previous_stage, lane_);
+      previous_stage = at_.stage;
+      at_.advance();
+    } while (++step < steps);
+
+    if (pass_turn) ptx::barrier_arrive(kTurnBarrier + 1 - warpgroup(), kTurnThreads);
+    ptx::wgmma_wait<0>();
+#pragma unroll
+    for (int i = 0; i < Config::kRowBlocks; ++i) ptx::pin_registers(sums[i]);
+    pipeline.release(previous_stage, lane_);
+  }
+
+  MYGEMM_DEVICE void store(const typename Config::Sums& sums,
+                           const WarpOutput<Config>& output) const {
+    const Setup& setup = block_.arguments.setup;
+    if (setup.route != Route::general) {
+      NarrowStore<Config>{output}.run(sums);
+    } else if (!Config::kCanReduceInCluster || !setup.jobs.reduces_in_cluster) {
+      WideStore<Config>{output}.run(sums);
+    } else if constexpr (Config::kCanReduceInCluster) {
+      WideStore<Config>{output}.reduce_in_cluster(sums, block_.pipeline.shared, block_.rank, warp_);
+    }
+  }
+
+  const Block<Config>& block_;
+  int warp_;
+  int lane_;
+  typename Pipeline<Config>::Position at_;
+};
+
+}  // namespace mygemm::wgmma

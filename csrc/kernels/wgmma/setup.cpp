@@ -1,0 +1,119 @@
+#include "kernels/wgmma/setup.h"
+
+#include <cstdint>
+
+#include "kernels/wgmma/launch.h"
+#include "kernels/wgmma/tensor_map.h"
+
+namespace mygemm::wgmma {
+namespace {
+
+using layout::Lines;
+using layout::Major;
+using layout::SkewedTile;
+
+/// A band about this tall makes one round of large tiles a square.
+constexpr int kBandRows = 2048;
+
+Source plain_source(const void* base, const Lines& lines, int tile_extent, bool multicast,
+                    CUtensorMap& map) {
+  const layout::WgmmaTile tile{lines.major, tile_extent};
+  // An operand narrower than the tile fills only part of it. What lies in the rest reaches only
+  // outputs that are never stored.
+  const auto extent = static_cast<int>(smaller<std::int64_t>(lines.extent(), tile_extent));
+  Source source{};
+  source.major = lines.major;
+  source.multicast = multicast;
+  source.batched = lines.entries > 1;
+  source.boxes = lines.major == Major::k ? 1 : ceil_div(extent, tile.line_elements());
+  // Half a box must be a whole number of the swizzle's eight-line periods.
+  const int lines_needed = lines.major == Major::k ? extent : tile.box_lines();
+  const int lines_loaded = multicast ? round_up(lines_needed, 16) : lines_needed;
+  source.box_lines = multicast ? lines_loaded / 2 : lines_loaded;
+  source.bytes = source.boxes * lines_loaded * tile.line_bytes();
+  map = encode_tensor_map(base, lines, {tile.line_elements(), source.box_lines, true});
+  return source;
+}
+
+Source skewed_source(const void* base, const Lines& lines, CUtensorMap* maps,
+                     std::uint8_t* skew_bytes) {
+  const SkewedTile tile{lines.major};
+  for (int phase = 0; phase < SkewedTile::kPhases; ++phase) {
+    // Stepping back to the boundary stays inside the allocation, which starts on one.
+    const char* first = static_cast<const char*>(base) + phase * lines.pitch * lines.element_bytes;
+    const auto skew = static_cast<int>(reinterpret_cast<std::uintptr_t>(first) % kVectorBytes);
+    Lines of_phase = lines;
+    of_phase.length += skew / lines.element_bytes;
+    of_phase.count = ceil_div(lines.count - phase, SkewedTile::kPhases);
+    of_phase.pitch *= SkewedTile::kPhases;
+    maps[phase] =
+        encode_tensor_map(first - skew, of_phase, {tile.line_elements(), tile.box_lines(), false});
+    skew_bytes[phase] = static_cast<std::uint8_t>(skew);
+  }
+  Source source{};
+  source.major = lines.major;
+  source.batched = lines.entries > 1;
+  source.boxes = SkewedTile::kPhases;
+  source.box_lines = tile.box_lines();
+  source.bytes = tile.bytes();
+  return source;
+}
+
+JobList list_jobs(const Launch& launch, const Division& division) {
+  const Schedule& schedule = launch.schedule;
+  const int job_height =
+      kVariants[schedule.variant].tile_m * (schedule.multicast == Multicast::b ? 2 : 1);
+  const auto rows = static_cast<int>(division.job_rows);
+  int band_rows = kBandRows;
+  JobList jobs{};
+  jobs.order = {rows, static_cast<int>(division.job_cols), smaller(rows, ceil_div(band_rows, job_height))};
+  jobs.count = static_cast<int>(division.jobs);
+  jobs.clusters = static_cast<int>(division.clusters);
+  jobs.cluster_size = division.cluster_size;
+  jobs.k = static_cast<int>(launch.problem.k);
+  jobs.splits = schedule.splits;
+  jobs.reduces_in_cluster = schedule.splits > 1 && schedule.reduction == Reduction::cluster;
+  jobs.multicast = schedule.multicast;
+  return jobs;
+}
+
+}  // namespace
+
+Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
+  const Problem& problem = launch.problem;
+  const Operands& operands = launch.operands;
+  const Schedule& schedule = launch.schedule;
+  const Variant& variant = kVariants[schedule.variant];
+  const Division division = divide(problem, schedule, launch.queue.device);
+
+  Setup setup{};
+  setup.jobs = list_jobs(launch, division);
+
+  const Lines a = layout::lines_of_a(problem);
+  const Lines b = layout::lines_of_b(problem);
+  setup.a = variant.style == Style::realigning
+                ? skewed_source(operands.a, a, maps_a, setup.skew_bytes)
+                : plain_source(operands.a, a, variant.tile_m, schedule.multicast == Multicast::a,
+                               maps_a[0]);
+  setup.b =
+      plain_source(operands.b, b, variant.tile_n, schedule.multicast == Multicast::b, setup.map_b);
+  setup.a.read_once =
+      division.job_cols == 1 && a.entries == problem.batch && variant.style != Style::realigning;
+  setup.b.read_once = division.job_rows == 1 && b.entries == problem.batch;
+  setup.prefetch_steps = variant.blocks_per_sm > 1 ? variant.stages : 2;
+
+  setup.route = route_of(problem, schedule);
+  if (setup.route == Route::tensor_store && variant.tile_n >= kStoreColumns) {
+    setup.map_d = encode_tensor_map(operands.d, layout::lines_of_output(problem.d, problem),
+                                    {kStoreColumns, kWarpRows, true});
+  }
+  const Strides& c = problem.c.strides;
+  setup.c_in_vectors = problem.c.aligned && c.col == 1 && c.row % 8 == 0 && c.batch % 8 == 0;
+  return setup;
+}
+
+void launch(const Launch& launch) {
+  launch.problem.dtype() == DType::f16 ? launch_f16(launch) : launch_bf16(launch);
+}
+
+}  // namespace mygemm::wgmma

@@ -1,0 +1,208 @@
+// The wgmma family's variants, what each needs, and why one may refuse a problem.
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <string_view>
+
+#include "core/device.h"
+#include "core/math.h"
+#include "core/plan.h"
+#include "core/problem.h"
+#include "layout/lines.h"
+#include "layout/skewed_tile.h"
+#include "layout/wgmma_tile.h"
+
+namespace mygemm::wgmma {
+
+inline constexpr int kTileK = layout::WgmmaTile::kDepth;
+inline constexpr int kWarpgroupSize = 128;
+inline constexpr int kInstructionRows = 64;
+/// A warp holds 16 rows of each instruction. It passes them to D 64 columns at a time, through
+/// shared memory of its own.
+inline constexpr int kWarpRows = 16;
+inline constexpr int kStoreColumns = 64;
+inline constexpr int kStagingBytes = 4096;
+inline constexpr int kBarrierBytes = 1024;
+
+enum class Style : std::uint8_t {
+  /// The consumers divide the rows of one tile.
+  cooperative,
+  /// Two consumers take whole tiles in turn, so one's epilogue hides under the other's multiplies.
+  ping_pong,
+  /// Cooperative, with one more warpgroup that realigns A in shared memory, so that an odd pitch
+  /// or address needs no copy.
+  realigning,
+};
+
+struct Variant {
+  std::string_view name;
+  int tile_m;
+  int tile_n;
+  Style style;
+  int consumers;  ///< Warpgroups that multiply.
+  int stages;
+  /// Two leave room for the next kernel to start, and to prefetch, while this one runs.
+  int blocks_per_sm;
+
+  constexpr int a_stage_bytes() const {
+    return style == Style::realigning ? layout::SkewedTile{layout::Major::k}.bytes()
+                                      : layout::WgmmaTile{layout::Major::k, tile_m}.bytes();
+  }
+  constexpr int b_stage_bytes() const {
+    return layout::WgmmaTile{layout::Major::k, tile_n}.bytes();
+  }
+  constexpr int shared_bytes() const {
+    return stages * (a_stage_bytes() + b_stage_bytes()) + consumers * 4 * kStagingBytes +
+           kBarrierBytes;
+  }
+
+  /// A block that shares its tile's K with others lays out its fp32 sums where the stages were.
+  constexpr bool can_reduce_in_cluster() const {
+    return style != Style::ping_pong && tile_m * round_up(tile_n, kStoreColumns) * 4 <=
+                                            stages * (a_stage_bytes() + b_stage_bytes());
+  }
+};
+
+// clang-format off
+inline constexpr Variant kVariants[] = {
+    // name                       tile     style        consumers  stages  blocks
+    {"wgmma_128x256",           128, 256, Style::cooperative, 2,      4,     1},
+    {"wgmma_256x128",           256, 128, Style::cooperative, 2,      4,     1},
+    {"wgmma_256x192",           256, 192, Style::cooperative, 2,      3,     1},
+    {"wgmma_128x224",           128, 224, Style::cooperative, 2,      4,     1},
+    {"wgmma_128x192",           128, 192, Style::cooperative, 2,      4,     1},
+    {"wgmma_128x160",           128, 160, Style::cooperative, 2,      5,     1},
+    {"wgmma_128x144",           128, 144, Style::cooperative, 2,      5,     1},
+    {"wgmma_128x128",           128, 128, Style::cooperative, 2,      6,     1},
+    {"wgmma_128x96",            128,  96, Style::cooperative, 2,      6,     1},
+    {"wgmma_128x64",            128,  64, Style::cooperative, 2,      8,     1},
+    {"wgmma_128x32",            128,  32, Style::cooperative, 1,      4,     2},
+    {"wgmma_64x128",             64, 128, Style::cooperative, 1,      4,     2},
+    {"wgmma_64x64",              64,  64, Style::cooperative, 1,      6,     2},
+    {"wgmma_64x48",              64,  48, Style::cooperative, 1,      6,     2},
+    {"wgmma_64x32",              64,  32, Style::cooperative, 1,      8,     2},
+    {"wgmma_64x16",              64,  16, Style::cooperative, 1,      9,     2},
+    {"wgmma_64x64_deep",         64,  64, Style::cooperative, 1,     13,     1},
+    {"wgmma_128x192_ping_pong", 128, 192, Style::ping_pong,   2,      4,     1},
+    {"wgmma_128x128_ping_pong", 128, 128, Style::ping_pong,   2,      6,     1},
+    {"wgmma_128x192_realign",   128, 192, Style::realigning,  2,      4,     1},
+    {"wgmma_128x64_realign",    128,  64, Style::realigning,  2,      7,     1},
+};
+// clang-format on
+inline constexpr int kVariantCount = static_cast<int>(std::size(kVariants));
+
+/// The copy engine takes strides below 2^40 bytes; a skewed operand's is eight pitches.
+inline constexpr std::int64_t kMaxStride = std::int64_t{1} << 36;
+
+constexpr bool can_load(const layout::Lines& lines) {
+  return lines.vectorizable() && lines.pitch < kMaxStride && lines.entry_stride < kMaxStride;
+}
+
+/// Every phase must hold a line, and be misaligned alike in every entry.
+constexpr bool can_realign(const layout::Lines& lines) {
+  return lines.dense() && lines.count >= layout::SkewedTile::kPhases &&
+         lines.entry_stride % lines.vector_elements() == 0 && lines.pitch < kMaxStride &&
+         lines.entry_stride < kMaxStride;
+}
+
+/// The way that results take from registers to D.
+enum class Route : std::uint8_t {
+  tensor_store,  ///< 16-bit rows, all aligned: rounded in registers, stored by the copy engine.
+  row_copy,      ///< 16-bit rows at any address: rounded in registers, stored by the warp.
+  general,       ///< Anything: staged as fp32, finished by the common epilogue.
+};
+
+constexpr Route route_of(const Problem& problem, const Schedule& schedule) {
+  const layout::Lines d = layout::lines_of_output(problem.d, problem);
+  const bool narrow =
+      problem.d.dtype == problem.dtype() && (!problem.has_c || problem.c.dtype == problem.dtype());
+  if (!narrow || schedule.splits > 1 || d.major != layout::Major::k || !d.dense()) {
+    return Route::general;
+  }
+  return can_load(d) && d.length % d.vector_elements() == 0 ? Route::tensor_store : Route::row_copy;
+}
+
+/// How a schedule spreads a problem over clusters of blocks. A job is what one cluster does at a
+/// time: two tiles that share an operand, all the slices of one tile, or one slice of one tile.
+struct Division {
+  int cluster_size;
+  std::int64_t job_rows;  ///< Jobs down and across one entry's output.
+  std::int64_t job_cols;
+  std::int64_t jobs;
+  std::int64_t rounds;  ///< Jobs that the busiest place on the GPU does, one after another.
+  std::int64_t clusters;
+};
+
+constexpr Division divide(const Problem& problem, const Schedule& schedule, const Device& device) {
+  const Variant& variant = kVariants[schedule.variant];
+  const bool in_cluster = schedule.splits > 1 && schedule.reduction == Reduction::cluster;
+  Division division{};
+  division.cluster_size =
+      in_cluster ? schedule.splits : (schedule.multicast == Multicast::none ? 1 : 2);
+  division.job_rows =
+      ceil_div(problem.m, variant.tile_m * (schedule.multicast == Multicast::b ? 2 : 1));
+  division.job_cols =
+      ceil_div(problem.n, variant.tile_n * (schedule.multicast == Multicast::a ? 2 : 1));
+  division.jobs =
+      problem.batch * division.job_rows * division.job_cols * (in_cluster ? 1 : schedule.splits);
+  const int resident = device.resident_clusters[division.cluster_size] * variant.blocks_per_sm;
+  division.rounds = ceil_div(division.jobs, larger(resident, 1));
+  // A cluster that reduces reuses its pipeline for the partial sums, so it does one job. Otherwise
+  // take the fewest clusters that need no more rounds: full rounds share more through L2.
+  division.clusters = in_cluster ? division.jobs : ceil_div(division.jobs, division.rounds);
+  return division;
+}
+
+constexpr const char* operand_refusal(const Problem& problem, const Variant& variant) {
+  const layout::Lines a = layout::lines_of_a(problem);
+  if (variant.style == Style::realigning) {
+    if (can_load(a)) return "neither operand needs realigning";
+    if (!can_realign(a)) return "it needs eight dense lines of A and an aligned batch stride";
+  } else if (!can_load(a)) {
+    return "A's address or strides are not multiples of 16 bytes";
+  }
+  if (!can_load(layout::lines_of_b(problem))) {
+    return "B's address or strides are not multiples of 16 bytes";
+  }
+  return nullptr;
+}
+
+constexpr const char* schedule_refusal(const Problem& problem, const Schedule& schedule,
+                                       const Device& device) {
+  const Variant& variant = kVariants[schedule.variant];
+  if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
+    if (!variant.can_reduce_in_cluster()) return "this variant cannot split K within a cluster";
+    if (schedule.splits > kMaxClusterSize) return "a cluster has at most 8 blocks";
+    if (schedule.multicast != Multicast::none) return "a cluster either multicasts or splits K";
+  }
+  if (schedule.multicast == Multicast::a && variant.style == Style::realigning) {
+    return "a realigned operand cannot be multicast";
+  }
+  if ((schedule.multicast == Multicast::a && problem.n <= variant.tile_n) ||
+      (schedule.multicast == Multicast::b && problem.m <= variant.tile_m)) {
+    return "there is no second tile to multicast to";
+  }
+  const Division division = divide(problem, schedule, device);
+  if (device.resident_clusters[division.cluster_size] == 0) return "no such cluster fits the GPU";
+  if (division.jobs > kMaxExtent / kMaxClusterSize) return "there are too many tiles to number";
+  return nullptr;
+}
+
+/// Null if the schedule can run the problem.
+constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
+                              const Device& device) {
+  if (device.capability != 90) return "it needs a GPU of compute capability 9.0";
+  if (!device.has_wgmma) return "this library was built without sm_90a code";
+  if (!is_16_bit_float(problem.dtype())) return "it multiplies float16 and bfloat16 only";
+  if (problem.k == 0) return "the copy engine cannot describe an operand with K = 0";
+  // Coordinates are 32-bit, and a cluster's last tile may start past the edge.
+  constexpr std::int64_t kLargest = kMaxExtent - 1024;
+  if (problem.m > kLargest || problem.n > kLargest || problem.k > kLargest) {
+    return "a size is too close to 2^31 for the copy engine's coordinates";
+  }
+  if (const char* reason = operand_refusal(problem, kVariants[schedule.variant])) return reason;
+  return schedule_refusal(problem, schedule, device);
+}
+
+}  // namespace mygemm::wgmma

@@ -1,0 +1,36 @@
+// Reaching the shared memory of another block of the cluster (sm_90). That block must have started
+// and must not have exited.
+#pragma once
+
+#include <cstdint>
+
+#include "ptx/shared_memory.cuh"
+
+namespace mygemm::ptx {
+
+/// The address of block `rank`'s copy of a variable in this block's shared memory.
+MYGEMM_DEVICE std::uint32_t peer_address(const void* local, int rank) {
+  std::uint32_t address = 0;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(address)
+      : "r"(shared_address(local)), "r"(rank));
+  return address;
+}
+
+/// cuda::ptx has this only with a release at cluster scope, which costs a full memory fence. To say
+/// "I have finished reading" needs none.
+MYGEMM_DEVICE void arrive_at_peer(const std::uint64_t* barrier, int rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];"
+               :
+               : "r"(peer_address(barrier, rank))
+               : "memory");
+}
+
+MYGEMM_DEVICE void load_from_peer(float (&values)[4], const void* local, int rank) {
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(values[0]), "=f"(values[1]), "=f"(values[2]), "=f"(values[3])
+               : "r"(peer_address(local, rank))
+               : "memory");
+}
+
+}  // namespace mygemm::ptx

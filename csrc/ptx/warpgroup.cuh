@@ -1,0 +1,54 @@
+// What a kernel needs to give its warps different jobs (sm_90a).
+#pragma once
+
+#include <cstdint>
+
+#include "core/macros.h"
+
+namespace mygemm::ptx {
+
+/// True in exactly one lane of a converged warp. Unlike `lane == 0`, it tells the compiler that the
+/// code it guards can use uniform registers, which copy instructions need.
+MYGEMM_DEVICE bool elect_one() {
+  std::uint32_t elected = 0;
+  asm volatile(
+      "{\n"
+      ".reg .pred chosen;\n"
+      "elect.sync _|chosen, 0xffffffff;\n"
+      "selp.u32 %0, 1, 0, chosen;\n"
+      "}"
+      : "=r"(elected));
+  return elected != 0;
+}
+
+/// The lane's index, read anew at each call. What is computed from it cannot be hoisted out of an
+/// enclosing loop, where it would hold registers throughout.
+MYGEMM_DEVICE int fresh_lane() {
+  int lane = 0;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
+
+/// The whole warpgroup returns its registers above kCount a thread to the block's pool.
+template <int kCount>
+MYGEMM_DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(kCount));
+}
+
+/// The whole warpgroup waits until the pool can give it kCount registers a thread.
+template <int kCount>
+MYGEMM_DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(kCount));
+}
+
+/// A barrier among `threads` threads of the block. Id 0 belongs to __syncthreads.
+MYGEMM_DEVICE void barrier_sync(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" : : "r"(id), "r"(threads) : "memory");
+}
+
+/// Counts towards that barrier without waiting for it.
+MYGEMM_DEVICE void barrier_arrive(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" : : "r"(id), "r"(threads) : "memory");
+}
+
+}  // namespace mygemm::ptx
