@@ -1,0 +1,100 @@
+// The dot form, for a B whose columns are runs of memory, as in x @ weight.T.
+//
+// A team of one to eight warps owns four columns. A thread owns every lanes-th vector of their K,
+// and the team adds up its threads' sums at the end. B is read once; A stays in L1.
+#pragma once
+
+#include "kernels/gemv/block.cuh"
+#include "ptx/dependent_launch.cuh"
+#include "ptx/prefetch.cuh"
+
+namespace mygemm::gemv {
+
+template <class Element, int kRows>
+struct DotThread {
+  using Sum = Accumulator<Element>;
+
+  const Element* rows[kRows];
+  const Element* columns[kTeamColumns];
+  Sum sums[kRows][kTeamColumns];
+
+  template <bool kWhole>
+  MYGEMM_DEVICE void accumulate(const Arguments<Element>& arguments, std::int64_t k,
+                                std::int64_t left) {
+    const std::int64_t a_step = kWhole ? 1 : arguments.a_strides.col;
+    const std::int64_t b_step = kWhole ? 1 : arguments.b_strides.row;
+    Run<Element> b[kTeamColumns];
+#pragma unroll
+    for (int j = 0; j < kTeamColumns; ++j) {
+      b[j] = load_run<kWhole>(columns[j] + k * b_step, b_step, left);
+    }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const Run<Element> a = load_run<kWhole>(rows[i] + k * a_step, a_step, left);
+#pragma unroll
+      for (int j = 0; j < kTeamColumns; ++j) {
+#pragma unroll
+        for (int e = 0; e < kWidth<Element>; ++e) {
+          sums[i][j] = multiply_add(convert<Sum>(a[e]), convert<Sum>(b[j][e]), sums[i][j]);
+        }
+      }
+    }
+  }
+};
+
+template <class Element, int kRows>
+__global__ void __launch_bounds__(kThreads, 2)
+    dot_kernel(const __grid_constant__ Arguments<Element> arguments) {
+  using Sum = Accumulator<Element>;
+  constexpr int kOutputs = kRows * kTeamColumns;
+  __shared__ Sum warp_sums[kWarps][kOutputs];
+
+  const Epilogue<Element>& epilogue = arguments.epilogue;
+  const auto share = Share<Element>::of(arguments);
+  const int member = threadIdx.x % arguments.lanes;
+  const std::int64_t col = share.col + threadIdx.x / arguments.lanes * kTeamColumns;
+
+  // Rows and columns past the edge repeat the last one; the epilogue drops their sums.
+  DotThread<Element, kRows> thread = {};
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    thread.rows[i] = share.a + smaller<std::int64_t>(i, epilogue.m - 1) * arguments.a_strides.row;
+  }
+  std::int64_t k = share.slice.begin + member * kWidth<Element>;
+#pragma unroll
+  for (int j = 0; j < kTeamColumns; ++j) {
+    thread.columns[j] = share.b + smaller(col + j, epilogue.n - 1) * arguments.b_strides.col;
+    if (k < share.slice.end) ptx::prefetch_to_l2(thread.columns[j] + k * arguments.b_strides.row);
+  }
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+
+  const int stride = arguments.lanes * kWidth<Element>;
+  if (arguments.a_in_vectors && arguments.b_in_vectors) {
+#pragma unroll(kRows == 1 ? 2 : 1)
+    for (; k + kWidth<Element> <= share.slice.end; k += stride) {
+      thread.template accumulate<true>(arguments, k, kWidth<Element>);
+    }
+  }
+#pragma unroll 1
+  for (; k < share.slice.end; k += stride) {
+    thread.template accumulate<false>(arguments, k, share.slice.end - k);
+  }
+
+  const int warp = threadIdx.x / kWarpSize;
+#pragma unroll
+  for (int i = 0; i < kOutputs; ++i) {
+    const Sum sum = sum_over_lanes(thread.sums[i / kTeamColumns][i % kTeamColumns], 1);
+    if (threadIdx.x % kWarpSize == 0) warp_sums[warp][i] = sum;
+  }
+  __syncthreads();
+  if (member < kOutputs) {
+    Sum total = {};
+    for (int i = 0; i < arguments.lanes / kWarpSize; ++i) {
+      total = add(total, warp_sums[warp + i][member]);
+    }
+    epilogue.store(share.output_entry, member / kTeamColumns, col + member % kTeamColumns, total);
+  }
+}
+
+}  // namespace mygemm::gemv

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "kernels/common/launch.h"
+
+namespace mygemm::tiny {
+
+void launch(const Launch& launch);
+
+}  // namespace mygemm::tiny

@@ -1,0 +1,67 @@
+// Large batches of matrices too small to fill any other kernel's tile. Every dtype, any strides.
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <string_view>
+
+#include "core/device.h"
+#include "core/math.h"
+#include "core/problem.h"
+#include "layout/lines.h"
+
+namespace mygemm::tiny {
+
+struct Variant {
+  std::string_view name;
+  int thread_m;  ///< The outputs that a thread computes at a time.
+  int thread_n;
+};
+
+inline constexpr Variant kVariants[] = {
+    {"tiny_1x1", 1, 1},
+    {"tiny_1x4", 1, 4},
+    {"tiny_4x4", 4, 4},
+};
+inline constexpr int kVariantCount = static_cast<int>(std::size(kVariants));
+
+inline constexpr int kThreads = 256;
+inline constexpr int kMaxSide = 32;
+/// Holds the largest entry of the widest dtype.
+inline constexpr int kSharedBytes = 2 * kMaxSide * (kMaxSide + 1) * 16;
+
+/// An odd pitch keeps the threads of a warp in different banks, along lines and across them.
+constexpr int shared_pitch(const layout::Lines& lines) {
+  return static_cast<int>(lines.length) | 1;
+}
+
+constexpr int shared_elements(const layout::Lines& lines) {
+  return static_cast<int>(lines.count) * shared_pitch(lines);
+}
+
+constexpr int patches_per_entry(const Variant& variant, const Problem& problem) {
+  return static_cast<int>(ceil_div(problem.m, variant.thread_m) *
+                          ceil_div(problem.n, variant.thread_n));
+}
+
+/// As many as fit, but few enough that a small batch still reaches every SM.
+constexpr int entries_per_block(const Variant& variant, const Problem& problem,
+                                const Device& device) {
+  const int elements =
+      shared_elements(layout::lines_of_a(problem)) + shared_elements(layout::lines_of_b(problem));
+  const int fit = kSharedBytes / (elements * size_of(accumulator_of(problem.dtype())));
+  const int one_pass = larger(kThreads / patches_per_entry(variant, problem), 1);
+  const std::int64_t share = ceil_div(problem.batch, 8 * device.sm_count);
+  const auto entries = static_cast<int>(smaller<std::int64_t>(round_up(share, one_pass), fit));
+  return entries > one_pass ? entries / one_pass * one_pass : entries;
+}
+
+constexpr const char* refusal(const Variant& /*variant*/, const Problem& problem,
+                              const Device& /*device*/) {
+  if (problem.m > kMaxSide || problem.n > kMaxSide || problem.k > kMaxSide) {
+    return "M, N and K must each be at most 32";
+  }
+  return problem.k == 0 ? "K must not be 0" : nullptr;
+}
+
+}  // namespace mygemm::tiny
