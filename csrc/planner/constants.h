@@ -1,0 +1,9 @@
+#pragma once
+
+namespace mygemm::planner {
+
+struct Constants {
+  double launch_us = 1.8;
+};
+
+}  // namespace mygemm::planner

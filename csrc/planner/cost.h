@@ -1,0 +1,25 @@
+// The cost model: an estimate, in microseconds, of each kernel's time on a problem.
+#pragma once
+
+#include "core/device.h"
+#include "core/plan.h"
+#include "core/problem.h"
+#include "planner/constants.h"
+
+namespace mygemm::planner {
+
+using CostFunction = double(const Problem&, const Schedule&, const Device&, const Constants&);
+
+CostFunction naive_cost;
+CostFunction tiled_cost;
+CostFunction tiny_cost;
+CostFunction gemv_cost;
+CostFunction wmma_cost;
+CostFunction mma_cost;
+CostFunction wgmma_cost;
+
+/// The plan's pack and reduce kernels, on one panel.
+double scratch_steps_cost(const Problem& panel, const Plan& plan, const Device& device,
+                          const Constants& constants);
+
+}  // namespace mygemm::planner

@@ -1,0 +1,72 @@
+#include "planner/families.h"
+
+#include "core/math.h"
+#include "kernels/gemv/spec.h"
+#include "kernels/mma/spec.h"
+#include "kernels/naive/spec.h"
+#include "kernels/tiled/spec.h"
+#include "kernels/tiny/spec.h"
+#include "kernels/wgmma/spec.h"
+#include "kernels/wmma/spec.h"
+
+namespace mygemm::planner {
+namespace {
+
+template <const auto& kTable>
+std::vector<std::string_view> names() {
+  std::vector<std::string_view> result;
+  for (const auto& variant : kTable) result.push_back(variant.name);
+  return result;
+}
+
+/// The variant's type finds its own family's `refusal`.
+template <const auto& kTable>
+const char* variant_refusal(const Problem& problem, const Schedule& schedule,
+                            const Device& device) {
+  return refusal(kTable[schedule.variant], problem, device);
+}
+
+double places_per_tile(const Problem& problem, int tile_m, int tile_n, int places) {
+  return places / (static_cast<double>(problem.batch) *
+                   static_cast<double>(ceil_div(problem.m, tile_m) * ceil_div(problem.n, tile_n)));
+}
+
+template <const auto& kTable>
+double tile_splits(const Problem& problem, int variant, const Device& device) {
+  return places_per_tile(problem, kTable[variant].tile_m, kTable[variant].tile_n, device.sm_count);
+}
+
+double gemv_splits(const Problem& problem, int variant, const Device& device) {
+  return places_per_tile(problem, gemv::kMaxRows,
+                         gemv::block_columns(gemv::kVariants[variant], problem.dtype()),
+                         2 * device.sm_count);
+}
+
+}  // namespace
+
+const std::vector<FamilyRules>& all_families() {
+  constexpr Steps kNoSteps{};
+  constexpr Steps kSplit{false, false, true, false};
+  constexpr Steps kTransposeAndSplit{true, false, true, false};
+  constexpr Steps kPackAndSplit{false, true, true, false};
+  constexpr Steps kAllSteps{true, true, true, true};
+  static const std::vector<FamilyRules> families = {
+      {Family::naive, "naive", names<naive::kVariants>(), Summation::in_order, kNoSteps,
+       variant_refusal<naive::kVariants>, nullptr, naive_cost},
+      {Family::tiled, "tiled", names<tiled::kVariants>(), Summation::in_order, kSplit,
+       variant_refusal<tiled::kVariants>, tile_splits<tiled::kVariants>, tiled_cost},
+      {Family::tiny, "tiny", names<tiny::kVariants>(), Summation::in_order, kNoSteps,
+       variant_refusal<tiny::kVariants>, nullptr, tiny_cost},
+      {Family::gemv, "gemv", names<gemv::kVariants>(), Summation::across_lanes, kTransposeAndSplit,
+       variant_refusal<gemv::kVariants>, gemv_splits, gemv_cost},
+      {Family::wmma, "wmma", names<wmma::kVariants>(), Summation::tensor_core, kPackAndSplit,
+       variant_refusal<wmma::kVariants>, tile_splits<wmma::kVariants>, wmma_cost},
+      {Family::mma, "mma", names<mma::kVariants>(), Summation::tensor_core, kPackAndSplit,
+       variant_refusal<mma::kVariants>, tile_splits<mma::kVariants>, mma_cost},
+      {Family::wgmma, "wgmma", names<wgmma::kVariants>(), Summation::tensor_core, kAllSteps,
+       wgmma::refusal, tile_splits<wgmma::kVariants>, wgmma_cost},
+  };
+  return families;
+}
+
+}  // namespace mygemm::planner

@@ -1,0 +1,51 @@
+// The kernel families as the planner sees them: each one's spec.h and cost model behind one shape.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "core/device.h"
+#include "core/options.h"
+#include "core/plan.h"
+#include "core/problem.h"
+#include "planner/cost.h"
+
+namespace mygemm::planner {
+
+/// Kernels of one kind give the same bits for the same slices of K.
+enum class Summation : std::uint8_t {
+  in_order,      ///< Fused multiply-adds, for k = 0, 1, 2, ...
+  tensor_core,   ///< One instruction after another along K.
+  across_lanes,  ///< In an order that depends on the variant and on the operands' layout.
+};
+
+/// The steps that a family's plans may have.
+struct Steps {
+  bool transpose = false;
+  bool pack = false;
+  bool split = false;
+  bool clusters = false;
+};
+
+struct FamilyRules {
+  Family family;
+  std::string_view name;
+  std::vector<std::string_view> variants;
+  Summation summation;
+  Steps steps;
+  /// Null if the kernel can run the problem, which is as kernel_problem gives it.
+  const char* (*refusal)(const Problem&, const Schedule&, const Device&);
+  /// How many slices would give each place on the GPU one block; a fraction for a large problem.
+  double (*splits_to_fill)(const Problem&, int variant, const Device&);
+  CostFunction* microseconds;
+};
+
+/// In the order of the Family enumeration.
+const std::vector<FamilyRules>& all_families();
+
+inline const FamilyRules& rules_of(Family family) {
+  return all_families()[static_cast<std::size_t>(family)];
+}
+
+}  // namespace mygemm::planner

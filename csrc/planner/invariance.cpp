@@ -1,0 +1,23 @@
+#include "planner/invariance.h"
+
+#include "kernels/mma/spec.h"
+#include "kernels/tiny/spec.h"
+
+namespace mygemm::planner {
+
+SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
+  const DType dtype = problem.dtype();
+  const bool has_tensor_cores = mma::takes(dtype) &&
+                                device.code_capability >= mma::least_capability(dtype) &&
+                                (dtype != DType::f32 || precision == Precision::tf32);
+  // Such a row may be one of a huge batch of tiny matrices.
+  const bool may_be_tiny = problem.n <= tiny::kMaxSide && problem.k <= tiny::kMaxSide;
+  if (!has_tensor_cores || may_be_tiny || problem.k == 0) return {Summation::in_order, 1};
+
+  // With few rows, a narrow and deep product (a router, a low-rank adapter) would occupy a handful
+  // of SMs, so it is always split. Wider ones fill the GPU without, and large M would pay for it.
+  const bool narrow_and_deep = problem.n <= 256 && problem.k >= 4096;
+  return {Summation::tensor_core, narrow_and_deep ? 4 : 1};
+}
+
+}  // namespace mygemm::planner

@@ -1,0 +1,123 @@
+#include "planner/planner.h"
+
+#include <algorithm>
+#include <optional>
+#include <sstream>
+#include <stdexcept>
+
+#include "planner/families.h"
+#include "planner/names.h"
+#include "planner/search.h"
+#include "planner/steps.h"
+
+namespace mygemm::planner {
+namespace {
+
+/// An empty product launches nothing. It is planned as its smallest relative, so that the options
+/// are checked alike.
+Problem not_empty(Problem problem) {
+  for (std::int64_t* size : {&problem.batch, &problem.m, &problem.n}) {
+    *size = std::max<std::int64_t>(*size, 1);
+  }
+  return problem;
+}
+
+/// Variants that all give one reason are reported as their family.
+std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refusal> refusals) {
+  const auto alike = [&](const Refusal& other) { return other.reason == refusals.front().reason; };
+  if (refusals.size() == rules.variants.size() &&
+      std::all_of(refusals.begin(), refusals.end(), alike)) {
+    return {{std::string(rules.name), refusals.front().reason}};
+  }
+  return refusals;
+}
+
+[[noreturn]] void refuse(const Problem& problem, const Options& options,
+                         const std::vector<Refusal>& refusals) {
+  std::ostringstream message;
+  if (options.kernel.empty()) {
+    message << "no kernel can run";
+  } else {
+    message << "kernel \"" << options.kernel << "\" cannot run";
+  }
+  message << " this " << name_of(problem.dtype()) << " product (batch " << problem.batch << ", M "
+          << problem.m << ", N " << problem.n << ", K " << problem.k << ")";
+  std::vector<std::string_view> given;
+  for (const Refusal& refusal : refusals) {
+    if (std::find(given.begin(), given.end(), refusal.reason) != given.end()) continue;
+    message << (given.empty() ? ": " : "; ");
+    if (refusals.size() > 1) message << refusal.kernel << ": ";
+    message << given.emplace_back(refusal.reason);
+  }
+  throw std::invalid_argument(message.str());
+}
+
+std::string summarize(const Problem& problem, const std::vector<Candidate>& candidates) {
+  if (problem.empty()) return "The output is empty, so nothing is launched.";
+  const Plan& plan = candidates.front().plan;
+  const Schedule& schedule = plan.schedule;
+  const char* first = plan.transpose ? "B" : "A";
+  const char* second = plan.transpose ? "A" : "B";
+  std::ostringstream text;
+  text.precision(1);
+  text << std::fixed << "The cost model expects " << plan.microseconds << " us, the least of "
+       << candidates.size() << (candidates.size() == 1 ? " plan." : " plans.");
+  if (fold_batch(problem).batch != problem.batch) text << " The batch is folded into M.";
+  if (plan.transpose) text << " The kernel computes the transposed product.";
+  if (plan.pack_a) text << ' ' << first << " is copied to an aligned layout first.";
+  if (plan.pack_b) text << ' ' << second << " is copied to an aligned layout first.";
+  if (schedule.multicast != Multicast::none) {
+    text << " Pairs of blocks share their loads of "
+         << (schedule.multicast == Multicast::a ? first : second) << '.';
+  }
+  if (schedule.splits > 1) {
+    text << " K is cut into " << schedule.splits << " slices, added in order "
+         << (schedule.reduces_in_scratch() ? "by a second kernel." : "within a cluster.");
+  }
+  if (plan.scratch_bytes > 0) text << " It takes " << plan.scratch_bytes << " bytes of scratch.";
+  return text.str();
+}
+
+}  // namespace
+
+Plan choose(const Problem& problem, const Device& device, const Options& options) {
+  std::optional<Plan> best;
+  const auto keep_best = [&best](const Plan& plan) {
+    if (!best || plan.microseconds < best->microseconds) best = plan;
+  };
+  search(not_empty(problem), device, options, {keep_best, nullptr});
+  // With no plan, explain throws the reasons.
+  return best ? *best : explain(problem, device, options).candidates.front().plan;
+}
+
+Explanation explain(const Problem& problem, const Device& device, const Options& options) {
+  Explanation explanation;
+  std::vector<std::vector<Refusal>> refusals(all_families().size());
+  const auto accept = [&](const Plan& plan) {
+    explanation.candidates.push_back({name_of(plan), plan});
+  };
+  const auto note_refusal = [&](Family family, int variant, const char* reason) {
+    refusals[static_cast<std::size_t>(family)].push_back(
+        {std::string(rules_of(family).variants[variant]), reason});
+  };
+  search(not_empty(problem), device, options, {accept, note_refusal});
+
+  for (const FamilyRules& rules : all_families()) {
+    for (Refusal& refusal :
+         group_by_family(rules, refusals[static_cast<std::size_t>(rules.family)])) {
+      explanation.refusals.push_back(std::move(refusal));
+    }
+  }
+  if (explanation.candidates.empty()) refuse(problem, options, explanation.refusals);
+
+  // Stable, so that a tie goes the same way as in choose.
+  std::stable_sort(explanation.candidates.begin(), explanation.candidates.end(),
+                   [](const Candidate& left, const Candidate& right) {
+                     return left.plan.microseconds < right.plan.microseconds;
+                   });
+  explanation.family = rules_of(explanation.candidates.front().plan.family).name;
+  explanation.summary = summarize(problem, explanation.candidates);
+  return explanation;
+}
+
+}  // namespace mygemm::planner

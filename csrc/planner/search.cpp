@@ -1,0 +1,209 @@
+#include "planner/search.h"
+
+#include <optional>
+
+#include "core/math.h"
+#include "kernels/pack/spec.h"
+#include "layout/k_slice.h"
+#include "layout/lines.h"
+#include "planner/families.h"
+#include "planner/invariance.h"
+#include "planner/names.h"
+#include "planner/steps.h"
+
+namespace mygemm::planner {
+namespace {
+
+class Search {
+ public:
+  Search(const Problem& problem, const Device& device, const Options& options,
+         const Findings& findings, const Constants& constants)
+      : problem_(fold_batch(problem)),
+        transposed_(problem_.transposed()),
+        device_(device),
+        options_(options),
+        findings_(findings),
+        constants_(constants) {
+    // Integer sums are exact in any order.
+    if (options.batch_invariant && !is_integer(problem.dtype())) {
+      order_ = invariant_order(problem, device, options.precision);
+    }
+  }
+
+  /// Tries `plan` with the steps that it has or, if `choose_steps`, with all that may pay.
+  void try_variant(const Plan& plan, bool choose_steps) {
+    accepted_ = false;
+    reason_ = nullptr;
+    if (choose_steps) {
+      try_layouts(plan);
+    } else {
+      try_plan(plan);
+    }
+    if (!accepted_ && findings_.refuse)
+      findings_.refuse(plan.family, plan.schedule.variant, reason_);
+  }
+
+ private:
+  const Problem& oriented(const Plan& plan) const {
+    return plan.transpose ? transposed_ : problem_;
+  }
+
+  void try_layouts(Plan plan) {
+    const Steps& steps = rules_of(plan.family).steps;
+    const bool may_pack = steps.pack && pack::takes(problem_.dtype()) && problem_.k > 0;
+    for (const bool transpose : {false, true}) {
+      if (transpose && !steps.transpose) break;
+      plan.transpose = transpose;
+      const bool a_may = may_pack && !layout::lines_of_a(oriented(plan)).vectorizable();
+      const bool b_may = may_pack && !layout::lines_of_b(oriented(plan)).vectorizable();
+      // Most packing first: its refusal is the one that no step can mend, and so the one to report.
+      for (const int packs : {3, 2, 1, 0}) {
+        plan.pack_a = (packs & 1) != 0;
+        plan.pack_b = (packs & 2) != 0;
+        if ((a_may || !plan.pack_a) && (b_may || !plan.pack_b)) try_schedules(plan);
+      }
+    }
+  }
+
+  void try_schedules(const Plan& plain) {
+    const FamilyRules& rules = rules_of(plain.family);
+    const auto try_split = [&](int splits, Reduction reduction) {
+      Plan plan = plain;
+      plan.schedule.splits = splits;
+      plan.schedule.reduction = reduction;
+      try_plan(plan);
+    };
+    if (order_ && order_->splits > 1) {
+      try_split(order_->splits, Reduction::scratch);
+      if (rules.steps.clusters) try_split(order_->splits, Reduction::cluster);
+      return;
+    }
+
+    if (!try_plan(plain)) return;
+    if (rules.steps.clusters) {
+      for (const Multicast multicast : {Multicast::a, Multicast::b}) {
+        Plan plan = plain;
+        plan.schedule.multicast = multicast;
+        try_plan(plan);
+      }
+    }
+    if (!rules.steps.split || order_) return;
+
+    // Splitting pays only by filling a GPU, or a last round, that the tiles leave partly idle.
+    const double fill = rules.splits_to_fill(oriented(plain), plain.schedule.variant, device_);
+    const auto most = static_cast<int>(layout::max_splits(problem_.k) / 2);
+    if (rules.steps.clusters) {
+      for (const int splits : {2, 3, 4, 6, 8}) {
+        if (splits <= most && splits <= 3 * fill) try_split(splits, Reduction::cluster);
+      }
+    }
+    int previous = 1;
+    for (const double rounds : {0.25, 0.5, 1.0, 2.0, 3.0, 4.0}) {
+      const int splits = smaller(static_cast<int>(rounds * fill), most);
+      if (splits > previous) try_split(previous = splits, Reduction::scratch);
+    }
+  }
+
+  bool try_plan(Plan plan) {
+    if (const char* reason = complete(plan)) {
+      if (reason_ == nullptr) reason_ = reason;
+      return false;
+    }
+    accepted_ = true;
+    findings_.accept(plan);
+    return true;
+  }
+
+  const char* step_refusal(const Plan& plan) const {
+    const Steps& steps = rules_of(plan.family).steps;
+    const Schedule& schedule = plan.schedule;
+    const bool packs = plan.pack_a || plan.pack_b;
+    const bool clusters = schedule.multicast != Multicast::none ||
+                          (schedule.splits > 1 && schedule.reduction == Reduction::cluster);
+    if ((plan.transpose && !steps.transpose) || (packs && !steps.pack) ||
+        (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters)) {
+      return "this family does not have one of those steps";
+    }
+    if (packs && (!pack::takes(problem_.dtype()) || problem_.k == 0)) {
+      return "only 16-bit operands that are not empty are packed";
+    }
+    if (schedule.splits > layout::max_splits(problem_.k))
+      return "K is too short for so many slices";
+    return nullptr;
+  }
+
+  const char* option_refusal(const Plan& plan) const {
+    if (rules_of(plan.family).summation == Summation::tensor_core &&
+        problem_.dtype() == DType::f32 && options_.precision != Precision::tf32) {
+      return "Tensor Cores take float32 only at precision \"tf32\"";
+    }
+    if (order_ && !order_->followed_by(plan)) {
+      return "it does not sum in the order that batch invariance fixes for this dtype, N and K";
+    }
+    return nullptr;
+  }
+
+  /// Fills in the plan's panels, scratch size and time; or says why it cannot run.
+  const char* complete(Plan& plan) const {
+    const FamilyRules& rules = rules_of(plan.family);
+    if (const char* reason = step_refusal(plan)) return reason;
+    const Problem& problem = oriented(plan);
+    const bool fits = fit_panels(problem, options_.scratch_limit, plan);
+    const Problem panel = first_panel(problem, plan);
+    const Problem seen = kernel_problem(panel, plan);
+    if (const char* reason = rules.refusal(seen, plan.schedule, device_)) return reason;
+    if (const char* reason = option_refusal(plan)) return reason;
+    if (!fits) return "it needs more scratch memory than can be had";
+
+    // The last panel may be smaller, and a kernel may refuse an operand of very few lines.
+    Problem last = panel;
+    last.m = (problem.m - 1) % panel.m + 1;
+    last.n = (problem.n - 1) % panel.n + 1;
+    if (last.m != panel.m || last.n != panel.n) {
+      const char* reason = rules.refusal(kernel_problem(last, plan), plan.schedule, device_);
+      if (reason != nullptr) return reason;
+    }
+
+    const auto panels =
+        static_cast<double>(ceil_div(problem.batch, panel.batch)) *
+        static_cast<double>(ceil_div(problem.m, panel.m) * ceil_div(problem.n, panel.n));
+    plan.microseconds = panels * (rules.microseconds(seen, plan.schedule, device_, constants_) +
+                                  scratch_steps_cost(panel, plan, device_, constants_));
+    return nullptr;
+  }
+
+  Problem problem_;
+  Problem transposed_;
+  const Device& device_;
+  const Options& options_;
+  const Findings& findings_;
+  const Constants& constants_;
+  std::optional<SumOrder> order_;
+  // Of the variant being tried.
+  bool accepted_ = false;
+  const char* reason_ = nullptr;
+};
+
+}  // namespace
+
+void search(const Problem& problem, const Device& device, const Options& options,
+            const Findings& findings, const Constants& constants) {
+  using Scope = Selection::Scope;
+  const Selection selection = parse_selection(options.kernel);
+  Search searcher(problem, device, options, findings, constants);
+  if (selection.scope == Scope::variant || selection.scope == Scope::plan) {
+    searcher.try_variant(selection.plan, selection.scope == Scope::variant);
+    return;
+  }
+  for (const FamilyRules& rules : all_families()) {
+    if (selection.scope == Scope::family && rules.family != selection.plan.family) continue;
+    for (std::size_t variant = 0; variant < rules.variants.size(); ++variant) {
+      Plan plan;
+      plan.family = rules.family;
+      plan.schedule.variant = static_cast<int>(variant);
+      searcher.try_variant(plan, true);
+    }
+  }
+}
+
+}  // namespace mygemm::planner

@@ -1,0 +1,107 @@
+#include "planner/steps.h"
+
+#include <cmath>
+
+#include "core/math.h"
+#include "kernels/pack/spec.h"
+#include "kernels/reduce/spec.h"
+#include "layout/lines.h"
+
+namespace mygemm::planner {
+namespace {
+
+constexpr double kScratchAlignment = 256;
+/// Panels start at multiples of this, which keeps an aligned matrix aligned and its tiles whole.
+constexpr std::int64_t kPanelUnit = 256;
+
+double aligned_bytes(double elements, DType dtype) {
+  return std::ceil(elements * size_of(dtype) / kScratchAlignment) * kScratchAlignment;
+}
+
+double packed_bytes(const layout::Lines& source, DType dtype) {
+  const layout::Lines lines = pack::packed_lines(source);
+  return aligned_bytes(
+      static_cast<double>(lines.entries) * static_cast<double>(lines.count * lines.pitch), dtype);
+}
+
+/// False if the extent is one unit already.
+bool halve(std::int64_t& extent, std::int64_t unit) {
+  if (extent <= unit) return false;
+  extent = round_up(ceil_div(extent, 2), unit);
+  return true;
+}
+
+}  // namespace
+
+Problem fold_batch(const Problem& problem) {
+  if (problem.batch <= 1 || problem.b.strides.batch != 0 ||
+      problem.batch * problem.m > kMaxExtent) {
+    return problem;
+  }
+  Problem folded = problem;
+  folded.batch = 1;
+  folded.m = problem.batch * problem.m;
+  for (Matrix* matrix : {&folded.a, &folded.c, &folded.d}) {
+    if (matrix == &folded.c && !problem.has_c) continue;
+    Strides& strides = matrix->strides;
+    if (problem.m == 1) strides.row = strides.batch;
+    if (strides.batch != problem.m * strides.row) return problem;
+    strides.batch = 0;
+  }
+  return folded;
+}
+
+Problem first_panel(const Problem& problem, const Plan& plan) {
+  Problem panel = problem;
+  panel.batch = plan.panel_batch;
+  panel.m = plan.panel_m;
+  panel.n = plan.panel_n;
+  return panel;
+}
+
+Problem kernel_problem(const Problem& panel, const Plan& plan) {
+  Problem seen = panel;
+  if (plan.pack_a) seen.a = pack::packed_matrix(panel.dtype(), layout::lines_of_a(panel));
+  if (plan.pack_b) {
+    seen.b = pack::packed_matrix(panel.dtype(), layout::lines_of_b(panel)).transposed();
+  }
+  if (plan.schedule.reduces_in_scratch()) {
+    seen.d = reduce::partial_sums(panel);
+    seen.has_c = false;
+  }
+  return seen;
+}
+
+ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
+  ScratchParts parts;
+  if (plan.pack_a) parts.packed_a = packed_bytes(layout::lines_of_a(panel), panel.dtype());
+  if (plan.pack_b) parts.packed_b = packed_bytes(layout::lines_of_b(panel), panel.dtype());
+  if (plan.schedule.reduces_in_scratch()) {
+    const Matrix sums = reduce::partial_sums(panel);
+    const auto slices = static_cast<double>(panel.batch * plan.schedule.splits);
+    parts.partial_sums =
+        aligned_bytes(slices * static_cast<double>(sums.strides.batch), sums.dtype);
+  }
+  return parts;
+}
+
+bool fit_panels(const Problem& problem, std::int64_t limit, Plan& plan) {
+  plan.panel_batch = problem.batch;
+  plan.panel_m = problem.m;
+  plan.panel_n = problem.n;
+  while (true) {
+    const ScratchParts parts = scratch_parts(first_panel(problem, plan), plan);
+    if (parts.total() <= static_cast<double>(limit)) {
+      plan.scratch_bytes = static_cast<std::int64_t>(parts.total());
+      return true;
+    }
+    if (halve(plan.panel_batch, 1)) continue;
+    const bool a_is_larger = parts.packed_a >= parts.packed_b;
+    if (!halve(a_is_larger ? plan.panel_m : plan.panel_n, kPanelUnit) &&
+        !halve(a_is_larger ? plan.panel_n : plan.panel_m, kPanelUnit)) {
+      return false;
+    }
+  }
+}
+
+}  // namespace mygemm::planner

@@ -1,0 +1,39 @@
+// What a plan does to a problem on its way to the kernel. The planner prices these steps and the
+// runtime carries them out, both through the functions here.
+#pragma once
+
+#include <cstdint>
+
+#include "core/plan.h"
+#include "core/problem.h"
+
+namespace mygemm::planner {
+
+/// Folds the batch into M where all entries share B and the other matrices' entries lie one below
+/// the other. Every plan is for the folded problem.
+Problem fold_batch(const Problem& problem);
+
+/// The first panel of a problem that has been folded, and transposed if the plan says so.
+Problem first_panel(const Problem& problem, const Plan& plan);
+
+/// The panel as the kernel sees it: with packed operands, and with the partial sums as its D if
+/// they meet in scratch memory.
+Problem kernel_problem(const Problem& panel, const Plan& plan);
+
+/// Scratch memory holds these three parts in this order, each a multiple of 256 bytes. They are
+/// doubles because a plan that is yet to be refused may ask for more than 64 bits can count.
+struct ScratchParts {
+  double packed_a = 0;
+  double packed_b = 0;
+  double partial_sums = 0;
+
+  double total() const { return packed_a + packed_b + partial_sums; }
+};
+
+ScratchParts scratch_parts(const Problem& panel, const Plan& plan);
+
+/// Sets the plan's panel sizes and scratch_bytes. False if no panel needs as little as `limit`.
+/// K is never cut, since that would change the order of summation.
+bool fit_panels(const Problem& problem, std::int64_t limit, Plan& plan);
+
+}  // namespace mygemm::planner

@@ -1,0 +1,130 @@
+// Carries out a plan: for each panel, pack, multiply, reduce.
+#include "runtime/gemm.h"
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#include "core/math.h"
+#include "kernels/gemv/launch.h"
+#include "kernels/mma/launch.h"
+#include "kernels/naive/launch.h"
+#include "kernels/pack/launch.h"
+#include "kernels/reduce/launch.h"
+#include "kernels/tiled/launch.h"
+#include "kernels/tiny/launch.h"
+#include "kernels/wgmma/launch.h"
+#include "kernels/wmma/launch.h"
+#include "planner/steps.h"
+#include "runtime/plan_cache.h"
+
+namespace mygemm::runtime {
+namespace {
+
+void launch_family(Family family, const Launch& launch) {
+  // clang-format off
+  switch (family) {
+    case Family::naive: return naive::launch(launch);
+    case Family::tiled: return tiled::launch(launch);
+    case Family::tiny:  return tiny::launch(launch);
+    case Family::gemv:  return gemv::launch(launch);
+    case Family::wmma:  return wmma::launch(launch);
+    case Family::mma:   return mma::launch(launch);
+    case Family::wgmma:
+#ifdef MYGEMM_WITH_WGMMA
+                        return wgmma::launch(launch);
+#else
+                        break;
+#endif
+  }
+  // clang-format on
+  throw std::logic_error("mygemm: the planner chose a family that is not in this build");
+}
+
+void run_panel(const Launch& panel, const Plan& plan, char* scratch) {
+  const planner::ScratchParts parts = planner::scratch_parts(panel.problem, plan);
+  char* const packed_a = scratch;
+  char* const packed_b = packed_a + static_cast<std::int64_t>(parts.packed_a);
+  char* const partial_sums = packed_b + static_cast<std::int64_t>(parts.packed_b);
+
+  Launch product = panel;
+  product.problem = planner::kernel_problem(panel.problem, plan);
+  pack::Copy copy_a;
+  pack::Copy copy_b;
+  if (plan.pack_a) {
+    copy_a = {panel.operands.a, layout::lines_of_a(panel.problem), packed_a};
+    product.operands.a = packed_a;
+  }
+  if (plan.pack_b) {
+    copy_b = {panel.operands.b, layout::lines_of_b(panel.problem), packed_b};
+    product.operands.b = packed_b;
+  }
+  if (plan.schedule.reduces_in_scratch()) {
+    product.operands.d = partial_sums;
+    product.operands.alpha = kOne;
+  }
+
+  if (plan.pack_a || plan.pack_b) pack::launch(copy_a, copy_b, panel.queue);
+  launch_family(plan.family, product);
+  if (plan.schedule.reduces_in_scratch()) reduce::launch(panel, partial_sums);
+}
+
+/// Moves a matrix's start to one of its elements.
+template <class Pointer>
+void move_start(Matrix& matrix, Pointer& address, std::int64_t entry, std::int64_t row,
+                std::int64_t col) {
+  const std::int64_t bytes = matrix.strides.offset(entry, row, col) * size_of(matrix.dtype);
+  if (bytes == 0) return;
+  address = const_cast<char*>(static_cast<const char*>(address)) + bytes;
+  matrix.aligned = matrix.aligned && bytes % kVectorBytes == 0;
+}
+
+/// Panels follow each other in the stream, so all can use the same scratch memory.
+void run(const Launch& whole, const Plan& plan, char* scratch) {
+  for (std::int64_t entry = 0; entry < whole.problem.batch; entry += plan.panel_batch) {
+    for (std::int64_t row = 0; row < whole.problem.m; row += plan.panel_m) {
+      for (std::int64_t col = 0; col < whole.problem.n; col += plan.panel_n) {
+        Launch panel = whole;
+        Problem& problem = panel.problem;
+        problem.batch = smaller(plan.panel_batch, problem.batch - entry);
+        problem.m = smaller(plan.panel_m, problem.m - row);
+        problem.n = smaller(plan.panel_n, problem.n - col);
+        move_start(problem.a, panel.operands.a, entry, row, 0);
+        move_start(problem.b, panel.operands.b, entry, 0, col);
+        if (problem.has_c) move_start(problem.c, panel.operands.c, entry, row, col);
+        move_start(problem.d, panel.operands.d, entry, row, col);
+        run_panel(panel, plan, scratch);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void gemm(const Problem& problem, const Operands& operands, const Options& options,
+          const Context& context) {
+  Options allowed = options;
+  allowed.scratch_limit =
+      context.scratch == nullptr ? 0 : smaller(options.scratch_limit, kMaxScratchBytes);
+  Decision decision = decide(problem, allowed, context);
+  if (problem.empty()) return;
+
+  void* scratch = nullptr;
+  if (context.scratch != nullptr && decision.plan.scratch_bytes > 0) {
+    scratch = context.scratch->allocate(static_cast<std::size_t>(decision.plan.scratch_bytes));
+    if (scratch == nullptr) {
+      allowed.scratch_limit = 0;
+      decision = decide(problem, allowed, context);
+    }
+  }
+
+  const Plan& plan = decision.plan;
+  const Problem folded = planner::fold_batch(problem);
+  run({plan.transpose ? folded.transposed() : folded,
+       plan.transpose ? operands.transposed() : operands,
+       plan.schedule,
+       {decision.device, context.stream}},
+      plan, static_cast<char*>(scratch));
+}
+
+}  // namespace mygemm::runtime
