@@ -5,7 +5,8 @@
 
 namespace mygemm {
 
-enum class Family : std::uint8_t { naive, tiled, tiny, gemv, wmma, mma, wgmma };
+/// `pieces` is the wgmma kernel for float32 and complex64. To a caller both are "wgmma".
+enum class Family : std::uint8_t { naive, tiled, tiny, gemv, wmma, mma, wgmma, pieces };
 
 /// Where the partial sums of a split K meet. Either way they are added in the order of K.
 enum class Reduction : std::uint8_t {
@@ -42,6 +43,7 @@ struct Plan {
   std::int64_t panel_batch = 0;
   std::int64_t panel_m = 0;
   std::int64_t panel_n = 0;
+  std::int64_t panel_k = 0;
   std::int64_t scratch_bytes = 0;
   double microseconds = 0;  ///< The cost model's estimate.
 };

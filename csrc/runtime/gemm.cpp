@@ -36,6 +36,7 @@ void launch_family(Family family, const Launch& launch) {
 #else
                         break;
 #endif
+    case Family::pieces: break;
   }
   // clang-format on
   throw std::logic_error("mygemm: the planner chose a family that is not in this build");

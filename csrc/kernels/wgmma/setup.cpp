@@ -59,10 +59,11 @@ Source skewed_source(const void* base, const Lines& lines, CUtensorMap* maps,
   return source;
 }
 
-JobList list_jobs(const Launch& launch, const Division& division) {
+}  // namespace
+
+JobList list_jobs(const Variant& variant, const Launch& launch, const Division& division) {
   const Schedule& schedule = launch.schedule;
-  const int job_height =
-      kVariants[schedule.variant].tile_m * (schedule.multicast == Multicast::b ? 2 : 1);
+  const int job_height = variant.tile_m * (schedule.multicast == Multicast::b ? 2 : 1);
   const auto rows = static_cast<int>(division.job_rows);
   int band_rows = kBandRows;
   JobList jobs{};
@@ -77,8 +78,6 @@ JobList list_jobs(const Launch& launch, const Division& division) {
   return jobs;
 }
 
-}  // namespace
-
 Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
   const Problem& problem = launch.problem;
   const Operands& operands = launch.operands;
@@ -87,7 +86,7 @@ Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
   const Division division = divide(problem, schedule, launch.queue.device);
 
   Setup setup{};
-  setup.jobs = list_jobs(launch, division);
+  setup.jobs = list_jobs(variant, launch, division);
 
   const Lines a = layout::lines_of_a(problem);
   const Lines b = layout::lines_of_b(problem);

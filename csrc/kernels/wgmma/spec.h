@@ -134,8 +134,8 @@ struct Division {
   std::int64_t clusters;
 };
 
-constexpr Division divide(const Problem& problem, const Schedule& schedule, const Device& device) {
-  const Variant& variant = kVariants[schedule.variant];
+constexpr Division divide(const Variant& variant, const Problem& problem, const Schedule& schedule,
+                          const Device& device) {
   const bool in_cluster = schedule.splits > 1 && schedule.reduction == Reduction::cluster;
   Division division{};
   division.cluster_size =
@@ -154,6 +154,10 @@ constexpr Division divide(const Problem& problem, const Schedule& schedule, cons
   return division;
 }
 
+constexpr Division divide(const Problem& problem, const Schedule& schedule, const Device& device) {
+  return divide(kVariants[schedule.variant], problem, schedule, device);
+}
+
 constexpr const char* operand_refusal(const Problem& problem, const Variant& variant) {
   const layout::Lines a = layout::lines_of_a(problem);
   if (variant.style == Style::realigning) {
@@ -168,9 +172,8 @@ constexpr const char* operand_refusal(const Problem& problem, const Variant& var
   return nullptr;
 }
 
-constexpr const char* schedule_refusal(const Problem& problem, const Schedule& schedule,
-                                       const Device& device) {
-  const Variant& variant = kVariants[schedule.variant];
+constexpr const char* schedule_refusal(const Variant& variant, const Problem& problem,
+                                       const Schedule& schedule, const Device& device) {
   if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
     if (!variant.can_reduce_in_cluster()) return "this variant cannot split K within a cluster";
     if (schedule.splits > kMaxClusterSize) return "a cluster has at most 8 blocks";
@@ -183,7 +186,7 @@ constexpr const char* schedule_refusal(const Problem& problem, const Schedule& s
       (schedule.multicast == Multicast::b && problem.m <= variant.tile_m)) {
     return "there is no second tile to multicast to";
   }
-  const Division division = divide(problem, schedule, device);
+  const Division division = divide(variant, problem, schedule, device);
   if (device.resident_clusters[division.cluster_size] == 0) return "no such cluster fits the GPU";
   if (division.jobs > kMaxExtent / kMaxClusterSize) return "there are too many tiles to number";
   return nullptr;
@@ -202,7 +205,7 @@ constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
     return "a size is too close to 2^31 for the copy engine's coordinates";
   }
   if (const char* reason = operand_refusal(problem, kVariants[schedule.variant])) return reason;
-  return schedule_refusal(problem, schedule, device);
+  return schedule_refusal(kVariants[schedule.variant], problem, schedule, device);
 }
 
 }  // namespace mygemm::wgmma

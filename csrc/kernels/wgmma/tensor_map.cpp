@@ -22,10 +22,11 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
 
-CUtensorMapSwizzle swizzle_of(const Box& box) {
+CUtensorMapSwizzle swizzle_of(const Box& box, int element_bytes) {
   if (!box.swizzled) return CU_TENSOR_MAP_SWIZZLE_NONE;
-  if (box.line_elements == 64) return CU_TENSOR_MAP_SWIZZLE_128B;
-  return box.line_elements == 32 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
+  const int line_bytes = box.line_elements * element_bytes;
+  if (line_bytes == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
+  return line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
 }
 
 /// The encoder needs a current context, which a thread that has made no other CUDA call lacks.
@@ -51,10 +52,14 @@ CUtensorMap encode_tensor_map(const void* base, const layout::Lines& lines, cons
 
   CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 
+  const CUtensorMapDataType type =
+      lines.element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const CUtensorMapSwizzle swizzle = swizzle_of(box, lines.element_bytes);
+
   CUtensorMap map;
   const auto encode = [&] {
-    return encoder(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(base), sizes, strides,
-                   box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(box), promotion,
+    return encoder(&map, type, 3, const_cast<void*>(base), sizes, strides, box_sizes, steps,
+                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = encode();
