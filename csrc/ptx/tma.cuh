@@ -1,4 +1,4 @@
-// The copy engine's loads with a cache policy, and its prefetches (sm_90). cuda::ptx has the rest.
+// The copy engine's loads, whose cache policy cuda::ptx cannot set, and its prefetches (sm_90).
 #pragma once
 
 #include <cuda.h>
@@ -16,41 +16,46 @@ struct BoxOrigin {
   int entry;
 };
 
-/// Data that is read once should not push reusable data out of L2.
-MYGEMM_DEVICE std::uint64_t l2_policy(bool read_once) {
+/// How a load treats L2. Data that is read once should not push out data that will be read again.
+/// Everything else must go without a policy: even evict_normal stops the GPU from merging the
+/// requests of neighbouring SMs for one line, which nearly doubles the traffic out of L2.
+enum class Reuse : std::uint8_t { once, often };
+
+MYGEMM_DEVICE std::uint64_t evict_first_policy() {
   std::uint64_t policy = 0;
-  if (read_once) {
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  } else {
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-  }
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   return policy;
 }
 
-/// Copies a box to shared memory and counts its bytes on `barrier`.
+// clang-format off
+#define MYGEMM_LOAD_BOX(qualifiers, operands, ...)                                              \
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"    \
+               qualifiers " [%0], [%1, {%2, %3, %4}], [%5]" operands ";"                        \
+               :                                                                                \
+               : "r"(shared_address(destination)), "l"(&map), "r"(origin.along_line),           \
+                 "r"(origin.line), "r"(origin.entry), "r"(shared_address(barrier)), __VA_ARGS__ \
+               : "memory")
+// clang-format on
+
+/// Copies a box to shared memory and counts its bytes on `barrier`. With kMulticast it does so at
+/// the same two addresses in both blocks of a cluster of two.
+template <bool kMulticast, Reuse kReuse>
 MYGEMM_DEVICE void load_box(void* destination, const CUtensorMap& map, BoxOrigin origin,
-                            std::uint64_t* barrier, std::uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3, %4}], [%5], %6;"
-      :
-      : "r"(shared_address(destination)), "l"(&map), "r"(origin.along_line), "r"(origin.line),
-        "r"(origin.entry), "r"(shared_address(barrier)), "l"(policy)
-      : "memory");
+                            std::uint64_t* barrier) {
+  constexpr std::uint16_t kBothBlocks = 0b11;
+  if constexpr (kReuse == Reuse::often && kMulticast) {
+    MYGEMM_LOAD_BOX(".multicast::cluster", ", %6", "h"(kBothBlocks));
+  } else if constexpr (kReuse == Reuse::often) {
+    MYGEMM_LOAD_BOX("", "", "n"(0));
+  } else if constexpr (kMulticast) {
+    MYGEMM_LOAD_BOX(".multicast::cluster.L2::cache_hint", ", %6, %7", "h"(kBothBlocks),
+                    "l"(evict_first_policy()));
+  } else {
+    MYGEMM_LOAD_BOX(".L2::cache_hint", ", %6", "l"(evict_first_policy()));
+  }
 }
 
-/// The same, at the same two addresses in every block of the cluster whose bit is set in `blocks`.
-MYGEMM_DEVICE void multicast_box(void* destination, const CUtensorMap& map, BoxOrigin origin,
-                                 std::uint64_t* barrier, std::uint16_t blocks,
-                                 std::uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;"
-      :
-      : "r"(shared_address(destination)), "l"(&map), "r"(origin.along_line), "r"(origin.line),
-        "r"(origin.entry), "r"(shared_address(barrier)), "h"(blocks), "l"(policy)
-      : "memory");
-}
+#undef MYGEMM_LOAD_BOX
 
 MYGEMM_DEVICE void prefetch_box_to_l2(const CUtensorMap& map, BoxOrigin origin) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"

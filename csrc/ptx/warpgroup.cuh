@@ -26,6 +26,7 @@ MYGEMM_DEVICE bool elect_one() {
 MYGEMM_DEVICE int fresh_lane() {
   int lane = 0;
   asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  __builtin_assume(lane >= 0 && lane < 32);
   return lane;
 }
 

@@ -43,7 +43,7 @@ struct DotThread {
 };
 
 template <class Element, int kRows>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, sizeof(Element) < 16 ? 2 : 1)
     dot_kernel(const __grid_constant__ Arguments<Element> arguments) {
   using Sum = Accumulator<Element>;
   constexpr int kOutputs = kRows * kTeamColumns;

@@ -50,7 +50,9 @@ constexpr int entries_per_block(const Variant& variant, const Problem& problem,
   const int elements =
       shared_elements(layout::lines_of_a(problem)) + shared_elements(layout::lines_of_b(problem));
   const int fit = kSharedBytes / (elements * size_of(accumulator_of(problem.dtype())));
-  const int one_pass = larger(kThreads / patches_per_entry(variant, problem), 1);
+  // Entries that the block's threads cover at once; by fours, which keeps every block aligned.
+  const int covered = kThreads / patches_per_entry(variant, problem);
+  const int one_pass = covered >= 4 ? covered / 4 * 4 : larger(covered, 1);
   const std::int64_t share = ceil_div(problem.batch, 8 * device.sm_count);
   const auto entries = static_cast<int>(smaller<std::int64_t>(round_up(share, one_pass), fit));
   return entries > one_pass ? entries / one_pass * one_pass : entries;

@@ -31,6 +31,7 @@ struct Operand {
   const Element* data;
   Strides strides;  ///< By entry, line and position in the line.
   bool wide_loads;
+  bool flat;  ///< One aligned run of memory, which shared memory holds without padding.
   SmallDivisor loads_per_line;
   SmallDivisor lines_per_entry;
   // In shared memory.
@@ -48,6 +49,8 @@ struct Operand {
     return {static_cast<const Element*>(data),
             {lines.entry_stride, lines.pitch, lines.step},
             wide,
+            lines.aligned && lines.step == 1 && lines.pitch == pitch &&
+                lines.entry_stride == lines.count * pitch,
             SmallDivisor::of(lines.length / (wide ? kWide : 1)),
             SmallDivisor::of(lines.count),
             pitch,
@@ -98,10 +101,25 @@ MYGEMM_DEVICE void copy_to_shared(const Operand<Element>& operand, std::int64_t 
   }
 }
 
+/// Lines of odd length allow no wide load one by one, but a run of entries does.
+template <class Element>
+MYGEMM_DEVICE void copy_flat(const Element* source, int elements, Accumulator<Element>* shared) {
+  using Loaded = Vector<Element, kWidth<Element>>;
+  using Stored = Vector<Accumulator<Element>, kWidth<Element>>;
+#pragma unroll kLoadsInFlight
+  for (int i = threadIdx.x; i < elements / kWidth<Element>; i += kThreads) {
+    const Loaded values = reinterpret_cast<const Loaded*>(source)[i];
+    reinterpret_cast<Stored*>(shared)[i] = convert_each<Accumulator<Element>>(values);
+  }
+}
+
 template <class Element>
 MYGEMM_DEVICE void copy_to_shared(const Operand<Element>& operand, std::int64_t first_entry,
                                   int entries, Accumulator<Element>* shared) {
-  if (operand.wide_loads) {
+  if (operand.flat && (first_entry | entries) % kWidth<Element> == 0) {
+    copy_flat(operand.data + first_entry * operand.strides.batch, entries * operand.entry_elements,
+              shared);
+  } else if (operand.wide_loads) {
     copy_to_shared<kWidth<Element>>(operand, first_entry, entries, shared);
   } else {
     copy_to_shared<1>(operand, first_entry, entries, shared);

@@ -46,26 +46,27 @@ class Producer {
     unsigned index = block_.cluster;
     Job job = block_.job(index);
 #pragma unroll 1
-    for (int step = 0; step < smaller(job.steps, setup().prefetch_steps); ++step) {
+    for (int step = 0; step < smaller(job.steps, source().prefetch_steps); ++step) {
       for_each_box<kMajor>(job, step, [](const CUtensorMap& map, ptx::BoxOrigin origin, int) {
         ptx::prefetch_box_to_l2(map, origin);
       });
     }
-    const std::uint64_t policy = ptx::l2_policy(source().read_once);
     ptx::wait_for_previous_kernel();
-    ptx::let_next_kernel_start();
 
     Position at;
     while (true) {
       if (!kSkewed && source().multicast) {
-        load<kMajor, true>(job, at, policy);
+        load<kMajor, true>(job, at);
       } else {
-        load<kMajor, false>(job, at, policy);
+        load<kMajor, false>(job, at);
       }
       index = block_.next(index);
       if (!block_.has_job(index)) break;
       job = block_.job(index);
     }
+
+    // Memory is about to fall idle, which is when the next kernel's prefetches are worth most.
+    ptx::let_next_kernel_start();
 
     // The other block's consumers arrive on this block's barriers, so it must outlive them.
     if (kIsA && block_.pipeline.blocks > 1) {
@@ -75,7 +76,16 @@ class Producer {
   }
 
   template <Major kMajor, bool kMulticast>
-  MYGEMM_DEVICE void load(const Job& job, Position& at, std::uint64_t policy) const {
+  MYGEMM_DEVICE void load(const Job& job, Position& at) const {
+    if (!kSkewed && source().read_once) {
+      load<kMajor, kMulticast, ptx::Reuse::once>(job, at);
+    } else {
+      load<kMajor, kMulticast, ptx::Reuse::often>(job, at);
+    }
+  }
+
+  template <Major kMajor, bool kMulticast, ptx::Reuse kReuse>
+  MYGEMM_DEVICE void load(const Job& job, Position& at) const {
     const Pipeline<Config>& pipeline = block_.pipeline;
 #pragma unroll 1
     for (int step = 0; step < job.steps; ++step, at.advance()) {
@@ -86,11 +96,7 @@ class Producer {
       pipeline.expect(*arrived, source().bytes);
       for_each_box<kMajor>(
           job, step, [&](const CUtensorMap& map, ptx::BoxOrigin origin, int offset) {
-            if constexpr (kMulticast) {
-              ptx::multicast_box(tile + offset, map, origin, arrived, 0b11, policy);
-            } else {
-              ptx::load_box(tile + offset, map, origin, arrived, policy);
-            }
+            ptx::load_box<kMulticast, kReuse>(tile + offset, map, origin, arrived);
           });
     }
   }

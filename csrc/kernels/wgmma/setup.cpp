@@ -14,6 +14,8 @@ using layout::SkewedTile;
 
 /// A band about this tall makes one round of large tiles a square.
 constexpr int kBandRows = 2048;
+/// About what memory could deliver in the gap between two kernels.
+constexpr std::int64_t kPrefetchBytes = 4 << 20;
 
 Source plain_source(const void* base, const Lines& lines, int tile_extent, bool multicast,
                     CUtensorMap& map) {
@@ -59,6 +61,17 @@ Source skewed_source(const void* base, const Lines& lines, CUtensorMap* maps,
   return source;
 }
 
+/// Prefetches delay the first loads, so only a product that waits on memory, or a block that has
+/// started early, makes any.
+int prefetch_steps(const Source& source, const Variant& variant, const Division& division) {
+  std::int64_t budget = kPrefetchBytes;
+  const std::int64_t bytes_per_step =
+      division.clusters * division.cluster_size * source.bytes / (source.multicast ? 2 : 1);
+  const auto steps = static_cast<int>(smaller<std::int64_t>(budget / bytes_per_step, 32));
+  if (source.read_once) return steps;
+  return variant.blocks_per_sm > 1 ? smaller(steps, variant.stages) : 0;
+}
+
 }  // namespace
 
 JobList list_jobs(const Variant& variant, const Launch& launch, const Division& division) {
@@ -99,7 +112,9 @@ Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
   setup.a.read_once =
       division.job_cols == 1 && a.entries == problem.batch && variant.style != Style::realigning;
   setup.b.read_once = division.job_rows == 1 && b.entries == problem.batch;
-  setup.prefetch_steps = variant.blocks_per_sm > 1 ? variant.stages : 2;
+  for (Source* source : {&setup.a, &setup.b}) {
+    source->prefetch_steps = prefetch_steps(*source, variant, division);
+  }
 
   setup.route = route_of(problem, schedule);
   if (setup.route == Route::tensor_store && variant.tile_n >= kStoreColumns) {

@@ -22,6 +22,7 @@ struct Source {
   int boxes;      ///< Fewer than fill the tile if the whole operand is narrower.
   int box_lines;  ///< Likewise.
   int bytes;      ///< What arrives in one stage, from both blocks.
+  int prefetch_steps;  ///< Fetched into L2 while the previous kernel is still running.
 };
 
 /// What one block multiplies at a time.
@@ -75,7 +76,6 @@ struct Setup {
   JobList jobs;
   Route route;
   bool c_in_vectors;  ///< C's rows can be read 16 bytes at a time.
-  int prefetch_steps;
   /// By phase, the bytes between a skewed line's aligned start and its data.
   std::uint8_t skew_bytes[layout::SkewedTile::kPhases];
 };

@@ -68,22 +68,23 @@ struct Variant {
 inline constexpr Variant kVariants[] = {
     // name                       tile     style        consumers  stages  blocks
     {"wgmma_128x256",           128, 256, Style::cooperative, 2,      4,     1},
-    {"wgmma_256x128",           256, 128, Style::cooperative, 2,      4,     1},
-    {"wgmma_256x192",           256, 192, Style::cooperative, 2,      3,     1},
     {"wgmma_128x224",           128, 224, Style::cooperative, 2,      4,     1},
     {"wgmma_128x192",           128, 192, Style::cooperative, 2,      4,     1},
     {"wgmma_128x160",           128, 160, Style::cooperative, 2,      5,     1},
-    {"wgmma_128x144",           128, 144, Style::cooperative, 2,      5,     1},
     {"wgmma_128x128",           128, 128, Style::cooperative, 2,      6,     1},
     {"wgmma_128x96",            128,  96, Style::cooperative, 2,      6,     1},
     {"wgmma_128x64",            128,  64, Style::cooperative, 2,      8,     1},
-    {"wgmma_128x32",            128,  32, Style::cooperative, 1,      4,     2},
+    {"wgmma_256x128",           256, 128, Style::cooperative, 2,      4,     1},
+    {"wgmma_192x144",           192, 144, Style::cooperative, 3,      4,     1},
+    {"wgmma_192x96",            192,  96, Style::cooperative, 3,      4,     1},
     {"wgmma_64x128",             64, 128, Style::cooperative, 1,      4,     2},
     {"wgmma_64x64",              64,  64, Style::cooperative, 1,      6,     2},
-    {"wgmma_64x48",              64,  48, Style::cooperative, 1,      6,     2},
     {"wgmma_64x32",              64,  32, Style::cooperative, 1,      8,     2},
     {"wgmma_64x16",              64,  16, Style::cooperative, 1,      9,     2},
+    {"wgmma_64x128_deep",        64, 128, Style::cooperative, 1,      8,     1},
     {"wgmma_64x64_deep",         64,  64, Style::cooperative, 1,     13,     1},
+    {"wgmma_64x48_deep",         64,  48, Style::cooperative, 1,     15,     1},
+    {"wgmma_64x32_deep",         64,  32, Style::cooperative, 1,     17,     1},
     {"wgmma_128x192_ping_pong", 128, 192, Style::ping_pong,   2,      4,     1},
     {"wgmma_128x128_ping_pong", 128, 128, Style::ping_pong,   2,      6,     1},
     {"wgmma_128x192_realign",   128, 192, Style::realigning,  2,      4,     1},
@@ -149,8 +150,10 @@ constexpr Division divide(const Variant& variant, const Problem& problem, const 
   const int resident = device.resident_clusters[division.cluster_size] * variant.blocks_per_sm;
   division.rounds = ceil_div(division.jobs, larger(resident, 1));
   // A cluster that reduces reuses its pipeline for the partial sums, so it does one job. Otherwise
-  // take the fewest clusters that need no more rounds: full rounds share more through L2.
-  division.clusters = in_cluster ? division.jobs : ceil_div(division.jobs, division.rounds);
+  // leave a few SMs idle if that costs no extra round: equal rounds share more through L2.
+  const std::int64_t fewest = ceil_div(division.jobs, division.rounds);
+  const bool equal_rounds = division.rounds == 1 || 25 * fewest >= 24 * std::int64_t{resident};
+  division.clusters = in_cluster ? division.jobs : equal_rounds ? fewest : resident;
   return division;
 }
 

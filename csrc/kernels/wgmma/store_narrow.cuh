@@ -69,6 +69,7 @@ struct NarrowStore {
   /// To move a patch in 16-byte chunks, eight lanes take a row, and the warp four rows a pass.
   static constexpr int kLanesPerRow = kStoreColumns / kChunkElements;
   static constexpr int kRowsPerPass = kWarpSize / kLanesPerRow;
+  static constexpr int kHalfRows = kWarpRows / 2;
 
   struct Patch {
     unsigned char* buffer;
@@ -193,36 +194,51 @@ struct NarrowStore {
   MYGEMM_DEVICE void store_by_warp(const Patch& patch) const {
     __syncwarp();
     const Epilogue<Element>& e = output.epilogue();
+    const int row = output.lane / kLanesPerRow;
+    Element* d = static_cast<Element*>(e.d) +
+                 e.d_strides.offset(output.job.output_entry, patch.row + row,
+                                    output.job.col + patch.tile_col());
+#pragma unroll
+    for (int pass = 0; pass < kHalfRows / kRowsPerPass; ++pass) {
+      store_two_rows(patch, row + pass * kRowsPerPass, d + pass * kRowsPerPass * e.d_strides.row);
+    }
+  }
+
+  /// Rows eight apart are misaligned alike and swizzled alike, so they share all the arithmetic.
+  /// Loads are unconditional, to be in flight together; what is not wanted is not stored.
+  MYGEMM_DEVICE void store_two_rows(const Patch& patch, int row, Element* d) const {
     const int slot = output.lane % kLanesPerRow;
     const int cols = smaller(output.cols() - patch.tile_col(), kStoreColumns);
-    const bool is_last = patch.tile_col() + kStoreColumns >= output.cols();
-    const int rows = smaller(output.rows_from(patch.row), kWarpRows);
-    int row = output.lane / kLanesPerRow;
-    Element* d =
-        static_cast<Element*>(e.d) + e.d_strides.offset(output.job.output_entry, patch.row + row,
-                                                        output.job.col + patch.tile_col());
-#pragma unroll 1
-    for (; row < rows; row += kRowsPerPass, d += kRowsPerPass * e.d_strides.row) {
-      // Chunk boundaries of D fall at patch columns -skew, 8 - skew, and so on.
-      const auto skew =
-          static_cast<int>(reinterpret_cast<std::uintptr_t>(d) % kVectorBytes / sizeof(Element));
-      const int first = slot * kChunkElements - skew;
-      if ((first >= 0 || patch.index > 0) && first + kChunkElements <= cols) {
-        const int aligned_col = first & -kChunkElements;
-        store_chunk(d + first, shifted_chunk(load_chunk(patch.at(row, aligned_col)),
-                                             load_chunk(patch.at(row, slot * kChunkElements)),
-                                             (first - aligned_col) * sizeof(Element)));
-      }
-      const auto store_one = [&](int col) {
-        d[col] = *reinterpret_cast<const Element*>(patch.at(row, col));
-      };
-      if (patch.index == 0 && skew > 0 && slot < smaller(kChunkElements - skew, cols)) {
-        store_one(slot);
-      }
-      if (is_last) {
-        const int col = ((cols + skew) & -kChunkElements) - skew + slot;
-        if (col < cols && (col >= 0 || patch.index > 0)) store_one(col);
-      }
+    const int rows = output.rows_from(patch.row);
+    const auto store_both = [&](int col, bool wanted, const auto& load) {
+      const auto upper = load(0);
+      const auto lower = load(Patch::offset(kHalfRows, 0));
+      using Value = std::remove_const_t<decltype(upper)>;
+      Element* d_lower = d + kHalfRows * output.epilogue().d_strides.row;
+      if (wanted && row < rows) *reinterpret_cast<Value*>(d + col) = upper;
+      if (wanted && row + kHalfRows < rows) *reinterpret_cast<Value*>(d_lower + col) = lower;
+    };
+    const auto store_element = [&](int col, bool wanted) {
+      store_both(col, wanted, [&](int down) {
+        return *reinterpret_cast<const Element*>(patch.at(row, col) + down);
+      });
+    };
+
+    // The chunks of D start at patch columns -skew, 8 - skew, and so on.
+    const auto skew =
+        static_cast<int>(reinterpret_cast<std::uintptr_t>(d) % kVectorBytes / sizeof(Element));
+    const int first = slot * kChunkElements - skew;
+    const int aligned = first & -kChunkElements;
+    store_both(first, (first >= 0 || patch.index > 0) && first + kChunkElements <= cols,
+               [&](int down) {
+                 return shifted_chunk(load_chunk(patch.at(row, aligned) + down),
+                                      load_chunk(patch.at(row, slot * kChunkElements) + down),
+                                      (first - aligned) * sizeof(Element));
+               });
+    if (patch.index == 0) store_element(slot, slot < smaller(-skew & (kChunkElements - 1), cols));
+    if (patch.tile_col() + kStoreColumns >= output.cols()) {
+      const int col = ((cols + skew) & -kChunkElements) - skew + slot;
+      store_element(col, col < cols && (col >= 0 || patch.index > 0));
     }
   }
 };

@@ -104,13 +104,14 @@ struct WideStore {
 
   MYGEMM_DEVICE void stage(unsigned char* patch, const float (&sums)[Config::kTileN / 2],
                            int j) const {
+    const int lane = ptx::fresh_lane();  // Keeps one patch's addresses from being saved for the next.
 #pragma unroll
     for (int col = 0; col < kStoreColumns; col += 8) {
       if (col >= Output::width(j)) break;
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int first = (j * kStoreColumns + col) / 2 + 2 * half;
-        const Place place{output.lane / 4 + 8 * half, col + output.lane % 4 * 2};
+        const Place place{lane / 4 + 8 * half, col + lane % 4 * 2};
         *reinterpret_cast<float2*>(patch + place.offset()) = {sums[first], sums[first + 1]};
       }
     }
