@@ -18,7 +18,7 @@ BELOW: dict[str, set[str]] = {
     "runtime": {"core", "layout", "spec", "kernels", "planner"},
     "binding": {"core", "spec", "planner", "runtime"},
 }
-SPEC_FILES = ("kernels/*/spec.h", "kernels/common/factor.h")
+SPEC_FILES = "kernels/*/spec.h"
 WITHOUT_CUDA = {"core", "layout", "spec", "planner"}
 HOST_SUFFIXES = {".h", ".cpp"}
 DEVICE_SUFFIXES = {".cuh", ".cu"}
@@ -32,7 +32,7 @@ COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 def layer_of(path: PurePosixPath) -> str:
-    return "spec" if any(map(path.match, SPEC_FILES)) else path.parts[0]
+    return "spec" if path.match(SPEC_FILES) else path.parts[0]
 
 
 def include_fault(source: PurePosixPath, header: str, quoted: bool) -> str | None:

@@ -29,22 +29,24 @@ struct Lines {
   /// Each line is a run of memory of its own.
   constexpr bool dense() const { return step == 1 && pitch >= length; }
 
-  /// Each line is dense and starts on a 16-byte boundary.
-  constexpr bool vectorizable() const {
-    return dense() && aligned && pitch % vector_elements() == 0 &&
-           entry_stride % vector_elements() == 0;
+  /// A run of `width` elements that starts at a multiple of `width` is one aligned vector.
+  constexpr bool has_vectors(int width) const {
+    return aligned && step == 1 && pitch % width == 0 && entry_stride % width == 0;
   }
+
+  /// Each line is dense and starts on a 16-byte boundary.
+  constexpr bool vectorizable() const { return dense() && has_vectors(vector_elements()); }
 
   constexpr std::int64_t k() const { return major == Major::k ? length : count; }
   constexpr std::int64_t extent() const { return major == Major::k ? count : length; }
 
-  /// Elements from the first to just past the last.
+  /// Elements from the first to just past the last, if there are any.
   constexpr std::int64_t span() const {
     return (entries - 1) * entry_stride + (count - 1) * pitch + (length - 1) * step + 1;
   }
 };
 
-/// `matrix` is `extent` x `k`, and not empty.
+/// `matrix` is `extent` x `k`, of which only `k` may be 0.
 constexpr Lines lines_of(const Matrix& matrix, std::int64_t batch, std::int64_t extent,
                          std::int64_t k) {
   const Strides& strides = matrix.strides;

@@ -2,42 +2,38 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdint>
+
 namespace mygemm {
 namespace {
 
-Problem with_a(std::int64_t batch, std::int64_t m, std::int64_t k, Strides strides) {
-  Problem problem;
-  problem.batch = batch;
-  problem.m = m;
-  problem.n = 8;
-  problem.k = k;
-  problem.a.strides = strides;
-  return problem;
+TEST(Factor, AddressesEveryElementAsTheMatrixDoes) {
+  const Strides layouts[] = {{512, 32, 1}, {512, 1, 32}, {0, 64, 2}, {7, 3, 50}, {9, 0, 1}, {}};
+  for (const Strides& strides : layouts) {
+    for (int ones = 0; ones < 8; ++ones) {
+      const std::int64_t batch = (ones & 1) != 0 ? 1 : 2;
+      const std::int64_t lines = (ones & 2) != 0 ? 1 : 5;
+      const std::int64_t k = (ones & 4) != 0 ? 1 : 7;
+      const Factor factor = Factor::of(layout::lines_of({DType::f16, strides}, batch, lines, k));
+      EXPECT_EQ(factor.lines, lines);
+      for (std::int64_t i = 0; i < batch * lines * k; ++i) {
+        EXPECT_EQ(factor.offset(i / k / lines, i / k % lines, i % k),
+                  strides.offset(i / k / lines, i / k % lines, i % k));
+      }
+    }
+  }
 }
 
-TEST(Factor, RowMajorIsKMajorForAButNotForB) {
-  Problem problem = with_a(1, 16, 32, {0, 32, 1});
-  problem.b.strides = {0, 8, 1};
-  EXPECT_TRUE(factor_a(problem).k_major);
-  EXPECT_FALSE(factor_b(problem).k_major);
-  EXPECT_EQ(factor_b(problem).offset(0, 3, 5), problem.b.strides.offset(0, 5, 3));
-}
-
-TEST(Factor, VectorsNeedAUnitStepAndEverythingElseAligned) {
-  EXPECT_TRUE(factor_a(with_a(2, 16, 30, {512, 32, 1})).has_vectors(8));
-  EXPECT_FALSE(factor_a(with_a(2, 16, 30, {516, 32, 1})).has_vectors(8));
-  EXPECT_FALSE(factor_a(with_a(2, 16, 30, {1024, 36, 1})).has_vectors(8));
-  EXPECT_FALSE(factor_a(with_a(2, 16, 30, {1024, 64, 2})).has_vectors(8));
-  Problem shifted = with_a(2, 16, 30, {512, 32, 1});
-  shifted.a.aligned = false;
-  EXPECT_FALSE(factor_a(shifted).has_vectors(8));
-}
-
-TEST(Factor, TheStrideOfAnExtentOfOneIsIgnored) {
-  EXPECT_TRUE(factor_a(with_a(1, 1, 30, {7, 3, 1})).has_vectors(8));
-  const Factor column = factor_a(with_a(1, 30, 1, {7, 1, 1}));
-  EXPECT_FALSE(column.k_major);
-  EXPECT_TRUE(column.has_vectors(8));
+TEST(Factor, RunsLieAlongTheUnitStride) {
+  for (const bool k_major : {false, true}) {
+    const Strides strides = k_major ? Strides{0, 32, 1} : Strides{0, 1, 32};
+    for (const std::int64_t k : {0, 30}) {
+      const Factor factor = Factor::of(layout::lines_of({DType::f16, strides}, 1, 16, k));
+      EXPECT_EQ(factor.k_major, k_major);
+      EXPECT_EQ(factor.step(), 1);
+      EXPECT_EQ(factor.lines, 16);
+    }
+  }
 }
 
 }  // namespace

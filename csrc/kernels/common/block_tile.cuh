@@ -10,6 +10,7 @@
 #include "kernels/common/factor.h"
 #include "kernels/common/launch_kernel.cuh"
 #include "layout/k_slice.h"
+#include "layout/lines.h"
 #include "layout/tile_order.h"
 
 namespace mygemm {
@@ -26,6 +27,7 @@ struct TileArguments {
   Source<Element> a;
   Source<Element> b;
   Epilogue<Element> epilogue;
+  bool d_rows_have_vectors;
   int k;
   int splits;
   layout::TileOrder order;
@@ -77,17 +79,19 @@ template <class Config, auto kKernel>
 void launch_tiles(const Launch& launch, int shared_bytes) {
   using Element = typename Config::Element;
   const Problem& problem = launch.problem;
-  const auto source = [](const void* data, const Factor& factor) {
-    return Source<Element>{static_cast<const Element*>(data), factor,
-                           factor.has_vectors(Config::kWidth)};
+  const auto source = [](const void* data, const layout::Lines& lines) {
+    return Source<Element>{static_cast<const Element*>(data), Factor::of(lines),
+                           lines.has_vectors(Config::kWidth)};
   };
   // About the side of the square that a hundred or two blocks, running together, should cover.
   constexpr int kBandRows = 16;
   const int rows = static_cast<int>(ceil_div(problem.m, Config::kTileM));
   const int cols = static_cast<int>(ceil_div(problem.n, Config::kTileN));
-  TileArguments<Element> arguments{source(launch.operands.a, factor_a(problem)),
-                                   source(launch.operands.b, factor_b(problem)),
+  const layout::Lines d = layout::lines_of_output(problem.d, problem);
+  TileArguments<Element> arguments{source(launch.operands.a, layout::lines_of_a(problem)),
+                                   source(launch.operands.b, layout::lines_of_b(problem)),
                                    Epilogue<Element>::of(problem, launch.operands),
+                                   d.major == layout::Major::k && d.vectorizable(),
                                    static_cast<int>(problem.k),
                                    launch.schedule.splits,
                                    {rows, cols, smaller(rows, kBandRows)},

@@ -1,39 +1,14 @@
 // Turns values known at run time into template arguments.
 #pragma once
 
-#include <cstdint>
+#include <iterator>
 #include <type_traits>
 #include <utility>
 
 #include "core/dtype.h"
-#include "kernels/common/numeric.cuh"
+#include "kernels/common/element.cuh"
 
 namespace mygemm {
-
-template <class T>
-struct TypeTag {
-  using Type = T;
-};
-
-/// Calls `visit(TypeTag<Element>{})` with the element type of `dtype`.
-template <class Visitor>
-void dispatch_dtype(DType dtype, Visitor&& visit) {
-  // clang-format off
-  switch (dtype) {
-    case DType::f16:  return visit(TypeTag<__half>{});
-    case DType::bf16: return visit(TypeTag<__nv_bfloat16>{});
-    case DType::f32:  return visit(TypeTag<float>{});
-    case DType::f64:  return visit(TypeTag<double>{});
-    case DType::c64:  return visit(TypeTag<Complex<float>>{});
-    case DType::c128: return visit(TypeTag<Complex<double>>{});
-    case DType::i8:   return visit(TypeTag<std::int8_t>{});
-    case DType::u8:   return visit(TypeTag<std::uint8_t>{});
-    case DType::i16:  return visit(TypeTag<std::int16_t>{});
-    case DType::i32:  return visit(TypeTag<std::int32_t>{});
-    case DType::i64:  return visit(TypeTag<std::int64_t>{});
-  }
-  // clang-format on
-}
 
 namespace detail {
 
@@ -48,6 +23,18 @@ void dispatch_index(int index, Visitor& visit, std::integer_sequence<int, kIndic
 template <int kCount, class Visitor>
 void dispatch_index(int index, Visitor&& visit) {
   detail::dispatch_index(index, visit, std::make_integer_sequence<int, kCount>{});
+}
+
+template <DType kDType>
+struct DTypeTag : std::integral_constant<DType, kDType> {
+  using Type = ElementOf<kDType>;
+};
+
+/// Calls `visit(DTypeTag<dtype>{})`.
+template <class Visitor>
+void dispatch_dtype(DType dtype, Visitor&& visit) {
+  dispatch_index<std::size(kAllDTypes)>(static_cast<int>(dtype),
+                                        [&](auto index) { visit(DTypeTag<kAllDTypes[index]>{}); });
 }
 
 }  // namespace mygemm

@@ -7,7 +7,6 @@
 
 #include "core/device.h"
 #include "core/problem.h"
-#include "kernels/common/factor.h"
 
 namespace mygemm::mma {
 
@@ -30,11 +29,8 @@ inline constexpr Variant kVariants[] = {
     {"mma_32x64", 32, 64, 128, 16, 32, 4, 3, Serves::all},
     {"mma_64x64", 64, 64, 128, 32, 32, 3, 3, Serves::four_byte_sums},
     {"mma_128x128", 128, 128, 64, 64, 64, 3, 2, Serves::four_byte_sums},
-    {"mma_128x128_deep", 128, 128, 128, 64, 64, 3, 2, Serves::sixteen_bit_floats},
     {"mma_128x256", 128, 256, 128, 64, 64, 3, 1, Serves::sixteen_bit_floats},
-    {"mma_64x128_f64", 64, 128, 128, 32, 32, 4, 1, Serves::float64},
-    {"mma_64x128_deep_f64", 64, 128, 256, 32, 32, 3, 1, Serves::float64},
-    {"mma_128x128_f64", 128, 128, 256, 64, 32, 3, 1, Serves::float64},
+    {"mma_64x128_f64", 64, 128, 256, 32, 32, 3, 1, Serves::float64},
 };
 
 constexpr int threads(const Variant& variant) {
@@ -52,12 +48,6 @@ constexpr int stages(const Variant& variant, int code_capability) {
 
 constexpr int shared_bytes(const Variant& variant, int code_capability) {
   return stages(variant, code_capability) * (variant.tile_m + variant.tile_n) * variant.k_bytes;
-}
-
-/// Whether factor_a or factor_b of a problem takes the fast path. An operand that does not is read
-/// element by element, several times slower, and may be worth packing.
-constexpr bool loads_vectors(const Factor& factor, DType dtype) {
-  return factor.has_vectors(kVectorBytes / size_of(dtype));
 }
 
 constexpr bool takes(DType dtype) {

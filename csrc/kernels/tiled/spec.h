@@ -6,7 +6,6 @@
 
 #include "core/device.h"
 #include "core/problem.h"
-#include "kernels/common/factor.h"
 #include "layout/register_tile.h"
 
 namespace mygemm::tiled {
@@ -52,11 +51,6 @@ constexpr int shared_bytes(const Variant& variant) {
 
 /// Elements in one load: those that fill a vector once they are widened.
 constexpr int load_width(DType dtype) { return kVectorBytes / size_of(accumulator_of(dtype)); }
-
-/// Whether factor_a or factor_b of a problem is read in vectors rather than element by element.
-constexpr bool loads_vectors(const Factor& factor, DType dtype) {
-  return factor.has_vectors(load_width(dtype));
-}
 
 constexpr const char* refusal(const Variant& variant, DType dtype) {
   if (variant.serves == Serves::float32 && dtype != DType::f32) {

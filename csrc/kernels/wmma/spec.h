@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "core/device.h"
+#include "core/math.h"
 #include "core/problem.h"
-#include "kernels/common/factor.h"
 #include "layout/operand_tile.h"
 
 namespace mygemm::wmma {
@@ -22,7 +22,6 @@ struct Variant {
 
 inline constexpr Variant kVariants[] = {
     {"wmma_128x128", 128, 128, 32, 3, 2},
-    {"wmma_128x128_deep", 128, 128, 64, 2, 2},
 };
 
 /// The side of the square of outputs that a warp owns.
@@ -42,10 +41,6 @@ constexpr int shared_bytes(const Variant& variant) {
   return variant.stages *
          (tile_bytes(variant, variant.tile_m) + tile_bytes(variant, variant.tile_n));
 }
-
-/// Whether factor_a or factor_b of a problem takes the fast path. An operand that does not is read
-/// element by element, several times slower, and may be worth packing.
-constexpr bool loads_vectors(const Factor& factor) { return factor.has_vectors(kVectorBytes / 2); }
 
 constexpr int least_capability(DType dtype) { return dtype == DType::bf16 ? 80 : 75; }
 
