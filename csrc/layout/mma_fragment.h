@@ -14,6 +14,8 @@ namespace mygemm::layout {
 
 inline constexpr int kFragmentLines = 16;
 inline constexpr int kQuadrants = 4;
+/// The columns of one instruction's sums.
+inline constexpr int kSumCols = 8;
 
 enum class Side : std::uint8_t { a, b };
 

@@ -54,6 +54,13 @@ MYGEMM_DEVICE void cp_async_16(void* shared, const void* global, int bytes) {
 #endif
 }
 
+/// `source += elements`, as one addition. Given a chain of plain ones, the compiler computes each
+/// address from the first, with multiplications.
+template <class Element>
+MYGEMM_DEVICE void advance(const Element*& source, std::int64_t elements) {
+  asm volatile("add.s64 %0, %0, %1;" : "+l"(source) : "l"(elements * sizeof(Element)));
+}
+
 /// Closes a group: the copies that this thread has started since its last commit, possibly none.
 MYGEMM_DEVICE void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800

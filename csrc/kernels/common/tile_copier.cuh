@@ -1,8 +1,8 @@
 // Copies one operand's tiles, one after the other along K, into shared memory.
 //
-// The block covers a few rows of the tile in each pass, a 16-byte chunk to a thread. Whole tiles of
-// an aligned operand cost one asynchronous copy a chunk. The last tile of K, and any other strides
-// or alignment, go through a slower loop that produces the same layout.
+// The block covers a patch of the tile in each pass, a 16-byte chunk to a thread. Whole chunks of
+// an aligned operand cost one asynchronous copy each. The last tile of K, and any other strides or
+// alignment, go through a slower loop that produces the same layout.
 #pragma once
 
 #include <cstdint>
@@ -24,76 +24,93 @@ class TileCopier {
   }
 
   MYGEMM_DEVICE TileCopier(const Source<Element>& source, const BlockTile& block, int first_line)
-      : source_(source), k_left_(block.k_length) {
+      : source_(source) {
     const int lines = source.factor.lines - first_line;
     const bool chunk_crosses_edge = !kKMajor && lines < kLines && lines % kWidth != 0;
     whole_chunks_ = source.has_vectors && !chunk_crosses_edge;
-    const int line = kKMajor ? first_row() : column();
+    whole_tiles_ = source.has_vectors && lines >= kLines;
+    const int line = kKMajor ? first_row() : first_col();
     lines_left_ = lines - line;
-    offset_ = tile().offset(first_row(), column() * sizeof(Element));
+    offset_ = tile().offset(first_row(), first_col() * sizeof(Element));
     next_ = source.data + source.factor.offset(block.entry, first_line + line,
                                                std::int64_t{block.k_begin} + first_k());
   }
 
-  /// Starts to copy the next tile, if K has one.
-  MYGEMM_DEVICE void copy(unsigned char* stage) {
-    copy_if_irregular(stage);
-    copy_part(stage, 0, 1);
-  }
-
-  MYGEMM_DEVICE bool is_regular() const { return whole_chunks_ && k_left_ >= Config::kTileK; }
-
-  /// `copy` in pieces, for a caller that spreads them between its multiplies: this, then each
-  /// part in turn. The parts hold no branch, which would fence off the instructions around them.
-  MYGEMM_DEVICE void copy_if_irregular(unsigned char* stage) const {
-    if (is_regular() || k_left_ <= 0) return;
+  /// Starts to copy the next tile, of which `k_left` steps exist. That may be none.
+  MYGEMM_DEVICE void copy(unsigned char* stage, int k_left) {
+    if (whole_chunks_ && k_left >= Config::kTileK) return copy_part<true>(stage, 0, 1);
+    if (k_left <= 0) return;
 #pragma unroll 1
     for (int pass = 0; pass < kPasses; ++pass) {
-      const int rows = pass * kPassRows;
-      const int ks = k_left_ - first_k();
-      const int count = kKMajor ? (rows < lines_left_ ? ks : 0) : (rows < ks ? lines_left_ : 0);
-      copy_chunk(destination(stage, rows), next_ + rows * pitch(), count);
+      const int lines = lines_left_ - line_of(pass);
+      const int ks = k_left - first_k() - k_of(pass);
+      copy_chunk(destination(stage, pass), next_ + row_of(pass) * pitch() + col_of(pass) * step(),
+                 kKMajor ? (lines > 0 ? ks : 0) : (ks > 0 ? lines : 0));
     }
+    next_ += Config::kTileK * source_.factor.k_stride;
   }
 
+  /// Whether a tile needs no check as long as K lasts. The same for all threads.
+  MYGEMM_DEVICE bool has_whole_tiles() const { return whole_tiles_; }
+
+  /// `copy` of such a tile, in pieces that a caller spreads between its multiplies. They hold no
+  /// branch, which would fence off the instructions around them.
+  template <bool kChecksLines = false>
   MYGEMM_DEVICE void copy_part(unsigned char* stage, int part, int parts) {
-    // Lines beyond the edge keep whatever was there: they feed only outputs that are never stored.
-    const int lines = is_regular() ? lines_left_ : 0;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const int rows = pass * kPassRows;
       if (pass * parts / kPasses != part) continue;
-      ptx::cp_async_16_if((kKMajor ? rows : 0) < lines, destination(stage, rows),
-                          next_ + rows * pitch());
-    }
-    if (part == parts - 1) {
-      next_ += Config::kTileK * source_.factor.k_stride;
-      k_left_ -= Config::kTileK;
+      // Lines beyond the edge keep what was there: they feed only outputs that are never stored.
+      ptx::cp_async_16_if(!kChecksLines || line_of(pass) < lines_left_, destination(stage, pass),
+                          next_ + col_of(pass));
+      if (kKMajor && pass == kPasses - 1) {
+        ptx::advance(next_, Config::kTileK - row_of(pass) * pitch());
+      } else if (col_of(pass + 1) == 0) {
+        ptx::advance(next_, kPassRows * pitch());
+      }
     }
   }
 
  private:
   static constexpr int kWidth = Config::kWidth;
+  static constexpr int kRows = kKMajor ? kLines : Config::kTileK;
   static constexpr int kRowChunks = (kKMajor ? Config::kTileK : kLines) / kWidth;
-  static constexpr int kPassRows = Config::kThreads / kRowChunks;
-  static constexpr int kPasses = (kKMajor ? kLines : Config::kTileK) / kPassRows;
+  /// A patch is one cache line wide if it can be. A thread then has several chunks in a long row,
+  /// whose addresses differ by constants and so cost no instruction.
+  static constexpr int kPassChunks = larger(
+      smaller(kRowChunks, layout::kBankRowBytes / layout::kChunkBytes), Config::kThreads / kRows);
+  static constexpr int kPassRows = Config::kThreads / kPassChunks;
+  static constexpr int kPassesAcross = kRowChunks / kPassChunks;
+  static constexpr int kPasses = kRows / kPassRows * kPassesAcross;
   static_assert(kPasses * Config::kThreads * kWidth == kLines * Config::kTileK);
 
-  static MYGEMM_DEVICE int first_row() { return static_cast<int>(threadIdx.x / kRowChunks); }
-  static MYGEMM_DEVICE int column() { return static_cast<int>(threadIdx.x % kRowChunks) * kWidth; }
-
+  // The place of this thread's first chunk in the tile,
+  static MYGEMM_DEVICE int first_row() { return static_cast<int>(threadIdx.x / kPassChunks); }
+  static MYGEMM_DEVICE int first_col() {
+    return static_cast<int>(threadIdx.x % kPassChunks) * kWidth;
+  }
   static MYGEMM_DEVICE int first_k() {
     static_assert(!tile().interleaved() || kPassRows % 16 == 0, "passes must interleave alike");
-    if (kKMajor) return column();
+    if (kKMajor) return first_col();
     return tile().interleaved() ? layout::interleaved_k(first_row()) : first_row();
   }
+
+  // and the way from there to the chunk of a pass.
+  static MYGEMM_DEVICE int row_of(int pass) { return pass / kPassesAcross * kPassRows; }
+  static MYGEMM_DEVICE int col_of(int pass) { return pass % kPassesAcross * kPassChunks * kWidth; }
+  static MYGEMM_DEVICE int line_of(int pass) { return kKMajor ? row_of(pass) : col_of(pass); }
+  static MYGEMM_DEVICE int k_of(int pass) { return kKMajor ? col_of(pass) : row_of(pass); }
 
   MYGEMM_DEVICE std::int64_t pitch() const {
     return kKMajor ? source_.factor.line_stride : source_.factor.k_stride;
   }
+  MYGEMM_DEVICE std::int64_t step() const {
+    return kKMajor ? source_.factor.k_stride : source_.factor.line_stride;
+  }
 
-  MYGEMM_DEVICE unsigned char* destination(unsigned char* stage, int rows) const {
-    return stage + Layout::combine(offset_, tile().offset(rows, 0));
+  MYGEMM_DEVICE unsigned char* destination(unsigned char* stage, int pass) const {
+    return stage +
+           Layout::combine(offset_, tile().offset(row_of(pass), col_of(pass) * sizeof(Element)));
   }
 
   /// Reads the first `count` elements, which may be none or more than a chunk, and pads with zeros.
@@ -102,10 +119,9 @@ class TileCopier {
       ptx::cp_async_16(to, from, smaller(count, kWidth) * static_cast<int>(sizeof(Element)));
       return;
     }
-    const std::int64_t step = kKMajor ? source_.factor.k_stride : source_.factor.line_stride;
     Vector<Element, kWidth> chunk;
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i, from += step) chunk[i] = i < count ? *from : Element{};
+    for (int i = 0; i < kWidth; ++i, from += step()) chunk[i] = i < count ? *from : Element{};
     *reinterpret_cast<Vector<Element, kWidth>*>(to) = chunk;
   }
 
@@ -113,8 +129,8 @@ class TileCopier {
   const Element* next_;  ///< This thread's first chunk of the next tile,
   int offset_;           ///< its place in a stage,
   int lines_left_;       ///< and the lines from there to the operand's edge.
-  int k_left_;
   bool whole_chunks_;
+  bool whole_tiles_;
 };
 
 }  // namespace mygemm

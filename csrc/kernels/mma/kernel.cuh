@@ -15,6 +15,7 @@
 #include "kernels/common/dispatch.cuh"
 #include "kernels/common/element.cuh"
 #include "kernels/common/tile_copier.cuh"
+#include "kernels/mma/direct_store.cuh"
 #include "kernels/mma/fragment.cuh"
 #include "kernels/mma/launch.h"
 #include "kernels/mma/spec.h"
@@ -65,8 +66,6 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
   constexpr int kStages = Config::kStages;
   constexpr int kSteps = Config::kTileK / layout::step_depth(sizeof(Element));
   static_assert(kSteps % 2 == 0, "each tile must start with the same set of fragments");
-  // Asynchronous copies go between the multiplies. Plain ones stall, so they go together.
-  constexpr int kParts = ptx::kCodeCapability >= 80 ? kSteps - 1 : 1;
 
   CopierA a(arguments.a, block, block.row);
   CopierB b(arguments.b, block, block.col);
@@ -74,10 +73,15 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
   const FragmentReader<Element, CopierB, layout::Side::b> b_reader(sums.col(), sums.lane());
   ptx::wait_for_previous_kernel();
 
+  int k_to_copy = block.k_length;
+  const auto copy_tile = [&](Stage<Config>& stage) {
+    a.copy(stage.a, k_to_copy);
+    b.copy(stage.b, k_to_copy);
+    k_to_copy -= Config::kTileK;
+  };
 #pragma unroll 1
   for (int stage = 0; stage < kStages - 1; ++stage) {
-    a.copy(stages[stage].a);
-    b.copy(stages[stage].b);
+    copy_tile(stages[stage]);
     ptx::cp_async_commit();
   }
   ptx::cp_async_wait<kStages - 2>();
@@ -90,7 +94,7 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
   };
   sums.load(from(a_reader, stages[reading].a, 0), from(b_reader, stages[reading].b, 0));
 
-  const auto multiply_tile = [&] {
+  const auto multiply_tile = [&](const auto& before_step) {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       if (step == kSteps - 1) {
@@ -103,26 +107,33 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
         writing = reading;
         reading = reading == kStages - 1 ? 0 : reading + 1;
       }
-      if (step < kParts) {
-        a.copy_part(stages[writing].a, step, kParts);
-        b.copy_part(stages[writing].b, step, kParts);
-      }
+      before_step(step);
+      // No lane waits here. It stops the compiler from hoisting loads until the registers run out.
+      if constexpr (kSteps > 2) __syncwarp();
       const int next = (step + 1) % kSteps;
       sums.multiply_and_load(step, from(a_reader, stages[reading].a, next),
                              from(b_reader, stages[reading].b, next));
     }
   };
 
+  // Any other instruction delays the Tensor Core's, so the usual case has a loop of its own,
+  // without checks and with its copies between the multiplies. Plain copies would stall there.
+  if (ptx::kCodeCapability >= 80 && a.has_whole_tiles() && b.has_whole_tiles()) {
+    constexpr int kParts = kSteps - 1;
 #pragma unroll 1
-  for (int k_left = block.k_length; k_left > 0;) {
-    a.copy_if_irregular(stages[writing].a);
-    b.copy_if_irregular(stages[writing].b);
-    // A run of regular tiles stays in this loop, whose only branch is its own.
+    for (; k_to_copy >= Config::kTileK; k_to_copy -= Config::kTileK) {
+      multiply_tile([&](int step) {
+        if (step >= kParts) return;
+        a.copy_part(stages[writing].a, step, kParts);
+        b.copy_part(stages[writing].b, step, kParts);
+      });
+    }
+  }
+  // The multiplies trail the copies by all stages but one.
 #pragma unroll 1
-    do {
-      multiply_tile();
-      k_left -= Config::kTileK;
-    } while (a.is_regular() && b.is_regular());
+  while (k_to_copy > -(kStages - 1) * Config::kTileK) {
+    copy_tile(stages[writing]);
+    multiply_tile([](int /*step*/) {});
   }
 }
 
@@ -138,6 +149,10 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
                                                                 sums);
     });
     ptx::let_next_kernel_start();
+    if (can_store_directly<Config>(arguments, block)) {
+      sums.store_directly(arguments.epilogue, block);
+      return;
+    }
     // The strips overlay the stages. No copy is under way, but a warp may still be reading ahead.
     __syncthreads();
     sums.store(arguments, block, shared.strips[sums.warp()]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/block_tile.cuh"
+#include "kernels/mma/direct_store.cuh"
 #include "kernels/mma/fragment.cuh"
 #include "layout/mma_fragment.h"
 
@@ -14,8 +15,7 @@ class WarpTile {
   static constexpr int kCols = Config::kWarpN;
   static constexpr int kFragmentsA = Config::kWarpM / layout::kFragmentLines;
   static constexpr int kFragmentsB = kCols / layout::kFragmentLines;
-  static constexpr int kInstructionCols = 8;
-  static constexpr int kInstructions = kCols / kInstructionCols;  ///< Side by side.
+  static constexpr int kInstructions = kCols / layout::kSumCols;  ///< Side by side.
 
  public:
   /// Shared memory through which a warp turns 16 rows of scattered sums into runs.
@@ -58,8 +58,21 @@ class WarpTile {
     }
   }
 
-  /// The loop is not unrolled, to keep the code small. Registers cannot be indexed at run time, so
-  /// it always stores the top 16 rows and then moves the others up.
+  /// For a block that can_store_directly.
+  MYGEMM_DEVICE void store_directly(const Epilogue<Element>& epilogue,
+                                    const BlockTile& block) const {
+    const std::int64_t corner =
+        epilogue.d_strides.offset(block.d_entry, block.row + row(), block.col + col());
+    if constexpr (kIs16BitFloat<Element>) {
+      if (!epilogue.wide_d) {
+        return store_rows(static_cast<Element*>(epilogue.d) + corner, sums_, lane(), epilogue);
+      }
+    }
+    store_rows(static_cast<Sum*>(epilogue.d) + corner, sums_, lane(), epilogue);
+  }
+
+  /// For any block. The loop is not unrolled, to keep the code small. Registers cannot be indexed
+  /// at run time, so it always stores the top 16 rows and then moves the others up.
   MYGEMM_DEVICE void store(const TileArguments<Element>& arguments, const BlockTile& block,
                            Strip& strip) {
 #pragma unroll 1
@@ -90,7 +103,7 @@ class WarpTile {
 #pragma unroll
       for (int s = 0; s < 4; s += 2) {
         const int row = layout::sum_row(lane(), s);
-        const int col = j * kInstructionCols + layout::sum_col(lane(), s);
+        const int col = j * layout::kSumCols + layout::sum_col(lane(), s);
         if constexpr (sizeof(Element) == 1) {
           const auto line = [](const Source<Element>& source, int seen_as) {
             return source.factor.k_major ? seen_as : layout::interleaved_line(seen_as);

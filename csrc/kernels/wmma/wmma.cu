@@ -82,9 +82,11 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
 
   CopierA a_copier(arguments.a, block, block.row);
   CopierB b_copier(arguments.b, block, block.col);
+  int k_to_copy = block.k_length;
   const auto copy_next = [&](int stage) {
-    a_copier.copy(shared.stages[stage].a);
-    b_copier.copy(shared.stages[stage].b);
+    a_copier.copy(shared.stages[stage].a, k_to_copy);
+    b_copier.copy(shared.stages[stage].b, k_to_copy);
+    k_to_copy -= Config::kTileK;
     ptx::cp_async_commit();
   };
   ptx::wait_for_previous_kernel();

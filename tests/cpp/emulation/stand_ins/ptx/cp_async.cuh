@@ -2,6 +2,7 @@
 // destination as soon as it starts, and delivers only when a wait forces it to.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <deque>
 
@@ -44,6 +45,11 @@ inline void cp_async_16(void* shared, const void* global, int bytes = 16) {
 
 inline void cp_async_16_if(bool wanted, void* shared, const void* global) {
   if (wanted) cp_async_16(shared, global);
+}
+
+template <class Element>
+void advance(const Element*& source, std::int64_t elements) {
+  source += elements;
 }
 
 inline void cp_async_commit() { ++detail::copy_queue().open_group; }
