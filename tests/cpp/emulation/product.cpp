@@ -2,9 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-#include <cstring>
-#include <memory>
 #include <random>
 
 #include "kernels/common/dispatch.cuh"
@@ -12,51 +9,6 @@
 
 namespace mygemm::emulation {
 namespace {
-
-/// A batch of matrices in a heap block of just their size, so AddressSanitizer sees any overrun.
-class Buffer {
- public:
-  Buffer(DType dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols, Placement placement)
-      : matrix_{dtype, {}, placement.spacing != Spacing::shifted} {
-    const bool by_rows = placement.order == Order::row_major;
-    const std::int64_t step = placement.spacing == Spacing::strided ? 2 : 1;
-    std::int64_t pitch = round_up((by_rows ? cols : rows) * step + 1, kVectorBytes);
-    if (placement.spacing == Spacing::odd_pitch) pitch += 1;
-    if (placement.spacing == Spacing::repeated) pitch = 0;
-    const Strides strides{pitch * (by_rows ? rows : cols), pitch, step};
-    matrix_.strides = by_rows ? strides : strides.transposed();
-
-    shift_ = matrix_.aligned ? 0 : size_of(dtype);
-    const bool empty = rows == 0 || cols == 0;
-    const std::int64_t count =
-        empty ? 0 : matrix_.strides.offset(batch - 1, rows - 1, cols - 1) + 1;
-    size_ = shift_ + count * size_of(dtype);
-    bytes_.reset(new unsigned char[size_]);
-    std::memset(bytes_.get(), 0xff, size_);
-  }
-
-  const Matrix& matrix() const { return matrix_; }
-  void* data() const { return bytes_.get() + shift_; }
-
-  template <class T>
-  T& at(std::int64_t entry, std::int64_t row, std::int64_t col) const {
-    return static_cast<T*>(data())[matrix_.strides.offset(entry, row, col)];
-  }
-
-  /// The index of the first element that differs, or -1.
-  std::int64_t first_difference(const Buffer& other) const {
-    for (std::int64_t i = 0; i < size_; ++i) {
-      if (bytes_[i] != other.bytes_[i]) return (i - shift_) / size_of(matrix_.dtype);
-    }
-    return -1;
-  }
-
- private:
-  Matrix matrix_;
-  std::int64_t shift_;
-  std::int64_t size_;
-  std::unique_ptr<unsigned char[]> bytes_;
-};
 
 template <class T>
 T random_value(std::mt19937_64& random, bool inexact) {
@@ -137,6 +89,21 @@ void expect_exact(const Launcher& launch, const Product& product) {
                  [&](auto tag) { check<typename decltype(tag)::Type>(launch, product); });
 }
 
+std::vector<Product> in_every_placement(const Product& product) {
+  std::vector<Product> products;
+  for (const Order a : kOrders) {
+    for (const Order b : kOrders) {
+      for (const Spacing spacing : kSpacings) {
+        Product& placed = products.emplace_back(product);
+        placed.a = {a, a == b ? spacing : Spacing::aligned};
+        placed.b = {b, a == b ? Spacing::aligned : spacing};
+        placed.d.order = a;
+      }
+    }
+  }
+  return products;
+}
+
 std::vector<Product> products_for(DType dtype, int variant, const Tile& tile) {
   std::vector<Product> products;
   const auto add = [&](std::int64_t m, std::int64_t n, std::int64_t k) -> Product& {
@@ -169,6 +136,11 @@ std::vector<Product> products_for(DType dtype, int variant, const Tile& tile) {
       irregular.d = {a, full ? Spacing::aligned : spacing};
     }
   }
+
+  // A full tile that may not take a kernel's short way to D, for one reason each.
+  add(tile.m, tile.n, 1).has_c = true;
+  add(tile.m, tile.n, 1).d.order = Order::col_major;
+  add(tile.m, tile.n, 1).d.spacing = Spacing::odd_pitch;
 
   add(tile.m + 1, tile.n + 9, 7);
   add(1, 1, 1).batch = 2;

@@ -5,25 +5,10 @@
 #include <functional>
 #include <vector>
 
+#include "buffer.h"
 #include "kernels/common/launch.h"
 
 namespace mygemm::emulation {
-
-enum class Order : std::uint8_t { row_major, col_major };
-
-/// How a matrix lies in its buffer, which ends with its last element and has NaNs in every gap.
-enum class Spacing : std::uint8_t {
-  aligned,    ///< Rows, or columns, start at multiples of 16 bytes.
-  odd_pitch,  ///< Only the first does.
-  shifted,    ///< All start one element past such a multiple.
-  strided,    ///< Neither stride is 1.
-  repeated,   ///< All are the same one, in every entry.
-};
-
-struct Placement {
-  Order order = Order::row_major;
-  Spacing spacing = Spacing::aligned;
-};
 
 struct Product {
   DType dtype = DType::f32;
@@ -50,6 +35,9 @@ using Launcher = std::function<void(const Launch&)>;
 
 /// Adds a GoogleTest failure unless D is right and the gaps in its buffer are untouched.
 void expect_exact(const Launcher& launch, const Product& product);
+
+/// `product` with each operand in each order and spacing, while the other is aligned.
+std::vector<Product> in_every_placement(const Product& product);
 
 struct Tile {
   int m;

@@ -1,0 +1,47 @@
+#include <gtest/gtest.h>
+
+#include <cstdint>
+
+#include "kernels/tiny/launch.h"
+#include "kernels/tiny/spec.h"
+#include "product.h"
+
+namespace mygemm::emulation {
+namespace {
+
+Product batch_of(int variant, DType dtype, std::int64_t batch, int m, int n, int k) {
+  Product product;
+  product.dtype = dtype;
+  product.batch = batch;
+  product.m = m;
+  product.n = n;
+  product.k = k;
+  product.inexact = true;
+  product.schedule.variant = variant;
+  return product;
+}
+
+TEST(Tiny, SumsEveryDTypeInTheOrderOfK) {
+  for (int variant = 0; variant < tiny::kVariantCount; ++variant) {
+    for (const DType dtype : kAllDTypes) {
+      Product ragged = batch_of(variant, dtype, 101, 5, 7, 3);
+      ragged.has_c = true;
+      expect_exact(tiny::launch, ragged);
+      // The largest entries, which fill shared memory.
+      expect_exact(tiny::launch,
+                   batch_of(variant, dtype, 5, tiny::kMaxSide, tiny::kMaxSide, tiny::kMaxSide));
+    }
+    expect_exact(tiny::launch, batch_of(variant, DType::f32, 5000, 1, 1, 1));
+  }
+}
+
+TEST(Tiny, EveryPlacement) {
+  for (int variant = 0; variant < tiny::kVariantCount; ++variant) {
+    for (const Product& product : in_every_placement(batch_of(variant, DType::f16, 45, 4, 12, 8))) {
+      expect_exact(tiny::launch, product);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace mygemm::emulation
