@@ -1,0 +1,141 @@
+// Folding the batch, scratch memory and panels, and the order of summation.
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <string>
+
+#include "devices.h"
+#include "layout/lines.h"
+#include "planner/families.h"
+#include "planner/planner.h"
+#include "planner/steps.h"
+#include "problems.h"
+
+namespace mygemm::test {
+namespace {
+
+using planner::choose;
+using planner::explain;
+using planner::fold_batch;
+
+Problem sharing_b(std::int64_t batch, std::int64_t m) {
+  Problem problem = product(DType::f16, m, 64, 32, batch);
+  problem.b.strides.batch = 0;
+  return problem;
+}
+
+TEST(FoldBatch, StacksEntriesThatShareB) {
+  const Problem folded = fold_batch(sharing_b(10, 7));
+  EXPECT_EQ(folded.batch, 1);
+  EXPECT_EQ(folded.m, 70);
+  EXPECT_EQ(choose(sharing_b(10, 7), kH100, {}).microseconds,
+            choose(product(DType::f16, 70, 64, 32), kH100, {}).microseconds);
+}
+
+TEST(FoldBatch, LeavesAloneWhatIsNotOneMatrix) {
+  Problem gap_in_a = sharing_b(10, 7);
+  gap_in_a.a.strides.batch += 8;
+  Problem c_for_all_entries = sharing_b(10, 7);
+  c_for_all_entries.has_c = true;
+  c_for_all_entries.c.strides.batch = 0;
+  for (const Problem& problem : {product(DType::f16, 7, 64, 32, 10), gap_in_a, c_for_all_entries,
+                                 sharing_b(1 << 16, 1 << 15)}) {
+    EXPECT_EQ(fold_batch(problem).batch, problem.batch) << describe(problem);
+  }
+}
+
+TEST(FoldBatch, MovesNoElement) {
+  RandomProblems problems(3);
+  int folds = 0;
+  for (int i = 0; i < 3000; ++i) {
+    const Problem problem = problems.next();
+    const Problem folded = fold_batch(problem);
+    if (folded.batch == problem.batch) continue;
+    ++folds;
+    for (const auto matrix : {&Problem::a, &Problem::c, &Problem::d}) {
+      if (matrix == &Problem::c && !problem.has_c) continue;
+      EXPECT_EQ((folded.*matrix).strides.offset(0, folded.m - 1, 1),
+                (problem.*matrix).strides.offset(problem.batch - 1, problem.m - 1, 1))
+          << describe(problem);
+    }
+  }
+  EXPECT_GT(folds, 20);
+}
+
+TEST(Scratch, NoPlanExceedsTheLimitAndOneNeedsNone) {
+  RandomProblems problems(4);
+  for (int i = 0; i < 300 && !HasFailure(); ++i) {
+    const Problem problem = problems.next();
+    SCOPED_TRACE(describe(problem));
+    Options options;
+    options.scratch_limit = i % 3 == 0 ? 0 : problems.size(26);
+    for (const auto& [name, plan] : explain(problem, kH100, options).candidates) {
+      const Problem whole = plan.transpose ? fold_batch(problem).transposed() : fold_batch(problem);
+      const planner::ScratchParts parts =
+          planner::scratch_parts(planner::first_panel(whole, plan), plan);
+      EXPECT_EQ(parts.total(), plan.scratch_bytes) << name;
+      EXPECT_LE(plan.scratch_bytes, options.scratch_limit) << name;
+      // A panel that is not the whole must leave the next one aligned.
+      EXPECT_TRUE(plan.panel_m == whole.m || plan.panel_m % kVectorBytes == 0) << name;
+      EXPECT_TRUE(plan.panel_n == whole.n || plan.panel_n % kVectorBytes == 0) << name;
+      EXPECT_TRUE(plan.panel_batch >= 1 && plan.panel_batch <= whole.batch) << name;
+    }
+  }
+}
+
+TEST(Scratch, AnOperandTooLargeToPackAtOnceIsPackedInPanels) {
+  const Problem problem = product(DType::f16, 1 << 20, 256, 4095);
+  const Plan plan = choose(problem, kA100, forcing("mma_64x64+pack_a"));
+  EXPECT_LT(plan.panel_m, problem.m);
+  EXPECT_EQ(plan.panel_n, problem.n) << "cutting N would only pack A more often";
+  EXPECT_GE(plan.scratch_bytes, plan.panel_m * problem.k * 2);
+  EXPECT_LE(plan.scratch_bytes, kMaxScratchBytes);
+  const Problem seen = planner::kernel_problem(planner::first_panel(problem, plan), plan);
+  EXPECT_TRUE(layout::lines_of_a(seen).vectorizable());
+}
+
+TEST(Scratch, AForcedStepWithoutItIsRefused) {
+  Options options = forcing("mma_64x64+split2");
+  options.scratch_limit = 0;
+  EXPECT_NE(refusal(product(DType::f16, 64, 64, 4096), kA100, options).find("scratch memory"),
+            std::string::npos);
+}
+
+TEST(BatchInvariance, EveryPlanSumsInAnOrderSetByDTypeNAndK) {
+  RandomProblems problems(5);
+  Options options;
+  options.batch_invariant = true;
+  for (const Gpu& gpu : kGpus) {
+    for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64, DType::c64}) {
+      for (int i = 0; i < 8 && !HasFailure(); ++i) {
+        const std::int64_t n = problems.size(13);
+        const std::int64_t k = i == 0 ? 8192 : problems.size(14);
+        options.precision = i % 2 == 0 ? Precision::fp32 : Precision::tf32;
+        const Plan one_row = choose(product(dtype, 1, n, k), gpu.device, options);
+        const planner::Summation summation = planner::rules_of(one_row.family).summation;
+        EXPECT_NE(summation, planner::Summation::across_lanes);
+
+        for (int other = 0; other < 6; ++other) {
+          const Problem problem = problems.next(dtype, n, k);
+          const Device device = other == 0 ? carved_to(gpu.device, 9) : gpu.device;
+          SCOPED_TRACE(std::string(gpu.name) + ": " + describe(problem));
+          for (const auto& [name, plan] : explain(problem, device, options).candidates) {
+            EXPECT_EQ(planner::rules_of(plan.family).summation, summation) << name;
+            EXPECT_EQ(plan.schedule.splits, one_row.schedule.splits) << name;
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(BatchInvariance, RefusesAKernelThatSumsOtherwiseUnlessTheSumIsExact) {
+  Options options = forcing("gemv");
+  options.batch_invariant = true;
+  EXPECT_NE(refusal(product(DType::f16, 1, 512, 512), kH100, options).find("batch invariance"),
+            std::string::npos);
+  EXPECT_EQ(refusal(product(DType::i32, 1, 512, 512), kH100, options), "");
+}
+
+}  // namespace
+}  // namespace mygemm::test
