@@ -31,6 +31,7 @@ inline constexpr Variant kVariants[] = {
     {"mma_128x128", 128, 128, 64, 64, 64, 3, 2, Serves::four_byte_sums},
     {"mma_128x256", 128, 256, 128, 64, 64, 3, 1, Serves::sixteen_bit_floats},
     {"mma_64x128_f64", 64, 128, 256, 32, 32, 3, 1, Serves::float64},
+    {"mma_128x128_f64", 128, 128, 128, 64, 32, 4, 1, Serves::float64},
 };
 
 constexpr int threads(const Variant& variant) {
