@@ -17,7 +17,9 @@ SumOrder invariant_order(const Problem& problem, const Device& device, Precision
   // With few rows, a narrow and deep product (a router, a low-rank adapter) would occupy a handful
   // of SMs, so it is always split. Wider ones fill the GPU without, and large M would pay for it.
   const bool narrow_and_deep = problem.n <= 256 && problem.k >= 4096;
-  return {Summation::tensor_core, narrow_and_deep ? 4 : 1};
+  // In Turing's code mma adds 8 terms at a time. A later GPU translates its wmma to add 16.
+  const bool wmma_differs = device.code_capability < 80 && device.capability >= 80;
+  return {Summation::tensor_core, narrow_and_deep ? 4 : 1, wmma_differs};
 }
 
 }  // namespace mygemm::planner

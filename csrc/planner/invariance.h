@@ -14,8 +14,10 @@ namespace mygemm::planner {
 struct SumOrder {
   Summation summation;
   int splits;
+  bool wmma_differs = false;
 
   bool followed_by(const Plan& plan) const {
+    if (wmma_differs && plan.family == Family::wmma) return false;
     return rules_of(plan.family).summation == summation && plan.schedule.splits == splits;
   }
 };

@@ -129,6 +129,15 @@ TEST(BatchInvariance, EveryPlanSumsInAnOrderSetByDTypeNAndK) {
   }
 }
 
+TEST(BatchInvariance, LeavesOutWmmaWhereItsInstructionIsNotMmas) {
+  const Problem problem = product(DType::f16, 512, 512, 512);
+  Options options = forcing("wmma");
+  options.batch_invariant = true;
+  EXPECT_NE(refusal(problem, h100_running(75), options), "");
+  EXPECT_EQ(refusal(problem, h100_running(80), options), "");
+  EXPECT_EQ(refusal(problem, kT4, options), "");
+}
+
 TEST(BatchInvariance, RefusesAKernelThatSumsOtherwiseUnlessTheSumIsExact) {
   Options options = forcing("gemv");
   options.batch_invariant = true;
