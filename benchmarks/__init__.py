@@ -4,4 +4,6 @@ python -m benchmarks          our kernels against PyTorch's, suite by suite
 python -m benchmarks.sweep    the planner's choice against the plans that it passed over
 python -m benchmarks.host     the wall time of an eager call
 python -m benchmarks.chart    the chart of an earlier run, from its JSON
+
+python -m benchmarks.shared_memory    a main loop's bank conflicts, counted by ncu
 """

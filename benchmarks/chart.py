@@ -43,7 +43,8 @@ def _draw_suite(axes: "Axes", suite: str, rows: Sequence[Row]) -> None:
             axes.barh(position, row.ratio, height=0.7, color=_FASTER if row.ratio >= 1 else _SLOWER)
             rate = row.flops / row.microseconds / 1e6
             digits = max(0, 2 - math.floor(math.log10(max(rate, 0.1))))
-            text = f"{row.ratio:.2f}\N{MULTIPLICATION SIGN}   {rate:.{digits}f} TFLOP/s"
+            ratio = f"{row.ratio:.2f}" if row.ratio >= 0.1 else f"{row.ratio:.3f}"
+            text = f"{ratio}\N{MULTIPLICATION SIGN}   {rate:.{digits}f} TFLOP/s"
         else:
             text = row.problems[0].partition(":")[0].lower() if row.problems else "no peer"
         # Labels start right of the line at 1, so that it never strikes through them.
