@@ -11,7 +11,7 @@ import torch
 
 import torch_gemm
 from benchmarks import __main__ as benchmark
-from benchmarks import chart, contenders, host, sweep, timing
+from benchmarks import chart, contenders, error, host, sweep, timing
 from benchmarks.accuracy import Baseline, Reference
 from benchmarks.formats import FORMATS
 from benchmarks.operands import make_operands
@@ -58,9 +58,9 @@ def test_checks_pass_the_truth_and_catch_one_wrong_corner(dtype):
     right = contenders.ours(shape, None)(a, b)
     for check in (Reference(shape, a, b), Baseline(shape, "first", right)):
         assert check.fault(right.clone()) is None
-        for error in (2,) if FORMATS[dtype].is_integer else (2, math.nan):
+        for offset in (2,) if FORMATS[dtype].is_integer else (2, math.nan):
             wrong = right.clone()
-            wrong[-1, -1, -1] += error
+            wrong[-1, -1, -1] += offset
             assert check.fault(wrong)
 
 
@@ -103,6 +103,13 @@ def test_the_summary_counts_what_it_leaves_out():
     assert Run("", "", False, False, rows).summary() == [
         "suite  geometric mean 2.000x, worst 0.500x (slow); 1 of 3 shapes have no ratio"
     ]
+
+
+def test_errors_against_k(tmp_path):
+    error.main(["--output", str(tmp_path), "--size", "8"])
+    curves = json.loads((tmp_path / "error.json").read_text())["errors"]["normal"]
+    assert all(1e-8 < value < 1e-4 for value in curves["fp32"] + curves["torch.matmul"])
+    assert (tmp_path / "error.png").stat().st_size > 0
 
 
 def test_host_times(tmp_path):

@@ -24,7 +24,10 @@ def mm(
         out_dtype: ``torch.float32`` for 16-bit float operands, ``torch.int32`` for int8 or uint8
             ones. The default is the operands' dtype.
         precision: The least accuracy of a float32 or complex64 product; other dtypes ignore it.
-            The default is ``"tf32"`` if PyTorch's settings allow TF32, and ``"fp32"`` otherwise.
+            ``"fp32"`` keeps all 24 bits of each operand, ``"ieee"`` also keeps to CUDA cores,
+            ``"fp16x3"`` keeps about 22 bits of values near their row's or column's largest, and
+            ``"tf32"`` keeps 11. The default is ``"tf32"`` if PyTorch's settings allow TF32, and
+            ``"fp32"`` otherwise.
         kernel: A name from :func:`kernels` or :func:`explain`, to overrule the planner.
 
     Raises:

@@ -4,10 +4,12 @@
 #include "kernels/gemv/spec.h"
 #include "kernels/mma/spec.h"
 #include "kernels/naive/spec.h"
+#include "kernels/pieces/spec.h"
 #include "kernels/tiled/spec.h"
 #include "kernels/tiny/spec.h"
 #include "kernels/wgmma/spec.h"
 #include "kernels/wmma/spec.h"
+#include "planner/cost_pieces.h"
 
 namespace mygemm::planner {
 namespace {
@@ -42,6 +44,10 @@ double gemv_splits(const Problem& problem, int variant, const Device& device) {
                          2 * device.sm_count);
 }
 
+double pieces_splits(const Problem& problem, int variant, const Device& device) {
+  return tile_splits<pieces::kVariants>(pieces::real_sizes(problem), variant, device);
+}
+
 }  // namespace
 
 const std::vector<FamilyRules>& all_families() {
@@ -50,6 +56,7 @@ const std::vector<FamilyRules>& all_families() {
   constexpr Steps kTransposeAndSplit{true, false, true, false};
   constexpr Steps kPackAndSplit{false, true, true, false};
   constexpr Steps kAllSteps{true, true, true, true};
+  constexpr Steps kStepsOfPieces{false, false, true, true, true};
   static const std::vector<FamilyRules> families = {
       {Family::naive, "naive", names<naive::kVariants>(), Summation::in_order, kNoSteps,
        variant_refusal<naive::kVariants>, nullptr, naive_cost},
@@ -64,7 +71,10 @@ const std::vector<FamilyRules>& all_families() {
       {Family::mma, "mma", names<mma::kVariants>(), Summation::tensor_core, kPackAndSplit,
        variant_refusal<mma::kVariants>, tile_splits<mma::kVariants>, mma_cost},
       {Family::wgmma, "wgmma", names<wgmma::kVariants>(), Summation::tensor_core, kAllSteps,
-       wgmma::refusal, tile_splits<wgmma::kVariants>, wgmma_cost},
+       wgmma::refusal, tile_splits<wgmma::kVariants>, wgmma_cost,
+       [](DType dtype) { return !pieces::takes(dtype); }},
+      {Family::pieces, "wgmma", names<pieces::kVariants>(), Summation::of_pieces, kStepsOfPieces,
+       pieces::refusal, pieces_splits, pieces_cost, pieces::takes},
   };
   return families;
 }

@@ -18,6 +18,7 @@ enum class Summation : std::uint8_t {
   in_order,      ///< Fused multiply-adds, for k = 0, 1, 2, ...
   tensor_core,   ///< One instruction after another along K.
   across_lanes,  ///< In an order that depends on the variant and on the operands' layout.
+  of_pieces,     ///< Short sums of the pieces' products, or CUDA cores for a line with odd values.
 };
 
 /// The steps that a family's plans may have.
@@ -26,6 +27,7 @@ struct Steps {
   bool pack = false;
   bool split = false;
   bool clusters = false;
+  bool k_panels = false;  ///< For a kernel whose scratch memory grows with K even for one tile.
 };
 
 struct FamilyRules {
@@ -39,6 +41,8 @@ struct FamilyRules {
   /// How many slices would give each place on the GPU one block; a fraction for a large problem.
   double (*splits_to_fill)(const Problem&, int variant, const Device&);
   CostFunction* microseconds;
+  /// Set where two families share a name: whether this is the one that answers for a dtype.
+  bool (*answers_for)(DType) = nullptr;
 };
 
 /// In the order of the Family enumeration.

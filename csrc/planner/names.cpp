@@ -15,6 +15,12 @@ constexpr int kMaxSplits = 1 << 16;
   throw std::invalid_argument("unknown kernel \"" + std::string(name) + "\"; " + choices);
 }
 
+/// Families that share a name are neighbours, and are listed as one.
+bool opens_its_name(const FamilyRules& rules) {
+  const auto index = static_cast<std::size_t>(rules.family);
+  return index == 0 || all_families()[index - 1].name != rules.name;
+}
+
 bool parse_split(std::string_view step, std::string_view word, Reduction reduction,
                  Schedule& schedule) {
   if (step.substr(0, word.size()) != word) return false;
@@ -56,7 +62,9 @@ Selection parse_head(std::string_view head, std::string_view name) {
     }
   }
   std::string families;
-  for (const FamilyRules& rules : all_families()) families += std::string(rules.name) + ", ";
+  for (const FamilyRules& rules : all_families()) {
+    if (opens_its_name(rules)) families += std::string(rules.name) + ", ";
+  }
   refuse_unknown(name, "expected one of " + families + "or a variant of one");
 }
 
@@ -102,7 +110,7 @@ Selection parse_selection(std::string_view name) {
 std::vector<std::string> kernel_names() {
   std::vector<std::string> names;
   for (const FamilyRules& rules : all_families()) {
-    names.emplace_back(rules.name);
+    if (opens_its_name(rules)) names.emplace_back(rules.name);
     names.insert(names.end(), rules.variants.begin(), rules.variants.end());
   }
   return names;

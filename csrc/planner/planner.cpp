@@ -5,6 +5,7 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "kernels/pieces/spec.h"
 #include "planner/families.h"
 #include "planner/names.h"
 #include "planner/search.h"
@@ -52,6 +53,13 @@ std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refus
   throw std::invalid_argument(message.str());
 }
 
+const char* describe(pieces::Scheme scheme) {
+  if (scheme == pieces::Scheme::tf32) return " The operands are rounded to tf32.";
+  return scheme == pieces::Scheme::bf16x6
+             ? " Each value is cut into three bfloat16 pieces."
+             : " Each value is scaled and cut into two float16 pieces.";
+}
+
 std::string summarize(const Problem& problem, const std::vector<Candidate>& candidates) {
   if (problem.empty()) return "The output is empty, so nothing is launched.";
   const Plan& plan = candidates.front().plan;
@@ -64,6 +72,7 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
        << candidates.size() << (candidates.size() == 1 ? " plan." : " plans.");
   if (fold_batch(problem).batch != problem.batch) text << " The batch is folded into M.";
   if (plan.transpose) text << " The kernel computes the transposed product.";
+  if (plan.family == Family::pieces) text << describe(pieces::kVariants[schedule.variant].scheme);
   if (plan.pack_a) text << ' ' << first << " is copied to an aligned layout first.";
   if (plan.pack_b) text << ' ' << second << " is copied to an aligned layout first.";
   if (schedule.multicast != Multicast::none) {

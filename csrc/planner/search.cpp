@@ -4,6 +4,7 @@
 
 #include "core/math.h"
 #include "kernels/pack/spec.h"
+#include "kernels/pieces/spec.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
 #include "planner/families.h"
@@ -13,6 +14,9 @@
 
 namespace mygemm::planner {
 namespace {
+
+/// From here on, panels along K may cost less than ones that are cut into pieces again and again.
+constexpr std::int64_t kLongK = 16384;
 
 class Search {
  public:
@@ -79,7 +83,9 @@ class Search {
       return;
     }
 
-    if (!try_plan(plain)) return;
+    // Only a split product can be cut into panels along K, so it may fit where a plain one does
+    // not.
+    if (!try_plan(plain) && !rules.steps.k_panels) return;
     if (rules.steps.clusters) {
       for (const Multicast multicast : {Multicast::a, Multicast::b}) {
         Plan plan = plain;
@@ -98,6 +104,7 @@ class Search {
       }
     }
     int previous = 1;
+    if (rules.steps.k_panels && problem_.k >= kLongK) try_split(previous = 2, Reduction::scratch);
     for (const double rounds : {0.25, 0.5, 1.0, 2.0, 3.0, 4.0}) {
       const int splits = smaller(static_cast<int>(rounds * fill), most);
       if (splits > previous) try_split(previous = splits, Reduction::scratch);
@@ -133,9 +140,13 @@ class Search {
   }
 
   const char* option_refusal(const Plan& plan) const {
+    if (plan.family == Family::pieces) {
+      const pieces::Scheme scheme = pieces::kVariants[plan.schedule.variant].scheme;
+      if (const char* reason = pieces::precision_refusal(scheme, options_.precision)) return reason;
+    }
     if (rules_of(plan.family).summation == Summation::tensor_core &&
         problem_.dtype() == DType::f32 && options_.precision != Precision::tf32) {
-      return "Tensor Cores take float32 only at precision \"tf32\"";
+      return "this family takes float32 only at precision \"tf32\"";
     }
     if (order_ && !order_->followed_by(plan)) {
       return "it does not sum in the order that batch invariance fixes for this dtype, N and K";
@@ -163,9 +174,13 @@ class Search {
       const char* reason = rules.refusal(kernel_problem(last, plan), plan.schedule, device_);
       if (reason != nullptr) return reason;
     }
+    const std::int64_t k_panels = panel.k == problem.k ? 1 : ceil_div(problem.k, panel.k);
+    if (plan.schedule.splits > layout::max_splits(problem.k - (k_panels - 1) * panel.k)) {
+      return "the last panel of K is too short for so many slices";
+    }
 
     const auto panels =
-        static_cast<double>(ceil_div(problem.batch, panel.batch)) *
+        static_cast<double>(ceil_div(problem.batch, panel.batch) * k_panels) *
         static_cast<double>(ceil_div(problem.m, panel.m) * ceil_div(problem.n, panel.n));
     plan.microseconds = panels * (rules.microseconds(seen, plan.schedule, device_, constants_) +
                                   scratch_steps_cost(panel, plan, device_, constants_));
@@ -196,7 +211,8 @@ void search(const Problem& problem, const Device& device, const Options& options
     return;
   }
   for (const FamilyRules& rules : all_families()) {
-    if (selection.scope == Scope::family && rules.family != selection.plan.family) continue;
+    if (selection.scope == Scope::family && rules.name != options.kernel) continue;
+    if (rules.answers_for != nullptr && !rules.answers_for(problem.dtype())) continue;
     for (std::size_t variant = 0; variant < rules.variants.size(); ++variant) {
       Plan plan;
       plan.family = rules.family;

@@ -4,8 +4,10 @@
 
 #include "core/math.h"
 #include "kernels/pack/spec.h"
+#include "kernels/pieces/spec.h"
 #include "kernels/reduce/spec.h"
 #include "layout/lines.h"
+#include "planner/families.h"
 
 namespace mygemm::planner {
 namespace {
@@ -22,6 +24,10 @@ double packed_bytes(const layout::Lines& source, DType dtype) {
   const layout::Lines lines = pack::packed_lines(source);
   return aligned_bytes(
       static_cast<double>(lines.entries) * static_cast<double>(lines.count * lines.pitch), dtype);
+}
+
+double packed_bytes(const pieces::Footprint& footprint) {
+  return aligned_bytes(footprint.plane_bytes + footprint.ledger_bytes, DType::u8);
 }
 
 /// False if the extent is one unit already.
@@ -56,6 +62,12 @@ Problem first_panel(const Problem& problem, const Plan& plan) {
   panel.batch = plan.panel_batch;
   panel.m = plan.panel_m;
   panel.n = plan.panel_n;
+  panel.k = plan.panel_k;
+  // The plan must suit every panel, and a later one starts wherever its first entry does.
+  for (Matrix* operand : {&panel.a, &panel.b}) {
+    const std::int64_t bytes = panel.batch * operand->strides.batch * size_of(operand->dtype);
+    if (panel.batch < problem.batch && bytes % kVectorBytes != 0) operand->aligned = false;
+  }
   return panel;
 }
 
@@ -76,6 +88,11 @@ ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
   ScratchParts parts;
   if (plan.pack_a) parts.packed_a = packed_bytes(layout::lines_of_a(panel), panel.dtype());
   if (plan.pack_b) parts.packed_b = packed_bytes(layout::lines_of_b(panel), panel.dtype());
+  if (plan.family == Family::pieces) {
+    const pieces::Scheme scheme = pieces::kVariants[plan.schedule.variant].scheme;
+    parts.packed_a = packed_bytes(pieces::footprint_of_a(scheme, panel));
+    parts.packed_b = packed_bytes(pieces::footprint_of_b(scheme, panel));
+  }
   if (plan.schedule.reduces_in_scratch()) {
     const Matrix sums = reduce::partial_sums(panel);
     const auto slices = static_cast<double>(panel.batch * plan.schedule.splits);
@@ -89,6 +106,9 @@ bool fit_panels(const Problem& problem, std::int64_t limit, Plan& plan) {
   plan.panel_batch = problem.batch;
   plan.panel_m = problem.m;
   plan.panel_n = problem.n;
+  plan.panel_k = problem.k;
+  // Each panel adds to D in place, which only the reduce kernel can do safely.
+  const bool may_cut_k = rules_of(plan.family).steps.k_panels && plan.schedule.reduces_in_scratch();
   while (true) {
     const ScratchParts parts = scratch_parts(first_panel(problem, plan), plan);
     if (parts.total() <= static_cast<double>(limit)) {
@@ -96,6 +116,9 @@ bool fit_panels(const Problem& problem, std::int64_t limit, Plan& plan) {
       return true;
     }
     if (halve(plan.panel_batch, 1)) continue;
+    if (may_cut_k && parts.partial_sums < parts.total() / 4 && halve(plan.panel_k, kPanelUnit)) {
+      continue;
+    }
     const bool a_is_larger = parts.packed_a >= parts.packed_b;
     if (!halve(a_is_larger ? plan.panel_m : plan.panel_n, kPanelUnit) &&
         !halve(a_is_larger ? plan.panel_n : plan.panel_m, kPanelUnit)) {

@@ -33,7 +33,7 @@ struct ScratchParts {
 ScratchParts scratch_parts(const Problem& panel, const Plan& plan);
 
 /// Sets the plan's panel sizes and scratch_bytes. False if no panel needs as little as `limit`.
-/// K is never cut, since that would change the order of summation.
+/// Cutting K changes the order of summation, so only a family with Steps::k_panels has it cut.
 bool fit_panels(const Problem& problem, std::int64_t limit, Plan& plan);
 
 }  // namespace mygemm::planner

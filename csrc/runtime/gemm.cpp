@@ -10,10 +10,12 @@
 #include "kernels/mma/launch.h"
 #include "kernels/naive/launch.h"
 #include "kernels/pack/launch.h"
+#include "kernels/pieces/launch.h"
 #include "kernels/reduce/launch.h"
 #include "kernels/tiled/launch.h"
 #include "kernels/tiny/launch.h"
 #include "kernels/wgmma/launch.h"
+#include "kernels/wgmma/pieces/setup.h"
 #include "kernels/wmma/launch.h"
 #include "planner/steps.h"
 #include "runtime/plan_cache.h"
@@ -21,7 +23,16 @@
 namespace mygemm::runtime {
 namespace {
 
-void launch_family(Family family, const Launch& launch) {
+#ifdef MYGEMM_WITH_WGMMA
+void launch_in_pieces(const Launch& launch, char* packed_a, char* packed_b) {
+  const pieces::PackedPair packed = pieces::split(launch, packed_a, packed_b);
+  wgmma::launch_pieces(launch, packed);
+  pieces::repair(launch, packed);
+}
+#endif
+
+void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* packed_a,
+                   [[maybe_unused]] char* packed_b) {
   // clang-format off
   switch (family) {
     case Family::naive: return naive::launch(launch);
@@ -30,13 +41,12 @@ void launch_family(Family family, const Launch& launch) {
     case Family::gemv:  return gemv::launch(launch);
     case Family::wmma:  return wmma::launch(launch);
     case Family::mma:   return mma::launch(launch);
-    case Family::wgmma:
 #ifdef MYGEMM_WITH_WGMMA
-                        return wgmma::launch(launch);
+    case Family::wgmma: return wgmma::launch(launch);
+    case Family::pieces: return launch_in_pieces(launch, packed_a, packed_b);
 #else
-                        break;
+    default: break;
 #endif
-    case Family::pieces: break;
   }
   // clang-format on
   throw std::logic_error("mygemm: the planner chose a family that is not in this build");
@@ -66,7 +76,7 @@ void run_panel(const Launch& panel, const Plan& plan, char* scratch) {
   }
 
   if (plan.pack_a || plan.pack_b) pack::launch(copy_a, copy_b, panel.queue);
-  launch_family(plan.family, product);
+  launch_family(plan.family, product, packed_a, packed_b);
   if (plan.schedule.reduces_in_scratch()) reduce::launch(panel, partial_sums);
 }
 
@@ -78,6 +88,24 @@ void move_start(Matrix& matrix, Pointer& address, std::int64_t entry, std::int64
   if (bytes == 0) return;
   address = const_cast<char*>(static_cast<const char*>(address)) + bytes;
   matrix.aligned = matrix.aligned && bytes % kVectorBytes == 0;
+}
+
+/// Each panel of K after the first adds to what the ones before it have left in D.
+void run_along_k(Launch panel, const Plan& plan, char* scratch) {
+  Problem& problem = panel.problem;
+  std::int64_t left = problem.k;
+  while (true) {
+    problem.k = smaller(plan.panel_k, left);
+    run_panel(panel, plan, scratch);
+    left -= problem.k;
+    if (left == 0) return;
+    move_start(problem.a, panel.operands.a, 0, 0, problem.k);
+    move_start(problem.b, panel.operands.b, 0, problem.k, 0);
+    problem.c = problem.d;
+    problem.has_c = true;
+    panel.operands.c = panel.operands.d;
+    panel.operands.beta = kOne;
+  }
 }
 
 /// Panels follow each other in the stream, so all can use the same scratch memory.
@@ -94,7 +122,7 @@ void run(const Launch& whole, const Plan& plan, char* scratch) {
         move_start(problem.b, panel.operands.b, entry, 0, col);
         if (problem.has_c) move_start(problem.c, panel.operands.c, entry, row, col);
         move_start(problem.d, panel.operands.d, entry, row, col);
-        run_panel(panel, plan, scratch);
+        run_along_k(panel, plan, scratch);
       }
     }
   }

@@ -53,6 +53,9 @@ FORMATS = (
     Format(torch.int8, torch.int32),
     Format(torch.uint8, torch.int32),
     Format(torch.float32, precision="tf32"),
+    Format(torch.float32, precision="fp16x3"),
+    Format(torch.complex64, precision="fp16x3"),
+    Format(torch.complex64, precision="tf32"),
 )
 FLOAT_FORMATS = tuple(f for f in FORMATS if not f.is_integer)
 INTEGER_FORMATS = tuple(f for f in FORMATS if f.is_integer)

@@ -42,7 +42,7 @@ struct Pipeline {
       // Full: B's producer, and A's or else each realigning warp. Empty: each multiplying warp.
       cuda::ptx::mbarrier_init(&shared.full[lane], Config::kRealigns ? 5 : 2);
       cuda::ptx::mbarrier_init(&shared.empty[lane], 4 * Config::kConsumersPerTile * blocks);
-      if (Config::kRealigns) cuda::ptx::mbarrier_init(&shared.landed[lane], 1);
+      if constexpr (Config::kRealigns) cuda::ptx::mbarrier_init(&shared.landed[lane], 1);
     }
     cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
   }

@@ -1,0 +1,43 @@
+// The steps before and after the product of pieces.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/launch.h"
+#include "kernels/pieces/spec.h"
+
+namespace mygemm::pieces {
+
+/// What is known about an operand's lines. The first three parts are neighbours in memory.
+struct Ledger {
+  std::uint32_t* any_odd;
+  std::uint32_t* odd_counts;  ///< By entry.
+  /// By entry and line, the bits of the largest magnitude. bf16x6 records odd ones only.
+  std::uint32_t* peaks;
+  /// By entry, its odd lines. Their order varies from run to run, and no result depends on it.
+  std::uint32_t* odd_lines;
+};
+
+/// One operand in scratch memory, which is small enough for 32-bit offsets.
+struct Packed {
+  unsigned char* planes;  ///< Null for an operand that is read in place.
+  Ledger ledger;
+  int entries;
+  int source_lines;
+  int groups;
+  int steps;
+};
+
+struct PackedPair {
+  Packed a;
+  Packed b;
+};
+
+/// Cuts the operands into pieces. Each address has room for that operand's Footprint.
+PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b);
+
+/// Overwrites the rows and columns of D that have an odd value among their terms. It reads C again,
+/// so C must not share memory with D.
+void repair(const Launch& launch, const PackedPair& packed);
+
+}  // namespace mygemm::pieces

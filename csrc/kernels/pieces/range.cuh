@@ -1,0 +1,33 @@
+// How values are brought into the range of their pieces, and which ones cannot be.
+#pragma once
+
+#include <cstdint>
+
+#include "core/math.h"
+
+namespace mygemm::pieces {
+
+/// bfloat16's last bit is worth 2^-133 and float32's 2^-149. Raised by the difference, every
+/// float32, however small, is exactly the sum of three bfloat16 pieces.
+inline constexpr float kBf16Lift = 0x1p16F;
+
+/// Magnitudes from 2^44 on are odd, and with them Inf and NaN. Below that, neither a step's 32
+/// lifted products nor any K of true ones can overflow.
+inline constexpr std::uint32_t kOddBits = (127U + 44U) << 23;
+
+/// Ordered as integers, these are ordered as magnitudes, with NaN above Inf.
+MYGEMM_DEVICE std::uint32_t magnitude_bits(float value) {
+  return __float_as_uint(value) & 0x7FFFFFFFU;
+}
+
+/// The power of two that takes a line's peak into [2^14, 2^15), the top of float16's range, as far
+/// as both it and its inverse are normal numbers.
+MYGEMM_DEVICE float fp16_lift(std::uint32_t peak) {
+  return __uint_as_float((268U - larger(peak >> 23, 15U)) << 23);
+}
+
+MYGEMM_DEVICE float fp16_drop(std::uint32_t peak) {
+  return __uint_as_float((larger(peak >> 23, 15U) - 14U) << 23);
+}
+
+}  // namespace mygemm::pieces

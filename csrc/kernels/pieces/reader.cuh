@@ -1,0 +1,109 @@
+// Reads an operand of any strides, real or complex, as real lines along K.
+//
+// A block takes 64 lines by 64 of K, and a warp one group of eight lines. The four threads of a
+// line each take every fourth run of four values. Whichever way the operand lies, each of a warp's
+// loads then uses whole sectors, and nothing needs to pass through shared memory.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/factor.h"
+#include "kernels/common/numeric.cuh"
+#include "kernels/pieces/launch.h"
+
+namespace mygemm::pieces {
+
+inline constexpr int kBlockLines = 64;
+inline constexpr int kBlockDepth = layout::kSliceUnit;
+inline constexpr int kThreadsPerLine = 4;
+inline constexpr int kRunLength = 4;
+inline constexpr int kRunSpacing = kThreadsPerLine * kRunLength;
+inline constexpr int kRuns = kBlockDepth / kRunSpacing;
+
+using Run = Vector<float, kRunLength>;
+
+enum class Reading : std::uint8_t { real_vectors, real, complex_a, complex_b };
+
+/// A thread's share of an operand.
+struct Place {
+  int entry;
+  int line;  ///< A real one.
+  int source_line;
+  int first_k;  ///< The block's.
+  int quarter;  ///< Which of its line's threads this is.
+};
+
+struct Reader {
+  const void* source;
+  Factor factor;
+  Reading reading;
+  int real_k;
+  unsigned blocks_down;  ///< Across the lines.
+  unsigned blocks_deep;
+  unsigned blocks;
+
+  /// Neighbouring blocks read neighbouring memory.
+  MYGEMM_DEVICE Place place(unsigned block) const {
+    const unsigned entry = block / (blocks_down * blocks_deep);
+    const unsigned within = block % (blocks_down * blocks_deep);
+    const unsigned down = factor.k_major ? within / blocks_deep : within % blocks_down;
+    const unsigned deep = factor.k_major ? within % blocks_deep : within / blocks_down;
+    const auto line = static_cast<int>(down * kBlockLines + threadIdx.x / kThreadsPerLine);
+    return {static_cast<int>(entry), line, reading == Reading::complex_b ? line / 2 : line,
+            static_cast<int>(deep * kBlockDepth), static_cast<int>(threadIdx.x % kThreadsPerLine)};
+  }
+
+  /// Whatever lies outside the operand reads as zero.
+  MYGEMM_DEVICE void read(const Place& place, Run (&runs)[kRuns]) const {
+    const int k = place.first_k + place.quarter * kRunLength;
+    const int left = place.source_line < factor.lines ? real_k - k : 0;
+    if (reading == Reading::real_vectors && left >= (kRuns - 1) * kRunSpacing + kRunLength) {
+      const float* first = at<float>(place, k);
+#pragma unroll
+      for (int r = 0; r < kRuns; ++r) {
+        runs[r] = *reinterpret_cast<const Run*>(first + r * kRunSpacing);
+      }
+    } else if (reading == Reading::real_vectors || reading == Reading::real) {
+      read_real(at<float>(place, k), left, runs);
+    } else {
+      read_complex(at<Complex<float>>(place, k / 2), left, place.line % 2 == 1, runs);
+    }
+  }
+
+ private:
+  template <class Element>
+  MYGEMM_DEVICE const Element* at(const Place& place, int k) const {
+    return static_cast<const Element*>(source) + factor.offset(place.entry, place.source_line, k);
+  }
+
+  MYGEMM_DEVICE void read_real(const float* first, int left, Run (&runs)[kRuns]) const {
+#pragma unroll
+    for (int r = 0; r < kRuns; ++r) {
+#pragma unroll
+      for (int i = 0; i < kRunLength; ++i) {
+        const int k = r * kRunSpacing + i;
+        runs[r][i] = k < left ? first[k * factor.k_stride] : 0.0F;
+      }
+    }
+  }
+
+  MYGEMM_DEVICE void read_complex(const Complex<float>* first, int left, bool second_line,
+                                  Run (&runs)[kRuns]) const {
+#pragma unroll
+    for (int r = 0; r < kRuns; ++r) {
+#pragma unroll
+      for (int i = 0; i < kRunLength; i += 2) {
+        const int k = r * kRunSpacing + i;
+        Complex<float> value = k < left ? first[k / 2 * factor.k_stride] : Complex<float>{};
+        if (reading == Reading::complex_b) {
+          value = second_line ? Complex<float>{value.imag, value.real}
+                              : Complex<float>{value.real, -value.imag};
+        }
+        runs[r][i] = value.real;
+        runs[r][i + 1] = value.imag;
+      }
+    }
+  }
+};
+
+}  // namespace mygemm::pieces

@@ -1,0 +1,209 @@
+// repair: computes again, with fused multiply-adds in the order of K, the rows and columns of D
+// whose terms include an odd value. With none, as is usual, every block leaves at once.
+//
+// Odd lines are gathered from the ledger's list, so the work grows with their number and not with
+// how they are scattered. A block owns 64 odd rows by 64 columns, or 64 rows by 64 odd columns, of
+// one slice of K; a thread owns 4 x 4 of those. Where an odd row meets an odd column, two blocks
+// store the same bits.
+#include <cstdint>
+
+#include "kernels/common/epilogue.cuh"
+#include "kernels/common/factor.h"
+#include "kernels/common/launch_kernel.cuh"
+#include "kernels/pieces/launch.h"
+#include "layout/k_slice.h"
+#include "ptx/dependent_launch.cuh"
+
+namespace mygemm::pieces {
+namespace {
+
+constexpr int kSide = 64;
+constexpr int kPatch = 4;
+constexpr int kPatchesAcross = kSide / kPatch;
+constexpr int kThreads = kPatchesAcross * kPatchesAcross;
+constexpr int kBlocksPerSm = 2;
+constexpr int kNoLine = -1;
+
+template <class Element>
+struct Operand {
+  const Element* data;
+  Factor factor;
+  Packed packed;
+
+  /// One ledger entry serves a whole batch that shares the operand.
+  MYGEMM_DEVICE int ledger_entry(int entry) const { return packed.entries == 1 ? 0 : entry; }
+  MYGEMM_DEVICE int odd_count(int entry) const {
+    return static_cast<int>(packed.ledger.odd_counts[ledger_entry(entry)]);
+  }
+
+  /// Line `index` of all lines, or of the odd ones.
+  MYGEMM_DEVICE int line(int entry, int index, bool of_odd) const {
+    if (index >= (of_odd ? odd_count(entry) : factor.lines)) return kNoLine;
+    if (!of_odd) return index;
+    return static_cast<int>(packed.ledger.odd_lines[ledger_entry(entry) * factor.lines + index]);
+  }
+};
+
+template <class Element>
+struct Arguments {
+  Operand<Element> a;
+  Operand<Element> b;
+  int batch;
+  int k;
+  int splits;
+  Epilogue<Element> epilogue;
+};
+
+/// One operand's part of a step along K, in shared memory.
+template <class Element>
+struct Tile {
+  static constexpr int kDepth = 128 / sizeof(Element);
+  static constexpr int kLoads = kSide * kDepth / kThreads;
+  using Patch = Vector<Element, kPatch>;
+
+  Patch values[kDepth][kPatchesAcross + 1];  // The padding spreads a line over the banks.
+  int lines[kSide];
+
+  struct Slot {
+    int line;
+    int k;
+  };
+
+  /// Neighbouring threads read neighbouring memory.
+  static MYGEMM_DEVICE Slot slot(const Operand<Element>& operand, int load) {
+    const int index = load * kThreads + static_cast<int>(threadIdx.x);
+    return operand.factor.k_major ? Slot{index / kDepth, index % kDepth}
+                                  : Slot{index % kSide, index / kSide};
+  }
+
+  MYGEMM_DEVICE void fetch(const Operand<Element>& operand, int entry, int k, int end,
+                           Element (&fetched)[kLoads]) const {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const Slot at = slot(operand, i);
+      const int line = lines[at.line];
+      fetched[i] = line != kNoLine && k + at.k < end
+                       ? operand.data[operand.factor.offset(entry, line, k + at.k)]
+                       : Element{};
+    }
+  }
+
+  MYGEMM_DEVICE void fill(const Operand<Element>& operand, const Element (&fetched)[kLoads]) {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const Slot at = slot(operand, i);
+      values[at.k][at.line / kPatch][at.line % kPatch] = fetched[i];
+    }
+  }
+};
+
+/// Multiplies the lines that the tiles list, over the slice that `output_entry` stands for.
+template <class Element>
+MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entry, Tile<Element>& a,
+                            Tile<Element>& b) {
+  constexpr int kDepth = Tile<Element>::kDepth;
+  const int entry = output_entry / arguments.splits;
+  const layout::KSlice slice =
+      layout::k_slice(arguments.k, arguments.splits, output_entry % arguments.splits);
+  const auto begin = static_cast<int>(slice.begin);
+  const auto end = static_cast<int>(slice.end);
+  const int down = static_cast<int>(threadIdx.x) / kPatchesAcross;
+  const int across = static_cast<int>(threadIdx.x) % kPatchesAcross;
+
+  Element sums[kPatch][kPatch] = {};
+  Element next_a[Tile<Element>::kLoads];
+  Element next_b[Tile<Element>::kLoads];
+  a.fetch(arguments.a, entry, begin, end, next_a);
+  b.fetch(arguments.b, entry, begin, end, next_b);
+  for (int k = begin; k < end; k += kDepth) {
+    a.fill(arguments.a, next_a);
+    b.fill(arguments.b, next_b);
+    __syncthreads();
+    a.fetch(arguments.a, entry, k + kDepth, end, next_a);
+    b.fetch(arguments.b, entry, k + kDepth, end, next_b);
+    // With few odd lines, most warps have nothing to multiply.
+    if (a.lines[down * kPatch] != kNoLine && b.lines[across * kPatch] != kNoLine) {
+#pragma unroll 4
+      for (int i = 0; i < kDepth; ++i) {
+        const auto from_a = a.values[i][down];
+        const auto from_b = b.values[i][across];
+#pragma unroll
+        for (int j = 0; j < kPatch * kPatch; ++j) {
+          Element& sum = sums[j / kPatch][j % kPatch];
+          sum = multiply_add(from_a[j / kPatch], from_b[j % kPatch], sum);
+        }
+      }
+    }
+    __syncthreads();
+  }
+
+#pragma unroll
+  for (int j = 0; j < kPatch * kPatch; ++j) {
+    const int row = a.lines[down * kPatch + j / kPatch];
+    const int col = b.lines[across * kPatch + j % kPatch];
+    if (row != kNoLine && col != kNoLine) {
+      arguments.epilogue.store(output_entry, row, col, sums[j / kPatch][j % kPatch]);
+    }
+  }
+}
+
+template <class Element>
+__global__ void __launch_bounds__(kThreads, sizeof(Element) == 4 ? kBlocksPerSm : 1)
+    repair_kernel(const __grid_constant__ Arguments<Element> arguments) {
+  __shared__ Tile<Element> a;
+  __shared__ Tile<Element> b;
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+  if ((*arguments.a.packed.ledger.any_odd | *arguments.b.packed.ledger.any_odd) == 0) return;
+
+  // Every tile that there could be is visited, odd rows first; those past a list's end are skipped.
+  const int m = arguments.a.factor.lines;
+  const int n = arguments.b.factor.lines;
+  const std::int64_t tiles = std::int64_t{ceil_div(m, kSide)} * ceil_div(n, kSide);
+  const std::int64_t jobs = 2 * tiles * arguments.batch * arguments.splits;
+#pragma unroll 1
+  for (std::int64_t job = blockIdx.x; job < jobs; job += gridDim.x) {
+    const auto output_entry = static_cast<int>(job / tiles / 2);
+    const int entry = output_entry / arguments.splits;
+    const bool odd_rows = job / tiles % 2 == 0;
+    const int strips = ceil_div(odd_rows ? n : m, kSide);
+    const int first_odd = static_cast<int>(job % tiles / strips) * kSide;
+    const int first_other = static_cast<int>(job % tiles % strips) * kSide;
+    const int odd_row_count = arguments.a.odd_count(entry);
+    if (first_odd >= (odd_rows ? odd_row_count : arguments.b.odd_count(entry))) continue;
+    if (!odd_rows && odd_row_count == m) continue;
+
+    __syncthreads();  // The last job's stores have read its lines.
+    if (const auto i = static_cast<int>(threadIdx.x); i < kSide) {
+      a.lines[i] = arguments.a.line(entry, (odd_rows ? first_odd : first_other) + i, odd_rows);
+      b.lines[i] = arguments.b.line(entry, (odd_rows ? first_other : first_odd) + i, !odd_rows);
+    }
+    __syncthreads();
+    multiply(arguments, output_entry, a, b);
+  }
+}
+
+template <class Element>
+void launch_repair(const Launch& launch, const PackedPair& packed) {
+  const Problem& problem = launch.problem;
+  const Arguments<Element> arguments{{static_cast<const Element*>(launch.operands.a),
+                                      Factor::of(layout::lines_of_a(problem)), packed.a},
+                                     {static_cast<const Element*>(launch.operands.b),
+                                      Factor::of(layout::lines_of_b(problem)), packed.b},
+                                     static_cast<int>(problem.batch),
+                                     static_cast<int>(problem.k),
+                                     launch.schedule.splits,
+                                     Epilogue<Element>::of(problem, launch.operands)};
+  const Grid grid{kBlocksPerSm * launch.queue.device.sm_count, kThreads};
+  launch_kernel<repair_kernel<Element>>(grid, launch.queue, arguments);
+}
+
+}  // namespace
+
+void repair(const Launch& launch, const PackedPair& packed) {
+  if (!keeps_ledger(kVariants[launch.schedule.variant].scheme)) return;
+  is_complex(launch.problem.dtype()) ? launch_repair<Complex<float>>(launch, packed)
+                                     : launch_repair<float>(launch, packed);
+}
+
+}  // namespace mygemm::pieces

@@ -1,0 +1,233 @@
+// split: cuts both operands into pieces, in the layout that the product's stages have, and notes
+// the lines that hold odd values. reader.cuh says what a block, a warp and a thread own.
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/common/chunk.cuh"
+#include "kernels/common/dispatch.cuh"
+#include "kernels/common/launch_kernel.cuh"
+#include "kernels/pieces/launch.h"
+#include "kernels/pieces/range.cuh"
+#include "kernels/pieces/reader.cuh"
+#include "ptx/capability.cuh"
+#include "ptx/dependent_launch.cuh"
+#include "ptx/mma.cuh"
+
+namespace mygemm::pieces {
+namespace {
+
+using Planes = layout::PiecePlanes;
+
+constexpr int kThreads = kBlockLines * kThreadsPerLine;
+static_assert(Planes::kDepth == 2 * kRunSpacing, "a thread has two runs of each step");
+
+struct Operand {
+  Reader reader;
+  Packed packed;
+
+  MYGEMM_HOST_DEVICE int words_to_clear() const {
+    return 1 + packed.entries * (1 + packed.source_lines);
+  }
+  MYGEMM_DEVICE std::uint32_t* peak(const Place& place) const {
+    return packed.ledger.peaks + place.entry * packed.source_lines + place.source_line;
+  }
+};
+
+/// A's blocks come first, then B's.
+struct Arguments {
+  Operand operands[2];
+
+  MYGEMM_DEVICE bool is_b() const { return blockIdx.x >= operands[0].reader.blocks; }
+  MYGEMM_DEVICE const Operand& operand() const { return operands[is_b() ? 1 : 0]; }
+  MYGEMM_DEVICE Place place() const {
+    return operand().reader.place(blockIdx.x - (is_b() ? operands[0].reader.blocks : 0));
+  }
+};
+
+MYGEMM_DEVICE std::uint32_t peak_of(const Run (&runs)[kRuns]) {
+  std::uint32_t peak = 0;
+#pragma unroll
+  for (int i = 0; i < kRuns * kRunLength; ++i) {
+    peak = larger(peak, magnitude_bits(runs[i / kRunLength][i % kRunLength]));
+  }
+  return peak;
+}
+
+/// Only the thread that first raises a line's peak to an odd value lists the line.
+MYGEMM_DEVICE void note_odd(const Operand& operand, const Place& place, std::uint32_t peak) {
+  if (atomicMax(operand.peak(place), peak) >= kOddBits) return;
+  const Ledger& ledger = operand.packed.ledger;
+  const std::uint32_t slot = atomicAdd(ledger.odd_counts + place.entry, 1U);
+  ledger.odd_lines[place.entry * operand.packed.source_lines + slot] = place.source_line;
+  *ledger.any_odd = 1;
+}
+
+/// Rounds two values to a pair of pieces, and leaves in them what remains, which is exact.
+template <Scheme kScheme>
+MYGEMM_DEVICE std::uint32_t take_piece(float& first, float& second) {
+  std::conditional_t<kScheme == Scheme::bf16x6, __nv_bfloat162, __half2> pair;
+  if constexpr (kScheme == Scheme::bf16x6) {
+    pair = __floats2bfloat162_rn(first, second);
+  } else {
+    pair = __floats2half2_rn(first, second);
+  }
+  first -= __low2float(pair);
+  second -= __high2float(pair);
+  return reinterpret_cast<const std::uint32_t&>(pair);
+}
+
+/// A chunk of 16-bit pieces holds both runs. That permutes K within the step, for A and B alike.
+template <Scheme kScheme>
+MYGEMM_DEVICE void write_step(unsigned char* step, const Place& place, float lift, Run low,
+                              Run high) {
+  constexpr Planes kPlanes = planes_of(kScheme);
+  if constexpr (kScheme != Scheme::tf32) {
+#pragma unroll
+    for (int i = 0; i < kRunLength; ++i) {
+      low[i] *= lift;
+      high[i] *= lift;
+    }
+#pragma unroll
+    for (int piece = 0; piece < kPlanes.pieces; ++piece) {
+      store_chunk(step + kPlanes.offset(place.line, piece, place.quarter),
+                  {{take_piece<kScheme>(low[0], low[1]), take_piece<kScheme>(low[2], low[3]),
+                    take_piece<kScheme>(high[0], high[1]), take_piece<kScheme>(high[2], high[3])}});
+    }
+  } else if constexpr (ptx::kCodeCapability >= 80) {
+    Chunk chunks[2];
+#pragma unroll
+    for (int i = 0; i < kRunLength; ++i) {
+      chunks[0][i] = ptx::round_to_tf32(__float_as_uint(low[i]));
+      chunks[1][i] = ptx::round_to_tf32(__float_as_uint(high[i]));
+    }
+    store_chunk(step + kPlanes.offset(place.line, 0, place.quarter), chunks[0]);
+    store_chunk(step + kPlanes.offset(place.line, 0, place.quarter + kThreadsPerLine), chunks[1]);
+  }
+}
+
+/// A kernel rather than a memset, which would break the chain of dependent launches.
+__global__ void __launch_bounds__(kThreads)
+    clear_kernel(const __grid_constant__ Arguments arguments) {
+  const auto word = static_cast<int>(blockIdx.x * kThreads + threadIdx.x);
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+#pragma unroll
+  for (const Operand& operand : arguments.operands) {
+    if (word < operand.words_to_clear()) operand.packed.ledger.any_odd[word] = 0;
+  }
+}
+
+/// Finds each line's peak, which fp16x3 must know before it can cut any value.
+__global__ void __launch_bounds__(kThreads)
+    survey_kernel(const __grid_constant__ Arguments arguments) {
+  const Operand& operand = arguments.operand();
+  const Place place = arguments.place();
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+  Run runs[kRuns];
+  operand.reader.read(place, runs);
+  std::uint32_t peak = peak_of(runs);
+#pragma unroll
+  for (int distance = 1; distance < kThreadsPerLine; distance *= 2) {
+    peak = larger(peak, __shfl_xor_sync(0xFFFFFFFF, peak, distance));
+  }
+  if (place.quarter != 0 || peak == 0) return;
+  if (peak >= kOddBits) {
+    note_odd(operand, place, peak);
+  } else {
+    atomicMax(operand.peak(place), peak);
+  }
+}
+
+template <Scheme kScheme>
+__global__ void __launch_bounds__(kThreads)
+    split_kernel(const __grid_constant__ Arguments arguments) {
+  const Operand& operand = arguments.operand();
+  const Packed& packed = operand.packed;
+  const Place place = arguments.place();
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+  if (place.line >= packed.groups * Planes::kGroupLines) return;
+
+  float lift = kBf16Lift;
+  if (kScheme == Scheme::fp16x3 && place.source_line < packed.source_lines) {
+    lift = fp16_lift(*operand.peak(place));
+  }
+  Run runs[kRuns];
+  operand.reader.read(place, runs);
+  if constexpr (kScheme == Scheme::bf16x6) {
+    if (const std::uint32_t peak = peak_of(runs); peak >= kOddBits) note_odd(operand, place, peak);
+  }
+
+  const int step_bytes = packed.groups * planes_of(kScheme).group_bytes();
+  const int first_step = place.entry * packed.steps + place.first_k / Planes::kDepth;
+#pragma unroll
+  for (int i = 0; i < kRuns / 2; ++i) {
+    write_step<kScheme>(packed.planes + (first_step + i) * step_bytes, place, lift, runs[2 * i],
+                        runs[2 * i + 1]);
+  }
+}
+
+Packed place_in(void* scratch, const Footprint& footprint) {
+  Packed packed{};
+  packed.entries = static_cast<int>(footprint.entries);
+  packed.source_lines = static_cast<int>(footprint.source_lines);
+  packed.groups = static_cast<int>(footprint.groups);
+  packed.steps = static_cast<int>(footprint.steps);
+  if (footprint.in_place) return packed;
+  packed.planes = static_cast<unsigned char*>(scratch);
+  if (footprint.ledger_bytes == 0) return packed;
+  Ledger& ledger = packed.ledger;
+  ledger.any_odd = reinterpret_cast<std::uint32_t*>(
+      packed.planes + static_cast<std::int64_t>(footprint.plane_bytes));
+  ledger.odd_counts = ledger.any_odd + 1;
+  ledger.peaks = ledger.odd_counts + footprint.entries;
+  ledger.odd_lines = ledger.peaks + footprint.entries * footprint.source_lines;
+  return packed;
+}
+
+Operand operand_of(const Problem& problem, const void* source, const layout::Lines& lines,
+                   Reading if_complex, const Packed& packed) {
+  Reader reader{};
+  reader.source = source;
+  reader.factor = Factor::of(lines);
+  reader.reading = reader.factor.k_major && lines.has_vectors(kRunLength) ? Reading::real_vectors
+                                                                          : Reading::real;
+  if (is_complex(problem.dtype())) reader.reading = if_complex;
+  reader.real_k = static_cast<int>(real_sizes(problem).k);
+  reader.blocks_down = ceil_div(packed.groups, kBlockLines / Planes::kGroupLines);
+  reader.blocks_deep = ceil_div(reader.real_k, kBlockDepth);
+  reader.blocks =
+      packed.planes == nullptr ? 0 : packed.entries * reader.blocks_down * reader.blocks_deep;
+  return {reader, packed};
+}
+
+}  // namespace
+
+PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b) {
+  const Problem& problem = launch.problem;
+  const Scheme scheme = kVariants[launch.schedule.variant].scheme;
+  const Operand a =
+      operand_of(problem, launch.operands.a, layout::lines_of_a(problem), Reading::complex_a,
+                 place_in(scratch_a, footprint_of_a(scheme, problem)));
+  const Operand b =
+      operand_of(problem, launch.operands.b, layout::lines_of_b(problem), Reading::complex_b,
+                 place_in(scratch_b, footprint_of_b(scheme, problem)));
+  const Arguments arguments{{a, b}};
+  const Grid grid{a.reader.blocks + b.reader.blocks, kThreads};
+
+  if (keeps_ledger(scheme)) {
+    const int words = larger(a.words_to_clear(), b.words_to_clear());
+    launch_kernel<clear_kernel>({ceil_div(words, kThreads), kThreads}, launch.queue, arguments);
+  }
+  if (scheme == Scheme::fp16x3) launch_kernel<survey_kernel>(grid, launch.queue, arguments);
+  if (grid.blocks > 0) {
+    dispatch_index<kSchemeCount>(static_cast<int>(scheme), [&](auto index) {
+      constexpr auto kScheme = static_cast<Scheme>(decltype(index)::value);
+      launch_kernel<split_kernel<kScheme>>(grid, launch.queue, arguments);
+    });
+  }
+  return {a.packed, b.packed};
+}
+
+}  // namespace mygemm::pieces

@@ -1,0 +1,56 @@
+#include "layout/piece_planes.h"
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "kernels/pieces/spec.h"
+#include "layout/wgmma_tile.h"
+
+namespace mygemm::layout {
+namespace {
+
+using pieces::planes_of;
+using pieces::Scheme;
+
+TEST(PiecePlanes, ChunksFillAStepExactly) {
+  constexpr int kLines = 24;
+  for (const Scheme scheme : {Scheme::bf16x6, Scheme::fp16x3, Scheme::tf32}) {
+    const PiecePlanes planes = planes_of(scheme);
+    std::set<int> offsets;
+    for (int line = 0; line < kLines; ++line) {
+      for (int piece = 0; piece < planes.pieces; ++piece) {
+        for (int chunk = 0; chunk < planes.line_bytes() / kVectorBytes; ++chunk) {
+          EXPECT_TRUE(offsets.insert(planes.offset(line, piece, chunk)).second);
+        }
+      }
+    }
+    EXPECT_EQ(offsets.size(), planes.bytes(kLines) / kVectorBytes);
+    EXPECT_EQ(*offsets.rbegin(), planes.bytes(kLines) - kVectorBytes);
+  }
+}
+
+TEST(PiecePlanes, TheSwizzleIsAFunctionOfTheAddressAsInHardware) {
+  const PiecePlanes planes = planes_of(Scheme::bf16x6);
+  for (int line = 0; line < 16; ++line) {
+    for (int piece = 0; piece < 3; ++piece) {
+      for (int chunk = 0; chunk < 4; ++chunk) {
+        const int plain = line / 8 * 1536 + piece * 512 + line % 8 * 64 + chunk * 16;
+        EXPECT_EQ(planes.offset(line, piece, chunk), plain ^ (plain >> 3 & 0x30));
+      }
+    }
+  }
+}
+
+TEST(PiecePlanes, Tf32LiesAsTheCopyEngineWritesABox) {
+  const PiecePlanes planes = planes_of(Scheme::tf32);
+  for (int line = 0; line < 32; ++line) {
+    for (int chunk = 0; chunk < 8; ++chunk) {
+      EXPECT_EQ(planes.offset(line, 0, chunk), swizzled_128(line, chunk));
+    }
+  }
+  EXPECT_EQ(planes.descriptor(2048), (WgmmaTile{Major::k, 32}.descriptor(2048)));
+}
+
+}  // namespace
+}  // namespace mygemm::layout
