@@ -20,7 +20,8 @@ def mm(
 
     Args:
         a: An (M, K) matrix with any strides.
-        b: A (K, N) matrix of the same dtype, on the same device.
+        b: A (K, N) matrix of the same dtype, on the same device. With
+            ``out_dtype=torch.float32``, one operand may be bfloat16 and the other float32.
         out_dtype: ``torch.float32`` for 16-bit float operands, ``torch.int32`` for int8 or uint8
             ones. The default is the operands' dtype.
         precision: The least accuracy of a float32 or complex64 product; other dtypes ignore it.

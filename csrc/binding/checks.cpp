@@ -71,11 +71,21 @@ std::optional<at::ScalarType> wide_dtype(at::ScalarType dtype) {
   return std::nullopt;
 }
 
+/// One operand is bfloat16 and the other float32.
+bool is_mixed(const Call& call) {
+  const at::ScalarType a = call.a.scalar_type();
+  const at::ScalarType b = call.b.scalar_type();
+  return (a == at::kBFloat16 && b == at::kFloat) || (a == at::kFloat && b == at::kBFloat16);
+}
+
 void check_dtypes(const Call& call) {
+  // Without the option, such a pair is more likely a mistake, which torch.mm reports too.
+  if (is_mixed(call) && call.keywords.out_dtype == at::kFloat) return;
   const at::ScalarType dtype = call.a.scalar_type();
   TORCH_CHECK(call.b.scalar_type() == dtype, prefix(call),
               "a and b must have the same dtype, but a is ", spelled(dtype), " and b is ",
-              spelled(call.b.scalar_type()));
+              spelled(call.b.scalar_type()),
+              is_mixed(call) ? "; pass out_dtype=torch.float32 to multiply them as they are" : "");
   TORCH_CHECK(dtype_of(dtype).has_value(), prefix(call), spelled(dtype),
               " is not supported; the dtypes are float16, bfloat16, float32, float64, complex64, "
               "complex128, int8, uint8, int16, int32 and int64");
@@ -88,6 +98,8 @@ void check_dtypes(const Call& call) {
 void check_c(const Call& call) {
   check_storage(call, call.c, "c");
   const at::ScalarType dtype = call.c.scalar_type();
+  TORCH_CHECK(dtype == at::kFloat || !is_mixed(call), prefix(call),
+              "c must be torch.float32 when the operands' dtypes differ, not ", spelled(dtype));
   TORCH_CHECK(dtype == call.a.scalar_type() || dtype == call.out_dtype(), prefix(call),
               "c must have the dtype of the operands (", spelled(call.a.scalar_type()),
               ") or of the result (", spelled(call.out_dtype()), "), not ", spelled(dtype));

@@ -21,7 +21,8 @@ bool is_column_major(const at::Tensor& matrix) {
 at::Tensor scaled_product(const at::Tensor& a, const at::Tensor& b, const at::Scalar& alpha,
                           const Keywords& keywords) {
   if (equals(alpha, 1)) return dispatch({operator_for(a.dim(), /*with_c=*/false), a, b, keywords});
-  const at::Tensor unread = a.new_empty({});
+  const at::Tensor unread =
+      a.new_empty({}, a.options().dtype(keywords.out_dtype.value_or(a.scalar_type())));
   return dispatch({operator_for(a.dim(), /*with_c=*/true), a, b, keywords, unread, 0, alpha});
 }
 
@@ -54,13 +55,15 @@ std::vector<at::Tensor> input_gradients(const at::Tensor& grad, const at::Tensor
   }
   if (!wanted[kInputA] && !wanted[kInputB]) return gradients;
 
-  // The gradient of an fp32 result of 16-bit operands is rounded, as that of mm(a, b).float() is,
-  // so that the backward pass runs on Tensor Cores too.
-  const at::ScalarType dtype = (wanted[kInputA] ? b : a).scalar_type();
-  const at::Tensor g = grad.scalar_type() == dtype ? grad : grad.to(dtype);
+  // An fp32 gradient meets a bfloat16 operand as it is, in a mixed product whose result autograd
+  // rounds. float16 has no such product, so there the gradient is rounded first.
+  const bool rounds = (wanted[kInputA] ? b : a).scalar_type() == at::kHalf;
+  const at::Tensor g = rounds && grad.scalar_type() != at::kHalf ? grad.to(at::kHalf) : grad;
   const auto product = [&forward](const at::Tensor& left, const at::Tensor& right) {
-    return scaled_product(left, right, forward.alpha.conj(),
-                          {std::nullopt, forward.precision, std::nullopt});
+    const bool mixed = left.scalar_type() != right.scalar_type();
+    return scaled_product(
+        left, right, forward.alpha.conj(),
+        {mixed ? std::optional(at::kFloat) : std::nullopt, forward.precision, std::nullopt});
   };
 
   // A column-major input gets a column-major gradient, as the transpose of the transposed product.

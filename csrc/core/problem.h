@@ -39,7 +39,7 @@ struct Matrix {
   constexpr Matrix transposed() const { return {dtype, strides.transposed(), aligned}; }
 };
 
-/// A and B share a dtype. C and D each have that dtype or its accumulator's.
+/// A and B share a dtype (but see recast::is_mixed). C and D each have it or its accumulator's.
 struct Problem {
   std::int64_t batch = 1;
   std::int64_t m = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/pieces/spec.h"
+#include "planner/steps.h"
 
 namespace mygemm::planner {
 namespace {
@@ -31,12 +32,12 @@ double split_bytes(Scheme scheme, const Footprint& footprint, double source) {
 }
 
 double stage_cycles(const pieces::Variant& variant, Multicast multicast) {
-  const layout::PiecePlanes planes = pieces::planes_of(variant.scheme);
   // Each of two consumers' instructions takes half a cycle for every column.
-  const int instructions = pieces::products_of(variant.scheme) * planes.line_bytes() /
-                           layout::PiecePlanes::kInstructionBytes;
-  const int loaded = planes.bytes(pieces::Variant::tile_m) / (multicast == Multicast::a ? 2 : 1) +
-                     planes.bytes(variant.tile_n) / (multicast == Multicast::b ? 2 : 1);
+  const int instructions =
+      variant.products() * variant.planes_a().line_bytes() / layout::PiecePlanes::kInstructionBytes;
+  const int loaded =
+      variant.planes_a().bytes(pieces::Variant::tile_m) / (multicast == Multicast::a ? 2 : 1) +
+      variant.planes_b().bytes(variant.tile_n) / (multicast == Multicast::b ? 2 : 1);
   return instructions * variant.tile_n + kCyclesPerLoadedByte * loaded;
 }
 
@@ -72,6 +73,15 @@ double pieces_cost(const Problem& problem, const Schedule& schedule, const Devic
 
   return kFillUs + kernels * kKernelUs + split / bytes_per_us +
          std::max(multiply_us, load_us + store_us);
+}
+
+double recast_cost(const Problem& panel, const Plan& plan, const Device& device) {
+  if (!recasts(panel, plan)) return 0;
+  // A copy is twice its source's size. Partial sums are counted here only if K is not split.
+  const ScratchParts parts = scratch_parts(panel, plan);
+  const double bytes = 1.5 * (parts.packed_a + parts.packed_b) +
+                       (plan.schedule.splits == 1 ? 2 * parts.partial_sums : 0);
+  return 2 * kKernelUs + bytes / (kMemoryShare * 1e3 * device.memory_gb_per_s);
 }
 
 }  // namespace mygemm::planner

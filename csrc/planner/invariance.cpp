@@ -1,12 +1,13 @@
 #include "planner/invariance.h"
 
 #include "kernels/mma/spec.h"
+#include "kernels/recast/spec.h"
 #include "kernels/tiny/spec.h"
 
 namespace mygemm::planner {
 
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
-  const DType dtype = problem.dtype();
+  const DType dtype = recast::common_dtype(problem);
   const bool has_tensor_cores = mma::takes(dtype) &&
                                 device.code_capability >= mma::least_capability(dtype) &&
                                 (dtype != DType::f32 || precision == Precision::tf32);

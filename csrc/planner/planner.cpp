@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "kernels/pieces/spec.h"
+#include "kernels/recast/spec.h"
 #include "planner/families.h"
 #include "planner/names.h"
 #include "planner/search.h"
@@ -41,8 +42,10 @@ std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refus
   } else {
     message << "kernel \"" << options.kernel << "\" cannot run";
   }
-  message << " this " << name_of(problem.dtype()) << " product (batch " << problem.batch << ", M "
-          << problem.m << ", N " << problem.n << ", K " << problem.k << ")";
+  message << " this " << name_of(problem.dtype());
+  if (recast::is_mixed(problem)) message << " by " << name_of(problem.b.dtype);
+  message << " product (batch " << problem.batch << ", M " << problem.m << ", N " << problem.n
+          << ", K " << problem.k << ")";
   std::vector<std::string_view> given;
   for (const Refusal& refusal : refusals) {
     if (std::find(given.begin(), given.end(), refusal.reason) != given.end()) continue;
@@ -56,7 +59,7 @@ std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refus
 const char* describe(pieces::Scheme scheme) {
   if (scheme == pieces::Scheme::tf32) return " The operands are rounded to tf32.";
   return scheme == pieces::Scheme::bf16x6
-             ? " Each value is cut into three bfloat16 pieces."
+             ? " Each float32 value is cut into three bfloat16 pieces."
              : " Each value is scaled and cut into two float16 pieces.";
 }
 
@@ -73,6 +76,11 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
   if (fold_batch(problem).batch != problem.batch) text << " The batch is folded into M.";
   if (plan.transpose) text << " The kernel computes the transposed product.";
   if (plan.family == Family::pieces) text << describe(pieces::kVariants[schedule.variant].scheme);
+  if (recasts(problem, plan)) {
+    text << (recast::is_mixed(problem)
+                 ? " The bfloat16 operand is widened first."
+                 : " It runs as a real product of twice the width and depth.");
+  }
   if (plan.pack_a) text << ' ' << first << " is copied to an aligned layout first.";
   if (plan.pack_b) text << ' ' << second << " is copied to an aligned layout first.";
   if (schedule.multicast != Multicast::none) {

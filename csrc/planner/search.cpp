@@ -5,8 +5,10 @@
 #include "core/math.h"
 #include "kernels/pack/spec.h"
 #include "kernels/pieces/spec.h"
+#include "kernels/recast/spec.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
+#include "planner/cost_pieces.h"
 #include "planner/families.h"
 #include "planner/invariance.h"
 #include "planner/names.h"
@@ -24,6 +26,7 @@ class Search {
          const Findings& findings, const Constants& constants)
       : problem_(fold_batch(problem)),
         transposed_(problem_.transposed()),
+        dtype_(recast::common_dtype(problem)),
         device_(device),
         options_(options),
         findings_(findings),
@@ -54,7 +57,7 @@ class Search {
 
   void try_layouts(Plan plan) {
     const Steps& steps = rules_of(plan.family).steps;
-    const bool may_pack = steps.pack && pack::takes(problem_.dtype()) && problem_.k > 0;
+    const bool may_pack = steps.pack && pack::takes(dtype_) && problem_.k > 0;
     for (const bool transpose : {false, true}) {
       if (transpose && !steps.transpose) break;
       plan.transpose = transpose;
@@ -131,7 +134,7 @@ class Search {
         (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters)) {
       return "this family does not have one of those steps";
     }
-    if (packs && (!pack::takes(problem_.dtype()) || problem_.k == 0)) {
+    if (packs && (!pack::takes(dtype_) || problem_.k == 0)) {
       return "only 16-bit operands that are not empty are packed";
     }
     if (schedule.splits > layout::max_splits(problem_.k))
@@ -144,8 +147,8 @@ class Search {
       const pieces::Scheme scheme = pieces::kVariants[plan.schedule.variant].scheme;
       if (const char* reason = pieces::precision_refusal(scheme, options_.precision)) return reason;
     }
-    if (rules_of(plan.family).summation == Summation::tensor_core &&
-        problem_.dtype() == DType::f32 && options_.precision != Precision::tf32) {
+    if (rules_of(plan.family).summation == Summation::tensor_core && dtype_ == DType::f32 &&
+        options_.precision != Precision::tf32) {
       return "this family takes float32 only at precision \"tf32\"";
     }
     if (order_ && !order_->followed_by(plan)) {
@@ -159,6 +162,10 @@ class Search {
     const FamilyRules& rules = rules_of(plan.family);
     if (const char* reason = step_refusal(plan)) return reason;
     const Problem& problem = oriented(plan);
+    if (dtype_ == DType::c128 && recasts(problem, plan) &&
+        larger(problem.n, problem.k) > kMaxExtent / 2) {
+      return "as a real product, N or K would pass 2^31";
+    }
     const bool fits = fit_panels(problem, options_.scratch_limit, plan);
     const Problem panel = first_panel(problem, plan);
     const Problem seen = kernel_problem(panel, plan);
@@ -183,12 +190,14 @@ class Search {
         static_cast<double>(ceil_div(problem.batch, panel.batch) * k_panels) *
         static_cast<double>(ceil_div(problem.m, panel.m) * ceil_div(problem.n, panel.n));
     plan.microseconds = panels * (rules.microseconds(seen, plan.schedule, device_, constants_) +
-                                  scratch_steps_cost(panel, plan, device_, constants_));
+                                  scratch_steps_cost(panel, plan, device_, constants_) +
+                                  recast_cost(panel, plan, device_));
     return nullptr;
   }
 
   Problem problem_;
   Problem transposed_;
+  DType dtype_;
   const Device& device_;
   const Options& options_;
   const Findings& findings_;
@@ -212,7 +221,7 @@ void search(const Problem& problem, const Device& device, const Options& options
   }
   for (const FamilyRules& rules : all_families()) {
     if (selection.scope == Scope::family && rules.name != options.kernel) continue;
-    if (rules.answers_for != nullptr && !rules.answers_for(problem.dtype())) continue;
+    if (rules.answers_for != nullptr && !rules.answers_for(recast::common_dtype(problem))) continue;
     for (std::size_t variant = 0; variant < rules.variants.size(); ++variant) {
       Plan plan;
       plan.family = rules.family;

@@ -5,6 +5,7 @@
 #include "core/math.h"
 #include "kernels/pack/spec.h"
 #include "kernels/pieces/spec.h"
+#include "kernels/recast/spec.h"
 #include "kernels/reduce/spec.h"
 #include "layout/lines.h"
 #include "planner/families.h"
@@ -71,17 +72,28 @@ Problem first_panel(const Problem& problem, const Plan& plan) {
   return panel;
 }
 
+bool recasts(const Problem& panel, const Plan& plan) {
+  if (panel.dtype() == DType::c128) return plan.family == Family::mma;
+  return recast::is_mixed(panel) && plan.family != Family::naive && plan.family != Family::pieces;
+}
+
+bool ends_in_reduce(const Problem& panel, const Plan& plan) {
+  return plan.schedule.reduces_in_scratch() ||
+         (panel.dtype() == DType::c128 && recasts(panel, plan) &&
+          (panel.has_c || panel.d.strides.col != 1));
+}
+
 Problem kernel_problem(const Problem& panel, const Plan& plan) {
   Problem seen = panel;
   if (plan.pack_a) seen.a = pack::packed_matrix(panel.dtype(), layout::lines_of_a(panel));
   if (plan.pack_b) {
     seen.b = pack::packed_matrix(panel.dtype(), layout::lines_of_b(panel)).transposed();
   }
-  if (plan.schedule.reduces_in_scratch()) {
+  if (ends_in_reduce(panel, plan)) {
     seen.d = reduce::partial_sums(panel);
     seen.has_c = false;
   }
-  return seen;
+  return recasts(panel, plan) ? recast::converted(seen) : seen;
 }
 
 ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
@@ -93,7 +105,11 @@ ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
     parts.packed_a = packed_bytes(pieces::footprint_of_a(scheme, panel));
     parts.packed_b = packed_bytes(pieces::footprint_of_b(scheme, panel));
   }
-  if (plan.schedule.reduces_in_scratch()) {
+  if (recasts(panel, plan)) {
+    parts.packed_a = aligned_bytes(recast::conversion_of_a(panel).bytes, DType::u8);
+    parts.packed_b = aligned_bytes(recast::conversion_of_b(panel).bytes, DType::u8);
+  }
+  if (ends_in_reduce(panel, plan)) {
     const Matrix sums = reduce::partial_sums(panel);
     const auto slices = static_cast<double>(panel.batch * plan.schedule.splits);
     parts.partial_sums =

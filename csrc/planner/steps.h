@@ -16,8 +16,16 @@ Problem fold_batch(const Problem& problem);
 /// The first panel of a problem that has been folded, and transposed if the plan says so.
 Problem first_panel(const Problem& problem, const Plan& plan);
 
-/// The panel as the kernel sees it: with packed operands, and with the partial sums as its D if
-/// they meet in scratch memory.
+/// Whether the family takes the problem only through the recast step. Its copies are the packed
+/// parts of scratch memory.
+bool recasts(const Problem& panel, const Plan& plan);
+
+/// Whether the reduce kernel finishes the product: for a split K, or to add a complex C that a real
+/// kernel cannot.
+bool ends_in_reduce(const Problem& panel, const Plan& plan);
+
+/// The panel as the kernel sees it: with packed or converted operands, and with the partial sums as
+/// its D if they meet in scratch memory.
 Problem kernel_problem(const Problem& panel, const Plan& plan);
 
 /// Scratch memory holds these three parts in this order, each a multiple of 256 bytes. They are

@@ -1,4 +1,4 @@
-// Carries out a plan: for each panel, pack, multiply, reduce.
+// Carries out a plan: for each panel, pack or recast, multiply, reduce.
 #include "runtime/gemm.h"
 
 #include <cstdint>
@@ -11,6 +11,7 @@
 #include "kernels/naive/launch.h"
 #include "kernels/pack/launch.h"
 #include "kernels/pieces/launch.h"
+#include "kernels/recast/launch.h"
 #include "kernels/reduce/launch.h"
 #include "kernels/tiled/launch.h"
 #include "kernels/tiny/launch.h"
@@ -70,14 +71,19 @@ void run_panel(const Launch& panel, const Plan& plan, char* scratch) {
     copy_b = {panel.operands.b, layout::lines_of_b(panel.problem), packed_b};
     product.operands.b = packed_b;
   }
-  if (plan.schedule.reduces_in_scratch()) {
+  const bool reduces = planner::ends_in_reduce(panel.problem, plan);
+  if (reduces) {
     product.operands.d = partial_sums;
     product.operands.alpha = kOne;
   }
 
   if (plan.pack_a || plan.pack_b) pack::launch(copy_a, copy_b, panel.queue);
+  if (planner::recasts(panel.problem, plan)) {
+    product.operands = recast::launch(
+        {panel.problem, product.operands, panel.schedule, panel.queue}, packed_a, packed_b);
+  }
   launch_family(plan.family, product, packed_a, packed_b);
-  if (plan.schedule.reduces_in_scratch()) reduce::launch(panel, partial_sums);
+  if (reduces) reduce::launch(panel, partial_sums);
 }
 
 /// Moves a matrix's start to one of its elements.

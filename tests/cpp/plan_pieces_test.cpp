@@ -70,5 +70,29 @@ TEST(Pieces, Tf32ReadsInPlaceOnlyWhatIsAlignedInEveryPanel) {
   EXPECT_EQ(choose(problem, kH100, options).scratch_bytes, options.scratch_limit);
 }
 
+TEST(Conversion, AMixedProductHasAPlanOnEveryGpuWithOrWithoutScratch) {
+  for (const Gpu& gpu : kGpus) {
+    for (const bool narrow_a : {true, false}) {
+      Problem problem = product(DType::f32, 4096, 4096, 4096);
+      (narrow_a ? problem.a : problem.b).dtype = DType::bf16;
+      Options options;
+      EXPECT_EQ(choose(problem, gpu.device, options).family,
+                gpu.device.has_wgmma ? Family::pieces : Family::tiled);
+      options.scratch_limit = 0;
+      EXPECT_EQ(choose(problem, gpu.device, options).family, Family::naive);
+    }
+  }
+}
+
+TEST(Conversion, Complex128RunsAsFloat64AndItsCIsAddedAfterwards) {
+  Problem problem = product(DType::c128, 512, 256, 128);
+  const Options options = forcing("mma_32x64+plain");
+  constexpr std::int64_t kBlocksOfB = std::int64_t{4} * 128 * 256 * 8;
+  EXPECT_EQ(choose(problem, kH100, options).scratch_bytes, kBlocksOfB);
+  problem.has_c = true;
+  EXPECT_EQ(choose(problem, kH100, options).scratch_bytes,
+            kBlocksOfB + std::int64_t{512} * 256 * 16);
+}
+
 }  // namespace
 }  // namespace mygemm::test

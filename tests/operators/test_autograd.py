@@ -42,8 +42,12 @@ def test_one_input_at_a_time(device, index, beta, alpha):
 
 
 @each_operator
-def test_an_fp32_result_of_16_bit_operands(device, name):
-    tensors = arguments(name, device, torch.bfloat16, requires_grad=True)
+@pytest.mark.parametrize("dtypes", ["bf16 bf16", "fp16 fp16", "bf16 fp32", "fp32 bf16"])
+def test_an_fp32_result_of_16_bit_operands(device, name, dtypes):
+    named = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+    dtype_a, dtype_b = (named[word] for word in dtypes.split())
+    *c, a, b = arguments(name, device, torch.promote_types(dtype_a, dtype_b))
+    tensors = tuple(tensor.requires_grad_() for tensor in (*c, a.to(dtype_a), b.to(dtype_b)))
     function = partial(ours(name), out_dtype=torch.float32, **factors(name))
 
     def reference(*tensors):
@@ -51,6 +55,15 @@ def test_an_fp32_result_of_16_bit_operands(device, name):
 
     assert_equal(gradients(function, tensors), gradients(reference, tensors))
     assert_equal(*(torch.func.jvp(f, tensors, tensors) for f in (function, reference)))
+
+
+def test_an_fp32_gradient_is_not_rounded_before_it_is_multiplied(device):
+    a = torch.ones(2, 2, dtype=torch.bfloat16, device=device, requires_grad=True)
+    b = torch.ones_like(a, requires_grad=True)
+    # In bfloat16 the 257s would be 256, and every sum 0.
+    grad = torch.tensor([[257.0, -256], [-256, 257]], device=device)
+    torch_gemm.mm(a, b, out_dtype=torch.float32).backward(grad)
+    assert_equal((a.grad, b.grad), (torch.ones_like(a), torch.ones_like(b)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

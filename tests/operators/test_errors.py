@@ -48,6 +48,12 @@ def test_dtypes(ones):
     x = ones(2, 2)
     with raises(RuntimeError, "a is torch.float32 and b is torch.float16"):
         torch_gemm.mm(x, x.half())
+    with raises(RuntimeError, "b is torch.bfloat16; pass out_dtype=torch.float32"):
+        torch_gemm.mm(x, x.bfloat16())
+    with raises(RuntimeError, "same dtype"):
+        torch_gemm.mm(x, x.half(), out_dtype=torch.float32)
+    with raises(RuntimeError, "c must be torch.float32 when the operands' dtypes differ"):
+        torch_gemm.addmm(x.bfloat16(), x.bfloat16(), x, out_dtype=torch.float32)
     with raises(RuntimeError, "torch.bool is not supported"):
         torch_gemm.mm(x.bool(), x.bool())
     with raises(RuntimeError, "or of the result (torch.float16), not torch.float32"):

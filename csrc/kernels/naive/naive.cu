@@ -20,10 +20,11 @@ namespace {
 
 constexpr int kThreads = kVariants[0].threads;
 
-template <class Element>
+/// B's elements differ from A's only in a mixed product.
+template <class Element, class ElementB>
 struct Arguments {
   const Element* a;
-  const Element* b;
+  const ElementB* b;
   Strides a_strides;
   Strides b_strides;
   std::int64_t k;
@@ -31,9 +32,9 @@ struct Arguments {
   Epilogue<Element> epilogue;
 };
 
-template <class Element>
+template <class Element, class ElementB>
 __global__ void __launch_bounds__(kThreads)
-    naive_kernel(const __grid_constant__ Arguments<Element> arguments) {
+    naive_kernel(const __grid_constant__ Arguments<Element, ElementB> arguments) {
   using Sum = Accumulator<Element>;
   const std::int64_t m = arguments.epilogue.m;
   const std::int64_t n = arguments.epilogue.n;
@@ -47,30 +48,39 @@ __global__ void __launch_bounds__(kThreads)
     Sum sum{};
     for (std::int64_t k = 0; k < arguments.k; ++k) {
       const Element a = arguments.a[arguments.a_strides.offset(entry, row, k)];
-      const Element b = arguments.b[arguments.b_strides.offset(entry, k, col)];
+      const ElementB b = arguments.b[arguments.b_strides.offset(entry, k, col)];
       sum = multiply_add(convert<Sum>(a), convert<Sum>(b), sum);
     }
     arguments.epilogue.store(entry, row, col, sum);
   }
 }
 
+template <class Element, class ElementB = Element>
+void launch_elements(const Launch& launch) {
+  const Problem& problem = launch.problem;
+  const std::int64_t outputs = problem.batch * problem.m * problem.n;
+  const Arguments<Element, ElementB> arguments{static_cast<const Element*>(launch.operands.a),
+                                               static_cast<const ElementB*>(launch.operands.b),
+                                               problem.a.strides,
+                                               problem.b.strides,
+                                               problem.k,
+                                               outputs,
+                                               Epilogue<Element>::of(problem, launch.operands)};
+  const Grid grid{smaller(ceil_div(outputs, kThreads), kMaxExtent), kThreads};
+  launch_kernel<naive_kernel<Element, ElementB>>(grid, launch.queue, arguments);
+}
+
 }  // namespace
 
 void launch(const Launch& launch) {
-  const Problem& problem = launch.problem;
-  const std::int64_t outputs = problem.batch * problem.m * problem.n;
-  const Grid grid{smaller(ceil_div(outputs, kThreads), kMaxExtent), kThreads};
-  dispatch_dtype(problem.dtype(), [&](auto tag) {
-    using Element = typename decltype(tag)::Type;
-    const Arguments<Element> arguments{static_cast<const Element*>(launch.operands.a),
-                                       static_cast<const Element*>(launch.operands.b),
-                                       problem.a.strides,
-                                       problem.b.strides,
-                                       problem.k,
-                                       outputs,
-                                       Epilogue<Element>::of(problem, launch.operands)};
-    launch_kernel<naive_kernel<Element>>(grid, launch.queue, arguments);
-  });
+  const DType dtype = launch.problem.dtype();
+  if (launch.problem.b.dtype == dtype) {
+    dispatch_dtype(dtype, [&](auto tag) { launch_elements<typename decltype(tag)::Type>(launch); });
+  } else if (dtype == DType::bf16) {
+    launch_elements<__nv_bfloat16, float>(launch);
+  } else {
+    launch_elements<float, __nv_bfloat16>(launch);
+  }
 }
 
 }  // namespace mygemm::naive

@@ -22,6 +22,7 @@ struct Ledger {
 struct Packed {
   unsigned char* planes;  ///< Null for an operand that is read in place.
   Ledger ledger;
+  int pieces;
   int entries;
   int source_lines;
   int groups;

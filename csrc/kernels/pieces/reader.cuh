@@ -22,7 +22,7 @@ inline constexpr int kRuns = kBlockDepth / kRunSpacing;
 
 using Run = Vector<float, kRunLength>;
 
-enum class Reading : std::uint8_t { real_vectors, real, complex_a, complex_b };
+enum class Reading : std::uint8_t { float32, bfloat16, complex_a, complex_b };
 
 /// A thread's share of an operand.
 struct Place {
@@ -37,6 +37,7 @@ struct Reader {
   const void* source;
   Factor factor;
   Reading reading;
+  bool in_vectors;  ///< Each run is one aligned vector.
   int real_k;
   unsigned blocks_down;  ///< Across the lines.
   unsigned blocks_deep;
@@ -57,14 +58,10 @@ struct Reader {
   MYGEMM_DEVICE void read(const Place& place, Run (&runs)[kRuns]) const {
     const int k = place.first_k + place.quarter * kRunLength;
     const int left = place.source_line < factor.lines ? real_k - k : 0;
-    if (reading == Reading::real_vectors && left >= (kRuns - 1) * kRunSpacing + kRunLength) {
-      const float* first = at<float>(place, k);
-#pragma unroll
-      for (int r = 0; r < kRuns; ++r) {
-        runs[r] = *reinterpret_cast<const Run*>(first + r * kRunSpacing);
-      }
-    } else if (reading == Reading::real_vectors || reading == Reading::real) {
+    if (reading == Reading::float32) {
       read_real(at<float>(place, k), left, runs);
+    } else if (reading == Reading::bfloat16) {
+      read_real(at<__nv_bfloat16>(place, k), left, runs);
     } else {
       read_complex(at<Complex<float>>(place, k / 2), left, place.line % 2 == 1, runs);
     }
@@ -76,13 +73,23 @@ struct Reader {
     return static_cast<const Element*>(source) + factor.offset(place.entry, place.source_line, k);
   }
 
-  MYGEMM_DEVICE void read_real(const float* first, int left, Run (&runs)[kRuns]) const {
+  template <class Element>
+  MYGEMM_DEVICE void read_real(const Element* first, int left, Run (&runs)[kRuns]) const {
+    if (in_vectors && left >= (kRuns - 1) * kRunSpacing + kRunLength) {
+#pragma unroll
+      for (int r = 0; r < kRuns; ++r) {
+        const auto run =
+            *reinterpret_cast<const Vector<Element, kRunLength>*>(first + r * kRunSpacing);
+        runs[r] = convert_each<float>(run);
+      }
+      return;
+    }
 #pragma unroll
     for (int r = 0; r < kRuns; ++r) {
 #pragma unroll
       for (int i = 0; i < kRunLength; ++i) {
         const int k = r * kRunSpacing + i;
-        runs[r][i] = k < left ? first[k * factor.k_stride] : 0.0F;
+        runs[r][i] = static_cast<float>(k < left ? first[k * factor.k_stride] : Element{});
       }
     }
   }

@@ -26,9 +26,18 @@ constexpr int kNoLine = -1;
 
 template <class Element>
 struct Operand {
-  const Element* data;
+  const void* data;
+  bool is_bfloat16;
   Factor factor;
   Packed packed;
+
+  MYGEMM_DEVICE Element read(int entry, int line, int k) const {
+    const std::int64_t offset = factor.offset(entry, line, k);
+    if constexpr (!kIsComplex<Element>) {
+      if (is_bfloat16) return static_cast<float>(static_cast<const __nv_bfloat16*>(data)[offset]);
+    }
+    return static_cast<const Element*>(data)[offset];
+  }
 
   /// One ledger entry serves a whole batch that shares the operand.
   MYGEMM_DEVICE int ledger_entry(int entry) const { return packed.entries == 1 ? 0 : entry; }
@@ -82,9 +91,8 @@ struct Tile {
     for (int i = 0; i < kLoads; ++i) {
       const Slot at = slot(operand, i);
       const int line = lines[at.line];
-      fetched[i] = line != kNoLine && k + at.k < end
-                       ? operand.data[operand.factor.offset(entry, line, k + at.k)]
-                       : Element{};
+      fetched[i] =
+          line != kNoLine && k + at.k < end ? operand.read(entry, line, k + at.k) : Element{};
     }
   }
 
@@ -186,9 +194,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(Element) == 4 ? kBlocksPerSm 
 template <class Element>
 void launch_repair(const Launch& launch, const PackedPair& packed) {
   const Problem& problem = launch.problem;
-  const Arguments<Element> arguments{{static_cast<const Element*>(launch.operands.a),
+  const Arguments<Element> arguments{{launch.operands.a, problem.a.dtype == DType::bf16,
                                       Factor::of(layout::lines_of_a(problem)), packed.a},
-                                     {static_cast<const Element*>(launch.operands.b),
+                                     {launch.operands.b, problem.b.dtype == DType::bf16,
                                       Factor::of(layout::lines_of_b(problem)), packed.b},
                                      static_cast<int>(problem.batch),
                                      static_cast<int>(problem.k),

@@ -36,9 +36,13 @@ MYGEMM_HOST_DEVICE constexpr layout::PiecePlanes planes_of(Scheme scheme) {
   return {scheme == Scheme::bf16x6 ? 3 : 2, 2};
 }
 
-/// Piece i of A meets piece j of B if i + j is less than the number of pieces.
-constexpr int products_of(Scheme scheme) {
-  return planes_of(scheme).pieces * (planes_of(scheme).pieces + 1) / 2;
+/// The operand of a mixed product that is bfloat16 already, and so its own only piece.
+enum class Narrow : std::uint8_t { neither, a, b };
+inline constexpr layout::PiecePlanes kNarrowPlanes{1, 2};
+
+constexpr Narrow narrow_of(const Problem& problem) {
+  if (problem.a.dtype == problem.b.dtype) return Narrow::neither;
+  return problem.a.dtype == DType::bf16 ? Narrow::a : Narrow::b;
 }
 
 /// Pieces of opposite signs turn an infinity, or a product that overflows, into NaN. So a line with
@@ -50,8 +54,22 @@ struct Variant {
   Scheme scheme;
   int tile_n;
   int stages;
+  Narrow narrow = Narrow::neither;
 
   static constexpr int tile_m = 128;
+
+  constexpr layout::PiecePlanes planes_a() const {
+    return narrow == Narrow::a ? kNarrowPlanes : planes_of(scheme);
+  }
+  constexpr layout::PiecePlanes planes_b() const {
+    return narrow == Narrow::b ? kNarrowPlanes : planes_of(scheme);
+  }
+
+  /// Piece i of A meets piece j of B if i + j is less than the scheme's number of pieces.
+  constexpr int products() const {
+    const int pieces = planes_of(scheme).pieces;
+    return narrow == Narrow::neither ? pieces * (pieces + 1) / 2 : pieces;
+  }
 
   /// For the functions that divide a problem into jobs.
   constexpr wgmma::Variant as_wgmma() const {
@@ -59,7 +77,7 @@ struct Variant {
   }
 
   constexpr int shared_bytes() const {
-    return stages * planes_of(scheme).bytes(tile_m + tile_n) + wgmma::kBarrierBytes;
+    return stages * (planes_a().bytes(tile_m) + planes_b().bytes(tile_n)) + wgmma::kBarrierBytes;
   }
 };
 
@@ -75,6 +93,10 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_128x256_tf32",   Scheme::tf32,   256,  4},
     {"wgmma_128x128_tf32",   Scheme::tf32,   128,  7},
     {"wgmma_128x64_tf32",    Scheme::tf32,    64,  9},
+    {"wgmma_128x192_bf16_a", Scheme::bf16x6, 192,  5, Narrow::a},
+    {"wgmma_128x128_bf16_a", Scheme::bf16x6, 128,  7, Narrow::a},
+    {"wgmma_128x192_bf16_b", Scheme::bf16x6, 192,  6, Narrow::b},
+    {"wgmma_128x128_bf16_b", Scheme::bf16x6, 128,  7, Narrow::b},
 };
 // clang-format on
 inline constexpr int kVariantCount = static_cast<int>(std::size(kVariants));
@@ -93,6 +115,7 @@ constexpr Problem real_sizes(Problem problem) {
 /// What becomes of one operand in scratch memory: its planes, then its ledger.
 struct Footprint {
   bool in_place;  ///< The copy engine reads and rounds the operand itself, so it takes none.
+  layout::PiecePlanes planes;
   std::int64_t entries;
   std::int64_t source_lines;  ///< M or N.
   std::int64_t groups;        ///< Of real lines.
@@ -109,6 +132,7 @@ constexpr Footprint footprint(Scheme scheme, const layout::Lines& lines, const P
   Footprint result{};
   result.in_place = scheme == Scheme::tf32 && problem.dtype() == DType::f32 &&
                     lines.major == layout::Major::k && wgmma::can_load(lines);
+  result.planes = lines.element_bytes == 2 ? kNarrowPlanes : planes_of(scheme);
   result.entries = lines.entries;
   result.source_lines = lines.extent();
   result.groups = ceil_div(real_lines, Planes::kGroupLines);
@@ -116,7 +140,7 @@ constexpr Footprint footprint(Scheme scheme, const layout::Lines& lines, const P
   if (result.in_place) return result;
   const auto entries = static_cast<double>(result.entries);
   result.plane_bytes =
-      entries * static_cast<double>(result.groups * result.steps) * planes_of(scheme).group_bytes();
+      entries * static_cast<double>(result.groups * result.steps) * result.planes.group_bytes();
   if (keeps_ledger(scheme)) {
     result.ledger_bytes = 4 * (1 + entries * static_cast<double>(1 + 2 * result.source_lines));
   }
@@ -150,7 +174,15 @@ constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
                               const Device& device) {
   if (device.capability != 90) return "it needs a GPU of compute capability 9.0";
   if (!device.has_wgmma) return "this library was built without sm_90a code";
-  if (!takes(problem.dtype())) return "it multiplies float32 and complex64 only";
+  const Variant& variant = kVariants[schedule.variant];
+  if (variant.narrow == Narrow::neither) {
+    if (!takes(problem.a.dtype) || !takes(problem.b.dtype)) {
+      return "it multiplies float32 and complex64 only";
+    }
+  } else if (variant.narrow != narrow_of(problem)) {
+    return variant.narrow == Narrow::a ? "it multiplies bfloat16 by float32 only"
+                                       : "it multiplies float32 by bfloat16 only";
+  }
   if (problem.k == 0) return "there is nothing to cut into pieces when K = 0";
   if (problem.n > 1 && problem.d.strides.col != 1) return "it stores row-major results only";
   if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
@@ -161,7 +193,7 @@ constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
   if (larger(real.m, larger(real.n, real.k)) > kMaxExtent - 1024) {
     return "a size is too close to 2^31 for the kernel's coordinates";
   }
-  return wgmma::schedule_refusal(kVariants[schedule.variant].as_wgmma(), real, schedule, device);
+  return wgmma::schedule_refusal(variant.as_wgmma(), real, schedule, device);
 }
 
 }  // namespace mygemm::pieces

@@ -78,9 +78,8 @@ MYGEMM_DEVICE std::uint32_t take_piece(float& first, float& second) {
 
 /// A chunk of 16-bit pieces holds both runs. That permutes K within the step, for A and B alike.
 template <Scheme kScheme>
-MYGEMM_DEVICE void write_step(unsigned char* step, const Place& place, float lift, Run low,
-                              Run high) {
-  constexpr Planes kPlanes = planes_of(kScheme);
+MYGEMM_DEVICE void write_step(unsigned char* step, const Planes& planes, const Place& place,
+                              float lift, Run low, Run high) {
   if constexpr (kScheme != Scheme::tf32) {
 #pragma unroll
     for (int i = 0; i < kRunLength; ++i) {
@@ -88,8 +87,9 @@ MYGEMM_DEVICE void write_step(unsigned char* step, const Place& place, float lif
       high[i] *= lift;
     }
 #pragma unroll
-    for (int piece = 0; piece < kPlanes.pieces; ++piece) {
-      store_chunk(step + kPlanes.offset(place.line, piece, place.quarter),
+    for (int piece = 0; piece < planes_of(kScheme).pieces; ++piece) {
+      if (piece == planes.pieces) break;
+      store_chunk(step + planes.offset(place.line, piece, place.quarter),
                   {{take_piece<kScheme>(low[0], low[1]), take_piece<kScheme>(low[2], low[3]),
                     take_piece<kScheme>(high[0], high[1]), take_piece<kScheme>(high[2], high[3])}});
     }
@@ -100,8 +100,8 @@ MYGEMM_DEVICE void write_step(unsigned char* step, const Place& place, float lif
       chunks[0][i] = ptx::round_to_tf32(__float_as_uint(low[i]));
       chunks[1][i] = ptx::round_to_tf32(__float_as_uint(high[i]));
     }
-    store_chunk(step + kPlanes.offset(place.line, 0, place.quarter), chunks[0]);
-    store_chunk(step + kPlanes.offset(place.line, 0, place.quarter + kThreadsPerLine), chunks[1]);
+    store_chunk(step + planes.offset(place.line, 0, place.quarter), chunks[0]);
+    store_chunk(step + planes.offset(place.line, 0, place.quarter + kThreadsPerLine), chunks[1]);
   }
 }
 
@@ -159,17 +159,19 @@ __global__ void __launch_bounds__(kThreads)
     if (const std::uint32_t peak = peak_of(runs); peak >= kOddBits) note_odd(operand, place, peak);
   }
 
-  const int step_bytes = packed.groups * planes_of(kScheme).group_bytes();
+  const Planes planes{packed.pieces, planes_of(kScheme).piece_bytes};
+  const int step_bytes = packed.groups * planes.group_bytes();
   const int first_step = place.entry * packed.steps + place.first_k / Planes::kDepth;
 #pragma unroll
   for (int i = 0; i < kRuns / 2; ++i) {
-    write_step<kScheme>(packed.planes + (first_step + i) * step_bytes, place, lift, runs[2 * i],
-                        runs[2 * i + 1]);
+    write_step<kScheme>(packed.planes + (first_step + i) * step_bytes, planes, place, lift,
+                        runs[2 * i], runs[2 * i + 1]);
   }
 }
 
 Packed place_in(void* scratch, const Footprint& footprint) {
   Packed packed{};
+  packed.pieces = footprint.planes.pieces;
   packed.entries = static_cast<int>(footprint.entries);
   packed.source_lines = static_cast<int>(footprint.source_lines);
   packed.groups = static_cast<int>(footprint.groups);
@@ -191,8 +193,8 @@ Operand operand_of(const Problem& problem, const void* source, const layout::Lin
   Reader reader{};
   reader.source = source;
   reader.factor = Factor::of(lines);
-  reader.reading = reader.factor.k_major && lines.has_vectors(kRunLength) ? Reading::real_vectors
-                                                                          : Reading::real;
+  reader.in_vectors = reader.factor.k_major && lines.has_vectors(kRunLength);
+  reader.reading = lines.element_bytes == 2 ? Reading::bfloat16 : Reading::float32;
   if (is_complex(problem.dtype())) reader.reading = if_complex;
   reader.real_k = static_cast<int>(real_sizes(problem).k);
   reader.blocks_down = ceil_div(packed.groups, kBlockLines / Planes::kGroupLines);

@@ -15,6 +15,8 @@ struct PieceConfig {
   static constexpr int kTileN = pieces::kVariants[kIndex].tile_n;
   static constexpr int kStages = pieces::kVariants[kIndex].stages;
   static constexpr int kSharedBytes = pieces::kVariants[kIndex].shared_bytes();
+  static constexpr layout::PiecePlanes kPlanesA = pieces::kVariants[kIndex].planes_a();
+  static constexpr layout::PiecePlanes kPlanesB = pieces::kVariants[kIndex].planes_b();
   static constexpr bool kRealigns = false;
 
   /// A job counts its K in steps of kTileK, each of which fills this many stages.
@@ -31,8 +33,8 @@ struct PieceConfig {
   using Sums = float[kTileN / 2];
 
   struct Stage {
-    alignas(1024) unsigned char a[pieces::planes_of(kScheme).bytes(kTileM)];
-    alignas(1024) unsigned char b[pieces::planes_of(kScheme).bytes(kTileN)];
+    alignas(1024) unsigned char a[kPlanesA.bytes(kTileM)];
+    alignas(1024) unsigned char b[kPlanesB.bytes(kTileN)];
   };
 
   struct Shared {

@@ -87,14 +87,17 @@ class PieceConsumer {
   /// The smallest products go first, while the sum is too small for their bits to be cut off.
   MYGEMM_DEVICE void issue_stage(Sums& sums, int accumulate) const {
     constexpr Planes kPlanes = pieces::planes_of(kScheme);
+    constexpr Planes kPlanesA = Config::kPlanesA;
+    constexpr Planes kPlanesB = Config::kPlanesB;
     const typename Config::Stage& stage = block_.pipeline.shared.stages[at_.stage];
-    const std::uint64_t a = kPlanes.descriptor(ptx::shared_address(stage.a) +
-                                               warp_ / 4 * kPlanes.bytes(kInstructionRows));
-    const std::uint64_t b = kPlanes.descriptor(ptx::shared_address(stage.b));
+    const std::uint64_t a = kPlanesA.descriptor(ptx::shared_address(stage.a) +
+                                                warp_ / 4 * kPlanesA.bytes(kInstructionRows));
+    const std::uint64_t b = kPlanesB.descriptor(ptx::shared_address(stage.b));
 #pragma unroll
     for (int order = kPlanes.pieces - 1; order >= 0; --order) {
 #pragma unroll
       for (int piece = 0; piece <= order; ++piece) {
+        if (piece >= kPlanesA.pieces || order - piece >= kPlanesB.pieces) continue;
 #pragma unroll
         for (int byte = 0; byte < kPlanes.line_bytes(); byte += Planes::kInstructionBytes) {
           issue(sums, layout::moved(a, piece * kPlanes.plane_bytes() + byte),

@@ -38,7 +38,7 @@ class PieceProducer {
   using Planes = layout::PiecePlanes;
   static constexpr bool kIsA = kSide == Side::a;
   static constexpr int kExtent = kIsA ? Config::kTileM : Config::kTileN;
-  static constexpr int kGroupBytes = pieces::planes_of(Config::kScheme).group_bytes();
+  static constexpr int kGroupBytes = (kIsA ? Config::kPlanesA : Config::kPlanesB).group_bytes();
   static constexpr int kTileGroups = kExtent / Planes::kGroupLines;
   static constexpr std::uint16_t kBothBlocks = 0b11;
 

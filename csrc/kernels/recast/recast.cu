@@ -1,0 +1,126 @@
+// recast: copies an operand into another dtype; spec.h says which. A thread owns a few elements of
+// the source, and a warp 32 neighbours in a line.
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/common/launch_kernel.cuh"
+#include "kernels/common/numeric.cuh"
+#include "kernels/recast/launch.h"
+#include "kernels/recast/spec.h"
+#include "ptx/dependent_launch.cuh"
+
+namespace mygemm::recast {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kLoadsInFlight = 4;
+
+/// The copy fits in scratch memory, so its indices fit in 32 bits.
+struct Arguments {
+  const void* source;
+  void* destination;
+  Strides from;  ///< By entry, line of memory, and position in that line.
+  Strides to;    ///< By entry, M or N, and K.
+  unsigned length;
+  unsigned count;
+  unsigned elements;
+  bool along_k;
+  Complex<double> factor;  ///< Of a block.
+};
+
+template <Kind kKind>
+using Source = std::conditional_t<kKind == Kind::widened, __nv_bfloat16, Complex<double>>;
+
+struct Place {
+  unsigned entry;
+  unsigned line;
+  unsigned position;
+};
+
+MYGEMM_DEVICE Place place_of(const Arguments& arguments, unsigned index) {
+  const unsigned line = index / arguments.length;
+  return {line / arguments.count, line % arguments.count, index % arguments.length};
+}
+
+template <Kind kKind>
+MYGEMM_DEVICE void write(const Arguments& arguments, const Place& place, Source<kKind> value) {
+  const Strides& to = arguments.to;
+  const unsigned mn = arguments.along_k ? place.line : place.position;
+  const unsigned k = arguments.along_k ? place.position : place.line;
+  if constexpr (kKind == Kind::widened) {
+    static_cast<float*>(arguments.destination)[to.offset(place.entry, mn, k)] =
+        static_cast<float>(value);
+  } else if constexpr (kKind == Kind::parts) {
+    double* first = static_cast<double*>(arguments.destination) + to.offset(place.entry, mn, 2 * k);
+    first[0] = value.real;
+    first[to.col] = value.imag;
+  } else {
+    using Pair = Vector<double, 2>;
+    double* first =
+        static_cast<double*>(arguments.destination) + to.offset(place.entry, 2 * mn, 2 * k);
+    value = scale_add(arguments.factor, value, {});
+    const double imag = arguments.along_k ? -value.imag : value.imag;
+    *reinterpret_cast<Pair*>(first) = {{value.real, imag}};
+    *reinterpret_cast<Pair*>(first + (arguments.along_k ? to.row : to.col)) = {{-imag, value.real}};
+  }
+}
+
+template <Kind kKind>
+__global__ void __launch_bounds__(kThreads)
+    recast_kernel(const __grid_constant__ Arguments arguments) {
+  const unsigned first = blockIdx.x * kLoadsInFlight * kThreads + threadIdx.x;
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+  Place places[kLoadsInFlight];
+  Source<kKind> values[kLoadsInFlight];
+#pragma unroll
+  for (int i = 0; i < kLoadsInFlight; ++i) {
+    // Threads past the end repeat the last element's load, which spares them a branch.
+    places[i] = place_of(arguments, smaller(first + i * kThreads, arguments.elements - 1));
+    values[i] = static_cast<const Source<kKind>*>(arguments.source)[arguments.from.offset(
+        places[i].entry, places[i].line, places[i].position)];
+  }
+#pragma unroll
+  for (int i = 0; i < kLoadsInFlight; ++i) {
+    if (first + i * kThreads < arguments.elements) write<kKind>(arguments, places[i], values[i]);
+  }
+}
+
+/// Returns where the operand is to be read.
+const void* run(const Conversion& conversion, const void* source, void* scratch,
+                const Scalar& factor, const Queue& queue) {
+  const layout::Lines& lines = conversion.source;
+  if (conversion.kind == Kind::unchanged || conversion.bytes == 0) return source;
+  const Arguments arguments{source,
+                            scratch,
+                            {lines.entry_stride, lines.pitch, lines.step},
+                            conversion.result.strides,
+                            static_cast<unsigned>(lines.length),
+                            static_cast<unsigned>(lines.count),
+                            static_cast<unsigned>(lines.entries * lines.count * lines.length),
+                            lines.major == layout::Major::k,
+                            scalar_as<Complex<double>>(factor)};
+  const Grid grid{ceil_div(arguments.elements, kThreads * kLoadsInFlight), kThreads};
+  if (conversion.kind == Kind::widened) {
+    launch_kernel<recast_kernel<Kind::widened>>(grid, queue, arguments);
+  } else if (conversion.kind == Kind::parts) {
+    launch_kernel<recast_kernel<Kind::parts>>(grid, queue, arguments);
+  } else {
+    launch_kernel<recast_kernel<Kind::block>>(grid, queue, arguments);
+  }
+  return scratch;
+}
+
+}  // namespace
+
+Operands launch(const Launch& launch, void* scratch_a, void* scratch_b) {
+  Operands operands = launch.operands;
+  // A real kernel cannot apply a complex alpha, so B takes it.
+  const Scalar factor = operands.alpha.imag == 0 ? kOne : operands.alpha;
+  if (operands.alpha.imag != 0) operands.alpha = kOne;
+  operands.a = run(conversion_of_a(launch.problem), operands.a, scratch_a, kOne, launch.queue);
+  operands.b = run(conversion_of_b(launch.problem), operands.b, scratch_b, factor, launch.queue);
+  return operands;
+}
+
+}  // namespace mygemm::recast
