@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cuda/ptx>
 
 #include "ptx/shared_memory.cuh"
 
@@ -24,6 +25,19 @@ MYGEMM_DEVICE void arrive_at_peer(const std::uint64_t* barrier, int rank) {
                :
                : "r"(peer_address(barrier, rank))
                : "memory");
+}
+
+/// A barrier of the whole cluster that orders shared memory alone. The plain one also fences global
+/// memory, which takes longer than the rest of a small product's reduction.
+MYGEMM_DEVICE void share_shared_memory_with_cluster() {
+  namespace p = cuda::ptx;
+#if __cccl_ptx_isa >= 860
+  p::fence_sync_restrict(p::sem_release, p::space_shared, p::scope_cluster);
+  p::barrier_cluster_arrive(p::sem_relaxed);
+#else
+  p::barrier_cluster_arrive();
+#endif
+  p::barrier_cluster_wait();
 }
 
 MYGEMM_DEVICE void load_from_peer(float (&values)[4], const void* local, int rank) {

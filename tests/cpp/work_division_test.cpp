@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "core/problem.h"
+#include "layout/divisor.h"
 #include "layout/k_slice.h"
-#include "layout/small_divisor.h"
 #include "layout/tile_order.h"
 
 namespace mygemm::layout {
@@ -65,16 +65,16 @@ TEST(KSlice, AnEmptyKIsOneEmptySlice) {
   EXPECT_EQ(k_slice(0, 1, 0).end, 0);
 }
 
-TEST(SmallDivisor, IsExactUpToItsLimit) {
-  EXPECT_EQ(SmallDivisor::of(1).divide(1'000'000'007).quotient, 1'000'000'007);
-  for (int divisor = 2; divisor <= 1100; ++divisor) {
-    const SmallDivisor small = SmallDivisor::of(divisor);
-    // The error grows with the dividend, so the top of the range is where it would show.
-    const auto limit = static_cast<int>(kMaxExtent / divisor);
-    for (int i = 0; i <= 2 * divisor; ++i) {
-      for (const int dividend : {i, limit - i}) {
-        ASSERT_EQ(small.divide(dividend).quotient, dividend / divisor);
-        ASSERT_EQ(small.divide(dividend).remainder, dividend % divisor);
+TEST(Divisor, IsExactOverTheWholeRange) {
+  constexpr int kLargest = static_cast<int>(kMaxExtent);
+  for (int small = 1; small <= 1100; ++small) {
+    for (const int divisor : {small, (1 << 20) - 550 + small, kLargest - small + 1}) {
+      const Divisor fast = Divisor::of(divisor);
+      // The error grows with the dividend, so the last multiples are where it would show.
+      const int last = kLargest / divisor * divisor;
+      for (const int dividend : {0, 1, divisor - 1, divisor, last - 1, last, kLargest}) {
+        ASSERT_EQ(fast.divide(dividend).quotient, dividend / divisor);
+        ASSERT_EQ(fast.divide(dividend).remainder, dividend % divisor);
       }
     }
   }

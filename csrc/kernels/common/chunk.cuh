@@ -23,6 +23,11 @@ MYGEMM_DEVICE Chunk shifted_chunk(const Chunk& low, const Chunk& high, int skip)
   return result;
 }
 
+/// How far `address` lies past a 16-byte boundary.
+MYGEMM_DEVICE int skew_bytes(const void* address) {
+  return static_cast<int>(reinterpret_cast<std::uintptr_t>(address) % kVectorBytes);
+}
+
 MYGEMM_DEVICE Chunk load_chunk(const void* address) { return *static_cast<const Chunk*>(address); }
 
 MYGEMM_DEVICE void store_chunk(void* address, const Chunk& chunk) {

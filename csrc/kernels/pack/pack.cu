@@ -11,6 +11,7 @@
 #include "kernels/pack/launch.h"
 #include "kernels/pack/spec.h"
 #include "ptx/dependent_launch.cuh"
+#include "ptx/prefetch.cuh"
 
 namespace mygemm::pack {
 namespace {
@@ -62,29 +63,35 @@ MYGEMM_DEVICE Chunk load_within(const Job& job, const Element* address) {
 }
 
 MYGEMM_DEVICE void realign(const Job& job, unsigned block) {
-  Chunk low[kChunksPerThread];
-  Chunk high[kChunksPerThread];
-  int skew_bytes[kChunksPerThread];
+  const unsigned first_chunk = block * kChunksPerThread * kThreads + threadIdx.x;
+  const Element* sources[kChunksPerThread];
   unsigned offsets[kChunksPerThread];
 #pragma unroll
   for (int i = 0; i < kChunksPerThread; ++i) {
     // Threads past the end repeat the last chunk's loads, which spares them a branch.
-    const unsigned chunk =
-        smaller((block * kChunksPerThread + i) * kThreads + threadIdx.x, job.chunks() - 1);
+    const unsigned chunk = smaller(first_chunk + i * kThreads, job.chunks() - 1);
     const unsigned line = chunk / job.chunks_per_line();
     const unsigned position = chunk % job.chunks_per_line() * kChunkElements;
-    const Element* first =
-        job.source + job.strides.offset(line / job.count, line % job.count, position);
-    skew_bytes[i] = static_cast<int>(reinterpret_cast<std::uintptr_t>(first) % kVectorBytes);
-    const Element* aligned = first - skew_bytes[i] / sizeof(Element);
+    sources[i] = job.source + job.strides.offset(line / job.count, line % job.count, position);
+    offsets[i] = line * job.pitch + position;
+    ptx::prefetch_to_l2(sources[i]);
+  }
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+
+  Chunk low[kChunksPerThread];
+  Chunk high[kChunksPerThread];
+#pragma unroll
+  for (int i = 0; i < kChunksPerThread; ++i) {
+    const Element* aligned = sources[i] - skew_bytes(sources[i]) / sizeof(Element);
     low[i] = load_within(job, aligned);
     high[i] = load_within(job, aligned + kChunkElements);
-    offsets[i] = line * job.pitch + position;
   }
 #pragma unroll
   for (int i = 0; i < kChunksPerThread; ++i) {
-    if ((block * kChunksPerThread + i) * kThreads + threadIdx.x >= job.chunks()) break;
-    store_chunk(job.destination + offsets[i], shifted_chunk(low[i], high[i], skew_bytes[i]));
+    if (first_chunk + i * kThreads >= job.chunks()) break;
+    store_chunk(job.destination + offsets[i],
+                shifted_chunk(low[i], high[i], skew_bytes(sources[i])));
   }
 }
 
@@ -96,6 +103,8 @@ MYGEMM_DEVICE void gather(const Job& job, unsigned block) {
   const unsigned entry = block / (job.tiles_across() * job.tiles_down());
   const unsigned first_line = block / job.tiles_across() % job.tiles_down() * kTileSide;
   const unsigned first_position = block % job.tiles_across() * kTileSide;
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
 
 #pragma unroll
   for (int i = 0; i < kTileSide * kTileSide / kThreads; ++i) {
@@ -127,8 +136,6 @@ __global__ void __launch_bounds__(kThreads)
   const bool second = blockIdx.x >= arguments.jobs[0].blocks;
   const Job& job = arguments.jobs[second ? 1 : 0];
   const unsigned block = blockIdx.x - (second ? arguments.jobs[0].blocks : 0);
-  ptx::wait_for_previous_kernel();
-  ptx::let_next_kernel_start();
   job.realigns() ? realign(job, block) : gather(job, block);
 }
 

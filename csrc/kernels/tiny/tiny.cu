@@ -11,14 +11,14 @@
 #include "kernels/common/launch_kernel.cuh"
 #include "kernels/tiny/launch.h"
 #include "kernels/tiny/spec.h"
-#include "layout/small_divisor.h"
+#include "layout/divisor.h"
 #include "ptx/dependent_launch.cuh"
 #include "ptx/shared_memory.cuh"
 
 namespace mygemm::tiny {
 namespace {
 
-using layout::SmallDivisor;
+using layout::Divisor;
 
 constexpr int kLoadsInFlight = 4;
 
@@ -32,8 +32,8 @@ struct Operand {
   Strides strides;  ///< By entry, line and position in the line.
   bool wide_loads;
   bool flat;  ///< One aligned run of memory, which shared memory holds without padding.
-  SmallDivisor loads_per_line;
-  SmallDivisor lines_per_entry;
+  Divisor loads_per_line;
+  Divisor lines_per_entry;
   // In shared memory.
   int pitch;
   int entry_elements;
@@ -51,8 +51,8 @@ struct Operand {
             wide,
             lines.aligned && lines.step == 1 && lines.pitch == pitch &&
                 lines.entry_stride == lines.count * pitch,
-            SmallDivisor::of(lines.length / (wide ? kWide : 1)),
-            SmallDivisor::of(lines.count),
+            Divisor::of(lines.length / (wide ? kWide : 1)),
+            Divisor::of(lines.count),
             pitch,
             shared_elements(lines),
             k_major ? pitch : 1,
@@ -67,8 +67,8 @@ struct Arguments {
   std::int64_t batch;
   int k;
   int entries_per_block;
-  SmallDivisor patches_across;
-  SmallDivisor patches_down;
+  Divisor patches_across;
+  Divisor patches_down;
   Epilogue<Element> epilogue;
 };
 
@@ -195,8 +195,8 @@ void launch_variant(const Launch& launch) {
       problem.batch,
       static_cast<int>(problem.k),
       entries_per_block(kVariant, problem, launch.queue.device),
-      SmallDivisor::of(ceil_div(problem.n, kVariant.thread_n)),
-      SmallDivisor::of(ceil_div(problem.m, kVariant.thread_m)),
+      Divisor::of(ceil_div(problem.n, kVariant.thread_n)),
+      Divisor::of(ceil_div(problem.m, kVariant.thread_m)),
       Epilogue<Element>::of(problem, launch.operands)};
   const Grid grid{ceil_div(problem.batch, arguments.entries_per_block), kThreads, kSharedBytes};
   launch_kernel<tiny_kernel<Element, kVariant.thread_m, kVariant.thread_n>>(grid, launch.queue,

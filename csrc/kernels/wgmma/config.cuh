@@ -39,6 +39,9 @@ struct Config {
   static_assert(!kPingPong || kConsumers == 2);
   static_assert(!kRealigns || kTileM == layout::SkewedTile::kExtent);
 
+  /// One instruction's sums must fit the registers that a thread has at launch, before any trade.
+  static constexpr int kInstructionCols = kRealigns && kTileN > 192 ? kTileN / 2 : kTileN;
+
   /// A thread's part of the consumer's rows.
   using Sums = float[kRowBlocks][kTileN / 2];
 

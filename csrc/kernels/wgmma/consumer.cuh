@@ -15,8 +15,7 @@ namespace mygemm::wgmma {
 template <class Config>
 class Consumer {
  public:
-  MYGEMM_DEVICE Consumer(const Block<Config>& block, int warp, int lane)
-      : block_(block), warp_(warp), lane_(lane) {}
+  MYGEMM_DEVICE Consumer(const Block<Config>& block, int warp) : block_(block), warp_(warp) {}
 
   MYGEMM_DEVICE void run() {
     ptx::wait_for_previous_kernel();
@@ -37,7 +36,7 @@ class Consumer {
       store(sums, output_of(job));
     }
     // The copy engine may still be reading this warp's staging memory.
-    if (lane_ == 0) cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<0>{});
+    if (ptx::fresh_lane() == 0) cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<0>{});
   }
 
  private:
@@ -82,6 +81,7 @@ class Consumer {
         kTileA.descriptor(ptx::shared_address(first.a) + kTileA.offset(first_row(), 0));
     const std::uint64_t first_b = kTileB.descriptor(ptx::shared_address(first.b));
 
+    const int lane = ptx::fresh_lane();
     int previous_stage = 0;
     int step = 0;
 #pragma unroll 1
@@ -93,17 +93,22 @@ class Consumer {
       for (int k = 0; k < kTileK; k += layout::WgmmaTile::kInstructionDepth) {
 #pragma unroll
         for (int i = 0; i < Config::kRowBlocks; ++i) {
-          ptx::wgmma<typename Config::Element, kMajorA == Major::mn, kMajorB == Major::mn>(
-              sums[i],
-              layout::moved(first_a, stage_offset + kTileA.offset(i * kInstructionRows, k)),
-              layout::moved(first_b, stage_offset + kTileB.offset(0, k)), k > 0 ? 1 : step);
+#pragma unroll
+          for (int col = 0; col < Config::kTileN; col += Config::kInstructionCols) {
+            ptx::wgmma<typename Config::Element, kMajorA == Major::mn, kMajorB == Major::mn>(
+                reinterpret_cast<float(&)[Config::kInstructionCols / 2]>(sums[i][col / 2]),
+                layout::moved(first_a, stage_offset + kTileA.offset(i * kInstructionRows, k)),
+                layout::moved(first_b, stage_offset + kTileB.offset(col, k)), k > 0 ? 1 : step);
+          }
         }
       }
       ptx::wgmma_commit();
       // One group stays in flight, so the Tensor Cores never wait for this warp. The group before
       // it has then finished, and its stage is free.
-      ptx::wgmma_wait<1>();
-      if (step > 0) pipeline.release(previous_stage, lane_);
+      // Realigning lengthens a stage's round trip, so there it is better to free a stage at once.
+      ptx::wgmma_wait<Config::kRealigns ? 0 : 1>();
+      if (Config::kRealigns) previous_stage = at_.stage;
+      if (Config::kRealigns || step > 0) pipeline.release(previous_stage, lane);
       previous_stage = at_.stage;
       at_.advance();
     } while (++step < steps);
@@ -112,7 +117,7 @@ class Consumer {
     ptx::wgmma_wait<0>();
 #pragma unroll
     for (int i = 0; i < Config::kRowBlocks; ++i) ptx::pin_registers(sums[i]);
-    pipeline.release(previous_stage, lane_);
+    if (!Config::kRealigns) pipeline.release(previous_stage, lane);
   }
 
   MYGEMM_DEVICE void store(const typename Config::Sums& sums,
@@ -129,7 +134,6 @@ class Consumer {
 
   const Block<Config>& block_;
   int warp_;
-  int lane_;
   typename Pipeline<Config>::Position at_;
 };
 

@@ -27,14 +27,14 @@ __global__ __launch_bounds__(Config::kThreads,
   const Setup& setup = arguments.setup;
   // The shuffle shows the compiler that the index is the same across the warp.
   const int warp = __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpSize, 0);
-  const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
   const bool multicast = setup.jobs.multicast != Multicast::none;
+  const auto [cluster, rank] = setup.jobs.blocks_per_cluster.divide(static_cast<int>(blockIdx.x));
   const Block<Config> block{arguments,
                             {ptx::shared_storage<typename Config::Shared>(), multicast ? 2 : 1},
-                            static_cast<int>(cuda::ptx::get_sreg_clusterid_x()),
-                            static_cast<int>(cuda::ptx::get_sreg_cluster_ctarank())};
+                            cluster,
+                            rank};
 
-  if (warp == 0) block.pipeline.initialize(lane);
+  if (warp == 0) block.pipeline.initialize(static_cast<int>(threadIdx.x));
   const Producer<Config, Side::a> producer_a(block);
   const Producer<Config, Side::b> producer_b(block);
   if (warp == Config::kProducerWarp && ptx::elect_one()) {
@@ -58,7 +58,7 @@ __global__ __launch_bounds__(Config::kThreads,
     if (warp == Config::kProducerWarp + 1 && ptx::elect_one()) producer_b.run();
   } else if (warp < Config::kConsumerWarps) {
     if constexpr (Config::kTradesRegisters) ptx::grow_registers<Config::kConsumerRegisters>();
-    Consumer<Config>(block, warp, lane).run();
+    Consumer<Config>(block, warp).run();
   } else if constexpr (Config::kRealigns) {
     ptx::shrink_registers<Config::kRealignerRegisters>();
     realign(block, static_cast<int>(threadIdx.x) % kWarpgroupSize);

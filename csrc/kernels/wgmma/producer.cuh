@@ -45,13 +45,9 @@ class Producer {
     // is coherent: fetching into it is harmless, and keeps memory busy between the two kernels.
     unsigned index = block_.cluster;
     Job job = block_.job(index);
-#pragma unroll 1
-    for (int step = 0; step < smaller(job.steps, source().prefetch_steps); ++step) {
-      for_each_box<kMajor>(job, step, [](const CUtensorMap& map, ptx::BoxOrigin origin, int) {
-        ptx::prefetch_box_to_l2(map, origin);
-      });
-    }
+    prefetch<kMajor>(job);
     ptx::wait_for_previous_kernel();
+    if (!setup().holds_next_kernel) ptx::let_next_kernel_start();
 
     Position at;
     while (true) {
@@ -65,13 +61,26 @@ class Producer {
       job = block_.job(index);
     }
 
-    // Memory is about to fall idle, which is when the next kernel's prefetches are worth most.
     ptx::let_next_kernel_start();
 
     // The other block's consumers arrive on this block's barriers, so it must outlive them.
     if (kIsA && block_.pipeline.blocks > 1) {
 #pragma unroll 1
       for (int i = 0; i < Config::kStages; ++i, at.advance()) block_.pipeline.wait_empty(at);
+    }
+  }
+
+  /// The clusters that read one tile at the same time take its steps in turn.
+  template <Major kMajor>
+  MYGEMM_DEVICE void prefetch(const Job& job) const {
+    const layout::Divisor& sharers = source().sharers;
+    const int across = kIsA ? job.col / Config::kTileN : job.row / Config::kTileM;
+#pragma unroll 1
+    for (int step = sharers.divide(source().multicast ? across / 2 : across).remainder;
+         step < smaller(job.steps, source().lookahead); step += static_cast<int>(sharers.divisor)) {
+      for_each_box<kMajor>(job, step, [](const CUtensorMap& map, ptx::BoxOrigin origin, int) {
+        ptx::prefetch_box_to_l2(map, origin);
+      });
     }
   }
 
@@ -94,10 +103,10 @@ class Producer {
       std::uint64_t* arrived = (kSkewed ? pipeline.shared.landed : pipeline.shared.full) + at.stage;
       pipeline.wait_empty(at);
       pipeline.expect(*arrived, source().bytes);
-      for_each_box<kMajor>(
-          job, step, [&](const CUtensorMap& map, ptx::BoxOrigin origin, int offset) {
-            ptx::load_box<kMulticast, kReuse>(tile + offset, map, origin, arrived);
-          });
+      for_each_box<kMajor>(job, step,
+                           [&](const CUtensorMap& map, ptx::BoxOrigin origin, int offset) {
+                             ptx::load_box<kMulticast, kReuse>(tile + offset, map, origin, arrived);
+                           });
     }
   }
 

@@ -16,6 +16,7 @@ using layout::SkewedTile;
 constexpr int kBandRows = 2048;
 /// About what memory could deliver in the gap between two kernels.
 constexpr std::int64_t kPrefetchBytes = 4 << 20;
+constexpr int kMaxPrefetches = 16;  // Steps, by one block.
 
 Source plain_source(const void* base, const Lines& lines, int tile_extent, bool multicast,
                     CUtensorMap& map) {
@@ -61,15 +62,30 @@ Source skewed_source(const void* base, const Lines& lines, CUtensorMap* maps,
   return source;
 }
 
-/// Prefetches delay the first loads, so only a product that waits on memory, or a block that has
-/// started early, makes any.
-int prefetch_steps(const Source& source, const Variant& variant, const Division& division) {
-  std::int64_t budget = kPrefetchBytes;
-  const std::int64_t bytes_per_step =
-      division.clusters * division.cluster_size * source.bytes / (source.multicast ? 2 : 1);
-  const auto steps = static_cast<int>(smaller<std::int64_t>(budget / bytes_per_step, 32));
-  if (source.read_once) return steps;
-  return variant.blocks_per_sm > 1 ? smaller(steps, variant.stages) : 0;
+/// Prefetches delay a block's first loads. They pay if it has started early, beside the previous
+/// kernel's blocks, or if memory is what the product waits for.
+void plan_prefetches(const Variant& variant, const Device& device, Setup& setup) {
+  const JobList& jobs = setup.jobs;
+  const std::int64_t blocks = std::int64_t{jobs.clusters} * jobs.cluster_size;
+  setup.a.sharers =
+      layout::Divisor::of(smaller(jobs.order.cols, ceil_div(jobs.clusters, jobs.order.band)));
+  setup.b.sharers = layout::Divisor::of(jobs.order.band);
+  std::int64_t bytes_per_step = 0;
+  for (const Source* source : {&setup.a, &setup.b}) {
+    bytes_per_step +=
+        blocks * source->bytes / (source->multicast ? 2 : 1) / source->sharers.divisor;
+  }
+  const bool starts_early = 2 * blocks <= std::int64_t{device.sm_count} * variant.blocks_per_sm;
+  // A kernel that starts early has only the gap to fill; one that starts late, its own start too.
+  std::int64_t budget = starts_early ? kPrefetchBytes : 2 * kPrefetchBytes;
+  for (Source* source : {&setup.a, &setup.b}) {
+    const std::int64_t steps = smaller<std::int64_t>(
+        budget / bytes_per_step, std::int64_t{kMaxPrefetches} * source->sharers.divisor);
+    source->lookahead = starts_early || source->read_once ? static_cast<int>(steps) : 0;
+  }
+  // While memory is busy with this product, the next one's prefetches would only delay it.
+  setup.holds_next_kernel = starts_early && (setup.a.read_once || setup.b.read_once) &&
+                            bytes_per_step * jobs.slices.units_each > 4 * kPrefetchBytes;
 }
 
 }  // namespace
@@ -78,16 +94,20 @@ JobList list_jobs(const Variant& variant, const Launch& launch, const Division& 
   const Schedule& schedule = launch.schedule;
   const int job_height = variant.tile_m * (schedule.multicast == Multicast::b ? 2 : 1);
   const auto rows = static_cast<int>(division.job_rows);
-  int band_rows = kBandRows;
+
   JobList jobs{};
-  jobs.order = {rows, static_cast<int>(division.job_cols), smaller(rows, ceil_div(band_rows, job_height))};
+  jobs.order = {rows, static_cast<int>(division.job_cols),
+                smaller(rows, ceil_div(kBandRows, job_height))};
   jobs.count = static_cast<int>(division.jobs);
   jobs.clusters = static_cast<int>(division.clusters);
   jobs.cluster_size = division.cluster_size;
-  jobs.k = static_cast<int>(launch.problem.k);
   jobs.splits = schedule.splits;
   jobs.reduces_in_cluster = schedule.splits > 1 && schedule.reduction == Reduction::cluster;
   jobs.multicast = schedule.multicast;
+  jobs.slices = layout::KSlices::of(launch.problem.k, schedule.splits);
+  jobs.jobs_per_entry = layout::Divisor::of(jobs.order.count());
+  jobs.scratch_slices = layout::Divisor::of(jobs.reduces_in_cluster ? 1 : schedule.splits);
+  jobs.blocks_per_cluster = layout::Divisor::of(jobs.cluster_size);
   return jobs;
 }
 
@@ -112,11 +132,10 @@ Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
   setup.a.read_once =
       division.job_cols == 1 && a.entries == problem.batch && variant.style != Style::realigning;
   setup.b.read_once = division.job_rows == 1 && b.entries == problem.batch;
-  for (Source* source : {&setup.a, &setup.b}) {
-    source->prefetch_steps = prefetch_steps(*source, variant, division);
-  }
+  plan_prefetches(variant, launch.queue.device, setup);
 
   setup.route = route_of(problem, schedule);
+  setup.quads = quads_of(problem);
   if (setup.route == Route::tensor_store && variant.tile_n >= kStoreColumns) {
     setup.map_d = encode_tensor_map(operands.d, layout::lines_of_output(problem.d, problem),
                                     {kStoreColumns, kWarpRows, true});

@@ -19,10 +19,11 @@ struct Source {
   bool multicast;  ///< Each block of the pair loads half the lines of every box, for both.
   bool batched;
   bool read_once;
-  int boxes;      ///< Fewer than fill the tile if the whole operand is narrower.
-  int box_lines;  ///< Likewise.
-  int bytes;      ///< What arrives in one stage, from both blocks.
-  int prefetch_steps;  ///< Fetched into L2 while the previous kernel is still running.
+  int boxes;                ///< Fewer than fill the tile if the whole operand is narrower.
+  int box_lines;            ///< Likewise.
+  int bytes;                ///< What arrives in one stage, from both blocks.
+  layout::Divisor sharers;  ///< Clusters that read one tile at the same time.
+  int lookahead;            ///< Steps that are fetched into L2 before the first load.
 };
 
 /// What one block multiplies at a time.
@@ -42,26 +43,28 @@ struct JobList {
   int count;
   int clusters;
   int cluster_size;
-  int k;
   int splits;
   bool reduces_in_cluster;
   Multicast multicast;
+  // A block's first job is on the critical path of a small product, so no division is left to it.
+  layout::KSlices slices;
+  layout::Divisor jobs_per_entry;
+  layout::Divisor scratch_slices;  ///< 1 unless slices go to scratch memory.
+  layout::Divisor blocks_per_cluster;
 
   MYGEMM_HOST_DEVICE constexpr Job job(int index, int rank, int tile_m, int tile_n) const {
-    const int output_entry = index / order.count();
-    layout::TilePosition tile = order[index - output_entry * order.count()];
+    const layout::Divisor::Result output = jobs_per_entry.divide(index);
+    const layout::Divisor::Result input = scratch_slices.divide(output.quotient);
+    layout::TilePosition tile = order[output.remainder];
     if (multicast == Multicast::b) tile.row = 2 * tile.row + rank;
     if (multicast == Multicast::a) tile.col = 2 * tile.col + rank;
-    Job job{output_entry,       output_entry, tile.row * tile_m, tile.col * tile_n, 0,
-            ceil_div(k, kTileK)};
-    if (splits > 1) {
-      const layout::KSlice slice =
-          layout::k_slice(k, splits, reduces_in_cluster ? rank : output_entry % splits);
-      if (!reduces_in_cluster) job.entry = output_entry / splits;
-      job.k = static_cast<int>(slice.begin);
-      job.steps = ceil_div(static_cast<int>(slice.end - slice.begin), kTileK);
-    }
-    return job;
+    const layout::KSlice slice = slices[reduces_in_cluster ? rank : input.remainder];
+    return {input.quotient,
+            output.quotient,
+            tile.row * tile_m,
+            tile.col * tile_n,
+            static_cast<int>(slice.begin),
+            (static_cast<int>(slice.end - slice.begin) + kTileK - 1) / kTileK};
   }
 };
 
@@ -75,7 +78,9 @@ struct Setup {
   Source b;
   JobList jobs;
   Route route;
-  bool c_in_vectors;  ///< C's rows can be read 16 bytes at a time.
+  Quads quads;
+  bool holds_next_kernel;  ///< Until the last load has been issued.
+  bool c_in_vectors;       ///< C's rows can be read 16 bytes at a time.
   /// By phase, the bytes between a skewed line's aligned start and its data.
   std::uint8_t skew_bytes[layout::SkewedTile::kPhases];
 };

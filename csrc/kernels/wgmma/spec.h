@@ -74,7 +74,6 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_128x128",           128, 128, Style::cooperative, 2,      6,     1},
     {"wgmma_128x96",            128,  96, Style::cooperative, 2,      6,     1},
     {"wgmma_128x64",            128,  64, Style::cooperative, 2,      8,     1},
-    {"wgmma_256x128",           256, 128, Style::cooperative, 2,      4,     1},
     {"wgmma_192x144",           192, 144, Style::cooperative, 3,      4,     1},
     {"wgmma_192x96",            192,  96, Style::cooperative, 3,      4,     1},
     {"wgmma_64x128",             64, 128, Style::cooperative, 1,      4,     2},
@@ -87,6 +86,7 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_64x32_deep",         64,  32, Style::cooperative, 1,     17,     1},
     {"wgmma_128x192_ping_pong", 128, 192, Style::ping_pong,   2,      4,     1},
     {"wgmma_128x128_ping_pong", 128, 128, Style::ping_pong,   2,      6,     1},
+    {"wgmma_128x256_realign",   128, 256, Style::realigning,  2,      3,     1},
     {"wgmma_128x192_realign",   128, 192, Style::realigning,  2,      4,     1},
     {"wgmma_128x64_realign",    128,  64, Style::realigning,  2,      7,     1},
 };
@@ -122,6 +122,19 @@ constexpr Route route_of(const Problem& problem, const Schedule& schedule) {
     return Route::general;
   }
   return can_load(d) && d.length % d.vector_elements() == 0 ? Route::tensor_store : Route::row_copy;
+}
+
+/// What the general route writes. All but the last have no C.
+enum class Quads : std::uint8_t { fp32_vectors, narrow_vectors, narrow_column_major, any };
+
+constexpr Quads quads_of(const Problem& problem) {
+  const Strides& d = problem.d.strides;
+  const bool fp32 = problem.d.dtype == DType::f32;
+  if (problem.has_c) return Quads::any;
+  if (problem.d.aligned && d.col == 1 && (problem.n | d.row | d.batch) % 4 == 0) {
+    return fp32 ? Quads::fp32_vectors : Quads::narrow_vectors;
+  }
+  return !fp32 && d.row == 1 ? Quads::narrow_column_major : Quads::any;
 }
 
 /// How a schedule spreads a problem over clusters of blocks. A job is what one cluster does at a

@@ -4,6 +4,7 @@
 
 #include <cuda/ptx>
 
+#include "kernels/wgmma/quad_writer.cuh"
 #include "kernels/wgmma/warp_output.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/warpgroup.cuh"
@@ -13,11 +14,11 @@ namespace mygemm::wgmma {
 template <class Config>
 struct WideStore {
   using Output = WarpOutput<Config>;
-  using Quad = Vector<float, 4>;
 
   const Output& output;
 
   MYGEMM_DEVICE void run(const typename Config::Sums& sums) const {
+    const QuadWriter<Config> writer(output);
 #pragma unroll
     for (int i = 0; i < Config::kRowBlocks; ++i) {
 #pragma unroll
@@ -29,7 +30,8 @@ struct WideStore {
         for (int pass = 0; pass < kPasses; ++pass) {
           const Place place = place_of(pass);
           const Quad quad = *reinterpret_cast<const Quad*>(output.staging + place.offset());
-          finish(quad, output.row(i) + place.row, j * kStoreColumns + place.col);
+          writer.write(quad, output.tile_row + i * kInstructionRows + place.row,
+                       j * kStoreColumns + place.col);
         }
         __syncwarp();
       }
@@ -55,19 +57,33 @@ struct WideStore {
       }
     }
     // The other roles count as arrived once they exit, which they do without waiting for us.
-    cuda::ptx::barrier_cluster_arrive();
-    cuda::ptx::barrier_cluster_wait();
+    ptx::share_shared_memory_with_cluster();
 
+    const QuadWriter<Config> writer(output);
     const int splits = output.arguments.setup.jobs.splits;
     const int rows = smaller(output.rows_from(output.job.row), Config::kTileM);
     const int passes = ceil_div(rows, kWarpRows) * Output::kPatchesAcross * kPasses;
+    const int stride = Config::kConsumerWarps * splits;
+    const auto load = [&](Slices& slices, int pass) {
+      const unsigned char* local =
+          patches + pass / kPasses * kStagingBytes + place_of(pass % kPasses).offset();
+#pragma unroll
+      for (int slice = 0; slice < kMaxClusterSize; ++slice) {
+        if (slice < splits && pass < passes)
+          ptx::load_from_peer(slices[slice].values, local, slice);
+      }
+    };
+    // A pass's loads are in flight while the pass before it is stored.
+    Slices slices = {};
+    load(slices, warp * splits + rank);
 #pragma unroll 1
-    for (int pass = warp * splits + rank; pass < passes; pass += Config::kConsumerWarps * splits) {
+    for (int pass = warp * splits + rank; pass < passes; pass += stride) {
+      const Quad total = sum_of(slices);
+      load(slices, pass + stride);
       const int patch = pass / kPasses;
       const Place place = place_of(pass % kPasses);
-      finish(sum_slices(patches + patch * kStagingBytes + place.offset(), splits),
-             output.job.row + patch / Output::kPatchesAcross * kWarpRows + place.row,
-             patch % Output::kPatchesAcross * kStoreColumns + place.col);
+      writer.write(total, patch / Output::kPatchesAcross * kWarpRows + place.row,
+                   patch % Output::kPatchesAcross * kStoreColumns + place.col);
     }
     // No block may exit while another still reads its shared memory. The loads above have
     // returned, as their values were used, so the arrival need not order anything.
@@ -104,7 +120,8 @@ struct WideStore {
 
   MYGEMM_DEVICE void stage(unsigned char* patch, const float (&sums)[Config::kTileN / 2],
                            int j) const {
-    const int lane = ptx::fresh_lane();  // Keeps one patch's addresses from being saved for the next.
+    const int lane =
+        ptx::fresh_lane();  // Keeps one patch's addresses from being saved for the next.
 #pragma unroll
     for (int col = 0; col < kStoreColumns; col += 8) {
       if (col >= Output::width(j)) break;
@@ -117,24 +134,16 @@ struct WideStore {
     }
   }
 
-  /// All loads are issued before the first addition, so their latencies overlap.
-  static MYGEMM_DEVICE Quad sum_slices(const unsigned char* local, int splits) {
-    Quad slices[kMaxClusterSize] = {};
-#pragma unroll
-    for (int slice = 0; slice < kMaxClusterSize; ++slice) {
-      if (slice < splits) ptx::load_from_peer(slices[slice].values, local, slice);
-    }
+  using Slices = Quad[kMaxClusterSize];
+
+  static MYGEMM_DEVICE Quad sum_of(const Slices& slices) {
+    Quad total = slices[0];
 #pragma unroll
     for (int slice = 1; slice < kMaxClusterSize; ++slice) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) slices[0][i] += slices[slice][i];
+      for (int i = 0; i < 4; ++i) total[i] += slices[slice][i];
     }
-    return slices[0];
-  }
-
-  MYGEMM_DEVICE void finish(const Quad& quad, int row, int tile_col) const {
-    if (tile_col >= Config::kTileN) return;
-    output.epilogue().store(output.job.output_entry, row, output.job.col + tile_col, quad);
+    return total;
   }
 };
 
