@@ -1,9 +1,119 @@
+// What the cost model learns from measurements. Times are SM cycles unless a name says otherwise.
+//
+// Every member is a positive double, so that the fit can treat Constants as an array.
 #pragma once
 
 namespace mygemm::planner {
 
-struct Constants {
-  double launch_us = 1.8;
+struct MemoryConstants {
+  double read_slowdown;  ///< Over the data sheet's bandwidth.
+  double write_slowdown;
+  double partial_sum_slowdown;  ///< They mostly stay in L2.
+  double l2_per_kilobyte;       ///< Read by one SM while all others read too.
+  double overlap;               ///< The norm that joins limits; the higher, the nearer to max.
 };
+
+struct ScratchConstants {
+  double pack_us;
+  double pack_slowdown;
+  double gather_slowdown;
+  double reduce_us;
+  double reduce_slowdown;
+  double reduce_us_per_slice;
+};
+
+/// tiled, wmma and mma.
+struct TileConstants {
+  double start_us;
+  double multiply;  ///< Over the unit's rate.
+  double fragment;  ///< A byte from shared memory to registers.
+  double copy;      ///< A byte from global to shared memory.
+  double gather;    ///< An element of an operand that cannot be loaded in vectors.
+  double step_latency;
+  double gather_latency;  ///< For each element that a thread gathers.
+  double warps_to_saturate;
+  double store;  ///< An output.
+  double odd_store;
+  double store_latency;  ///< For each of a thread's outputs.
+  double block_latency;
+};
+
+struct NaiveConstants {
+  double start_us;
+  double step;          ///< A block's, for one k.
+  double strided_step;  ///< For each further cache line that a warp's load touches.
+  double step_latency;
+  double miss_latency;  ///< For each new cache line that a thread walks into.
+  double block;
+};
+
+struct TinyConstants {
+  double start_us;
+  double load;    ///< By one thread.
+  double shared;  ///< Likewise.
+  double patch;
+  double step_latency;  ///< For each of a thread's loads from shared memory.
+  double block_latency;
+};
+
+/// One for each form.
+struct GemvConstants {
+  double start_us;
+  double four_rows_us;
+  double step;
+  double four_rows_step;
+  double step_latency;
+  double gather;  ///< Over vector loads.
+  double gather_latency;
+  double narrow_strip;  ///< Bytes that each row of a strip costs beyond its own.
+  double block;
+  double block_latency;
+  double shuffle_latency;  ///< For each shuffle that adds up the lanes.
+};
+
+struct WgmmaConstants {
+  double start_us;
+  double late_start_us;  ///< If the block cannot start beside the previous kernel's.
+  double multicast_us;
+  double realign_us;
+  double multiply;
+  double operand_line;  ///< 128 bytes that wgmma reads from shared memory.
+  double load_line;     ///< A line of a box, issued by the copy engine.
+  double odd_pitch;     ///< Extra requests when lines straddle cache lines.
+  double hot_line;      ///< A request for a cache line that every block asks for.
+  double realign_step;
+  double traffic;  ///< The part of the time in L2 that nothing hides: it lowers the clock.
+  double step_latency;
+  double load_latency;  ///< Shared among the stages in flight.
+  double crowding;      ///< Two blocks that could have had an SM each share one.
+  // For each patch that a warp stores.
+  double tensor_store;
+  double row_copy;
+  double general_store;
+  double column_store;     ///< The general route to a column-major D.
+  double scattered_store;  ///< The general route through the common epilogue.
+  double store_per_warp;   ///< Slowdown from each other warp that stores too.
+  double job_latency;
+  double cluster_us;
+  double cluster_slice_us;
+  double cluster_pass;
+  double cluster_patch;
+};
+
+struct Constants {
+  MemoryConstants memory;
+  ScratchConstants scratch;
+  NaiveConstants naive;
+  TileConstants tiled;
+  TileConstants wmma;
+  TileConstants mma;
+  TinyConstants tiny;
+  GemvConstants dot;
+  GemvConstants axpy;
+  WgmmaConstants wgmma;
+};
+
+/// Fitted on an H100. Other GPUs use them with their own SM count, clock, bandwidth and rates.
+const Constants& fitted_constants();
 
 }  // namespace mygemm::planner

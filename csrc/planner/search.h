@@ -20,6 +20,6 @@ struct Findings {
 
 /// `problem` is not empty. `constants` is an argument so that it can be fitted to measurements.
 void search(const Problem& problem, const Device& device, const Options& options,
-            const Findings& findings, const Constants& constants = {});
+            const Findings& findings, const Constants& constants = fitted_constants());
 
 }  // namespace mygemm::planner

@@ -1,0 +1,92 @@
+// The cost model with its constants as an argument, for benchmarks/fit.py to call through ctypes.
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+#include <vector>
+
+#include "planner/families.h"
+#include "planner/names.h"
+#include "planner/steps.h"
+
+namespace {
+
+using namespace mygemm;
+
+/// The card that the sweeps ran on: an H100 80GB HBM3.
+Device measured_device() {
+  Device device;
+  device.capability = device.code_capability = 90;
+  device.has_wgmma = true;
+  device.sm_count = 132;
+  device.max_threads_per_sm = 2048;
+  device.shared_bytes_per_block = 232448;
+  device.shared_bytes_per_sm = 233472;
+  device.l2_bytes = 50 << 20;
+  device.clock_ghz = 1.98;
+  device.memory_gb_per_s = 3352;
+  device.resident_clusters = {0, 132, 66, 39, 30, 22, 17, 15, 15};
+  return device;
+}
+
+struct Sample {
+  Problem panel;
+  Problem seen;
+  Plan plan;
+};
+
+std::vector<Sample>& samples() {
+  static std::vector<Sample> all;
+  return all;
+}
+
+DType dtype_named(std::string_view name) {
+  for (const DType dtype : kAllDTypes) {
+    if (name_of(dtype) == name) return dtype;
+  }
+  throw std::invalid_argument("unknown dtype");
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+/// `sizes` is batch, M, N, K, then the batch, row and column strides of A and of B. Returns the
+/// sample's index, or -1 for a plan that this build of the planner does not know.
+int add_sample(const char* dtype, const char* out_dtype, const std::int64_t* sizes,
+               const char* name) {
+  try {
+    Problem problem{sizes[0], sizes[1], sizes[2], sizes[3], {}, {}, {}, {}, false};
+    problem.a = {dtype_named(dtype), {sizes[4], sizes[5], sizes[6]}, true};
+    problem.b = {dtype_named(dtype), {sizes[7], sizes[8], sizes[9]}, true};
+    problem.d = {dtype_named(out_dtype), {problem.m * problem.n, problem.n, 1}, true};
+    const Plan plan = planner::parse_selection(name).plan;
+    const Problem folded = planner::fold_batch(problem);
+    const Problem panel = plan.transpose ? folded.transposed() : folded;
+    samples().push_back({panel, planner::kernel_problem(panel, plan), plan});
+    return static_cast<int>(samples().size()) - 1;
+  } catch (const std::invalid_argument&) {
+    return -1;
+  }
+}
+
+int constant_count() { return sizeof(planner::Constants) / sizeof(double); }
+
+void current_constants(double* values) {
+  std::memcpy(values, &planner::fitted_constants(), sizeof(planner::Constants));
+}
+
+void estimate(const double* values, const std::int64_t* indices, int count, double* microseconds) {
+  planner::Constants constants{};
+  std::memcpy(&constants, values, sizeof(constants));
+  const Device device = measured_device();
+  for (int i = 0; i < count; ++i) {
+    const Sample& sample = samples()[indices[i]];
+    microseconds[i] = planner::rules_of(sample.plan.family)
+                          .microseconds(sample.seen, sample.plan.schedule, device, constants) +
+                      planner::scratch_steps_cost(sample.panel, sample.plan, device, constants);
+  }
+}
+
+}  // extern "C"
+#pragma GCC visibility pop

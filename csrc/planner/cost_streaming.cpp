@@ -1,0 +1,124 @@
+// The cost of the kernels that memory limits: naive, tiny, gemv, pack and reduce.
+#include "kernels/gemv/spec.h"
+#include "kernels/naive/spec.h"
+#include "kernels/pack/spec.h"
+#include "kernels/tiny/spec.h"
+#include "planner/cost.h"
+#include "planner/cost_terms.h"
+#include "planner/rates.h"
+#include "planner/steps.h"
+
+namespace mygemm::planner {
+namespace {
+
+double with_memory(const Blocks& blocks, double memory_time, const Device& device,
+                   const MemoryConstants& memory) {
+  return overlapped({blocks.microseconds(device, memory), memory_time}, memory);
+}
+
+/// The 128-byte lines that `count` lanes touch when they read elements `stride` apart.
+double cache_lines(double count, std::int64_t stride, DType dtype) {
+  return count * std::min(1.0, real(stride) * size_of(dtype) / 128);
+}
+
+double pack_us(const layout::Lines& lines, double packed_bytes, const Device& device,
+               const ScratchConstants& c) {
+  const bool gathers = lines.step != 1 || pack::transposes(lines);
+  return bytes_to_us(bytes_of(lines) + packed_bytes, device) *
+         (gathers ? c.gather_slowdown : c.pack_slowdown);
+}
+
+}  // namespace
+
+double naive_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                  const Constants& constants) {
+  const NaiveConstants& c = constants.naive;
+  const int threads = naive::kVariants[schedule.variant].threads;
+  const DType dtype = problem.dtype();
+  const double cols = std::min(real(problem.n), 32.0);
+  const double rows = std::min(real(problem.m), 32 / cols);
+  const double entries = std::min(real(problem.batch), 32 / cols / rows);
+  const double lines = entries * (1 + cache_lines(rows, problem.a.strides.row, dtype) +
+                                  cache_lines(cols, problem.b.strides.col, dtype));
+  const double step = c.step + lines * c.strided_step + threads / cuda_core_rate(dtype, device);
+  const double misses =
+      cache_lines(1, std::max(problem.a.strides.col, problem.b.strides.row), dtype);
+  const Blocks blocks{ceil_ratio(real(problem.batch) * real(problem.m) * real(problem.n), threads),
+                      real(device.max_threads_per_sm) / threads, real(problem.k) * step + c.block,
+                      real(problem.k) * (c.step_latency + misses * c.miss_latency)};
+  return c.start_us + with_memory(blocks, memory_us(problem, schedule, device, constants.memory),
+                                  device, constants.memory);
+}
+
+double tiny_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                 const Constants& constants) {
+  const TinyConstants& c = constants.tiny;
+  const tiny::Variant& variant = tiny::kVariants[schedule.variant];
+  const double entries =
+      std::min(real(tiny::entries_per_block(variant, problem, device)), real(problem.batch));
+  const double patches = entries * tiny::patches_per_entry(variant, problem);
+  const double loads = entries * real((problem.m + problem.n) * problem.k);
+  const double shared_loads = real(problem.k) * (variant.thread_m + variant.thread_n);
+  const double arithmetic = real(problem.k) * variant.thread_m * variant.thread_n /
+                            cuda_core_rate(problem.dtype(), device);
+  const Blocks blocks{
+      ceil_ratio(real(problem.batch), entries),
+      real(std::min(device.shared_bytes_per_sm / tiny::kSharedBytes,
+                    device.max_threads_per_sm / tiny::kThreads)),
+      loads * c.load +
+          patches * (shared_loads * c.shared + arithmetic + variant.thread_m * c.patch),
+      c.block_latency + ceil_ratio(patches, tiny::kThreads) *
+                            (shared_loads + 8 * variant.thread_m * variant.thread_n) *
+                            c.step_latency};
+  return c.start_us + with_memory(blocks, memory_us(problem, schedule, device, constants.memory),
+                                  device, constants.memory);
+}
+
+double gemv_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                 const Constants& constants) {
+  const gemv::Variant& variant = gemv::kVariants[schedule.variant];
+  const bool dot = variant.major == layout::Major::k;
+  const GemvConstants& c = dot ? constants.dot : constants.axpy;
+  const DType dtype = problem.dtype();
+  const layout::Lines a = layout::lines_of_a(problem);
+  const bool vectors = layout::lines_of_b(problem).vectorizable() &&
+                       (!dot || (a.major == layout::Major::k && a.vectorizable()));
+  const bool four_rows = problem.m > 1;
+  const int width = gemv::load_width(size_of(dtype));
+  const int columns = gemv::block_columns(variant, dtype);
+
+  // In a step every thread has four loads in flight.
+  const double step_depth = dot ? variant.lanes * width : 4 * gemv::kThreads / variant.lanes;
+  const double steps = real(problem.k) / schedule.splits / step_depth;
+  const double arithmetic =
+      (four_rows ? gemv::kMaxRows : 1) * step_depth * columns / cuda_core_rate(dtype, device);
+  const double step =
+      (four_rows ? c.four_rows_step : c.step) * (vectors ? 1 : c.gather) + arithmetic;
+  const double shuffles = (four_rows ? gemv::kMaxRows : 1) *
+                          (dot ? 5 * gemv::kTeamColumns : width * std::log2(32 / variant.lanes));
+  const Blocks blocks{real(problem.batch) * ceil_ratio(real(problem.n), columns) * schedule.splits,
+                      four_rows ? 2.0 : 4.0, steps * step + c.block * (1 + shuffles / 32),
+                      std::ceil(steps) * c.step_latency * (vectors ? 1 : c.gather_latency) +
+                          steps * step + c.block_latency + shuffles * c.shuffle_latency};
+  const double run_bytes = variant.lanes * width * size_of(dtype);
+  const double memory_time =
+      memory_us(problem, schedule, device, constants.memory) * (1 + c.narrow_strip / run_bytes);
+  return c.start_us + (four_rows ? c.four_rows_us : 0) +
+         with_memory(blocks, memory_time, device, constants.memory);
+}
+
+double scratch_steps_cost(const Problem& panel, const Plan& plan, const Device& device,
+                          const Constants& constants) {
+  const ScratchConstants& c = constants.scratch;
+  const ScratchParts parts = scratch_parts(panel, plan);
+  double time = plan.pack_a || plan.pack_b ? c.pack_us : 0;
+  if (plan.pack_a) time += pack_us(layout::lines_of_a(panel), parts.packed_a, device, c);
+  if (plan.pack_b) time += pack_us(layout::lines_of_b(panel), parts.packed_b, device, c);
+  if (plan.schedule.reduces_in_scratch()) {
+    time += c.reduce_us + plan.schedule.splits * c.reduce_us_per_slice +
+            bytes_to_us(parts.partial_sums, device) * c.reduce_slowdown;
+  }
+  return time;
+}
+
+}  // namespace mygemm::planner

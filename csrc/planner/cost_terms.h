@@ -1,0 +1,74 @@
+// The terms that the families' cost functions share.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+
+#include "core/device.h"
+#include "core/plan.h"
+#include "core/problem.h"
+#include "layout/lines.h"
+#include "planner/constants.h"
+
+namespace mygemm::planner {
+
+template <class T>
+constexpr double real(T value) {
+  return static_cast<double>(value);
+}
+
+inline double ceil_ratio(double value, double divisor) { return std::ceil(value / divisor); }
+
+inline double cycles_to_us(double cycles, const Device& device) {
+  return cycles / (device.clock_ghz * 1e3);
+}
+
+inline double bytes_to_us(double bytes, const Device& device) {
+  return bytes / (device.memory_gb_per_s * 1e3);
+}
+
+/// The time of work that several resources limit at once: the longest, and more if others are near.
+inline double overlapped(std::initializer_list<double> times, const MemoryConstants& memory) {
+  double sum = 0;
+  for (const double time : times) sum += std::pow(time, memory.overlap);
+  return std::pow(sum, 1 / memory.overlap);
+}
+
+inline double bytes_of(const layout::Lines& lines) {
+  return real(lines.entries) * real(lines.count) * real(lines.length) * lines.element_bytes;
+}
+
+/// Reading each operand once and writing D.
+inline double memory_us(const Problem& problem, const Schedule& schedule, const Device& device,
+                        const MemoryConstants& memory) {
+  const double read = problem.k == 0 ? 0
+                                     : bytes_of(layout::lines_of_a(problem)) +
+                                           bytes_of(layout::lines_of_b(problem));
+  const double output =
+      real(problem.batch) * real(problem.m) * real(problem.n) * size_of(problem.d.dtype);
+  const double write_slowdown = schedule.reduces_in_scratch()
+                                    ? schedule.splits * memory.partial_sum_slowdown
+                                    : memory.write_slowdown;
+  return bytes_to_us(read * memory.read_slowdown + output * write_slowdown, device);
+}
+
+inline double l2_us(double bytes, const Device& device, const MemoryConstants& memory) {
+  return cycles_to_us(bytes / 1024 / device.sm_count * memory.l2_per_kilobyte, device);
+}
+
+/// A grid of equal blocks, which an SM runs `resident` at a time.
+struct Blocks {
+  double count;
+  double resident;
+  double busy;     ///< Cycles for which a block keeps its SM from others' work.
+  double latency;  ///< Cycles that a block takes alone.
+
+  double microseconds(const Device& device, const MemoryConstants& memory) const {
+    const double per_sm = ceil_ratio(count, device.sm_count);
+    return cycles_to_us(
+        overlapped({per_sm * busy, std::max(per_sm / resident, 1.0) * latency}, memory), device);
+  }
+};
+
+}  // namespace mygemm::planner

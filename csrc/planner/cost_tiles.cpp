@@ -1,0 +1,114 @@
+// The cost of tiled, wmma and mma, which differ only in what multiplies a tile.
+#include "kernels/mma/spec.h"
+#include "kernels/tiled/spec.h"
+#include "kernels/wmma/spec.h"
+#include "planner/cost.h"
+#include "planner/cost_terms.h"
+#include "planner/rates.h"
+
+namespace mygemm::planner {
+namespace {
+
+struct TileShape {
+  int m;
+  int n;
+  int k;
+  int threads;
+  int resident;  ///< By registers.
+  int shared_bytes;
+  double rate;
+  double fragment_bytes;  ///< Read from shared memory for each multiply-add.
+  int load_width;         ///< Elements.
+};
+
+bool loads_vectors(const layout::Lines& lines, int width) {
+  return lines.step == 1 && lines.aligned && lines.pitch % width == 0 &&
+         lines.entry_stride % width == 0;
+}
+
+double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& schedule,
+                 const Device& device, const TileConstants& c, const MemoryConstants& memory) {
+  const double rows = std::min(real(tile.m), real(problem.m));
+  const double cols = std::min(real(tile.n), real(problem.n));
+  const double depth = std::ceil(real(problem.k) / schedule.splits);
+  const double steps = ceil_ratio(depth, tile.k);
+  const double bytes = size_of(problem.dtype());
+
+  double gathered = 0;
+  if (problem.k > 0) {
+    if (!loads_vectors(layout::lines_of_a(problem), tile.load_width)) gathered += tile.m * tile.k;
+    if (!loads_vectors(layout::lines_of_b(problem), tile.load_width)) gathered += tile.n * tile.k;
+  }
+  const double step =
+      real(tile.m * tile.n * tile.k) * (c.multiply / tile.rate + c.fragment * tile.fragment_bytes) +
+      (tile.m + tile.n) * tile.k * bytes * c.copy + gathered * c.gather;
+  const double step_alone = step * std::max(1.0, c.warps_to_saturate * 32 / tile.threads) +
+                            c.step_latency + gathered / tile.threads * c.gather_latency;
+  const bool odd_rows = problem.d.strides.col != 1 || problem.d.strides.row % 4 != 0;
+  const double stores = rows * cols * (odd_rows ? c.odd_store : c.store);
+
+  Blocks blocks{};
+  blocks.count = real(problem.batch) * ceil_ratio(real(problem.m), tile.m) *
+                 ceil_ratio(real(problem.n), tile.n) * schedule.splits;
+  blocks.resident = std::clamp(device.shared_bytes_per_sm / tile.shared_bytes, 1, tile.resident);
+  blocks.busy = steps * step + stores;
+  blocks.latency = steps * step_alone + stores + c.block_latency +
+                   real(tile.m * tile.n) / tile.threads * c.store_latency;
+  return c.start_us +
+         overlapped({blocks.microseconds(device, memory),
+                     l2_us(blocks.count * depth * (rows + cols) * bytes, device, memory),
+                     memory_us(problem, schedule, device, memory)},
+                    memory);
+}
+
+}  // namespace
+
+double tiled_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                  const Constants& constants) {
+  const tiled::Variant& variant = tiled::kVariants[schedule.variant];
+  const DType dtype = problem.dtype();
+  const TileShape tile{
+      variant.tile_m,
+      variant.tile_n,
+      tiled::tile_k(variant, dtype),
+      tiled::threads(variant),
+      std::max(tiled::blocks_per_sm(variant, dtype), 1),
+      tiled::shared_bytes(variant),
+      cuda_core_rate(dtype, device),
+      size_of(accumulator_of(dtype)) * (1.0 / variant.thread_m + 1.0 / variant.thread_n),
+      tiled::load_width(dtype)};
+  return tile_cost(tile, problem, schedule, device, constants.tiled, constants.memory);
+}
+
+double wmma_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                 const Constants& constants) {
+  const wmma::Variant& variant = wmma::kVariants[schedule.variant];
+  const TileShape tile{variant.tile_m,
+                       variant.tile_n,
+                       variant.tile_k,
+                       wmma::threads(variant),
+                       variant.blocks_per_sm,
+                       wmma::shared_bytes(variant),
+                       mma_rate(problem.dtype(), device),
+                       2 * 2.0 / wmma::kWarpSide,
+                       kVectorBytes / 2};
+  return tile_cost(tile, problem, schedule, device, constants.wmma, constants.memory);
+}
+
+double mma_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                const Constants& constants) {
+  const mma::Variant& variant = mma::kVariants[schedule.variant];
+  const DType dtype = problem.dtype();
+  const TileShape tile{variant.tile_m,
+                       variant.tile_n,
+                       mma::tile_k(variant, dtype),
+                       mma::threads(variant),
+                       variant.blocks_per_sm,
+                       mma::shared_bytes(variant, device.code_capability),
+                       mma_rate(dtype, device),
+                       size_of(dtype) * (1.0 / variant.warp_m + 1.0 / variant.warp_n),
+                       kVectorBytes / size_of(dtype)};
+  return tile_cost(tile, problem, schedule, device, constants.mma, constants.memory);
+}
+
+}  // namespace mygemm::planner

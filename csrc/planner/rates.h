@@ -1,0 +1,44 @@
+// Multiply-adds that one SM completes in a cycle, by generation and dtype.
+#pragma once
+
+#include "core/device.h"
+#include "core/dtype.h"
+
+namespace mygemm::planner {
+
+/// The data-centre generations, whose minor version is 0. The rest have token fp64 units and
+/// half-rate Tensor Cores.
+constexpr bool is_data_centre(const Device& device) {
+  return device.capability == 80 || device.capability == 90 || device.capability == 100;
+}
+
+constexpr double cuda_core_rate(DType dtype, const Device& device) {
+  const double single = device.capability <= 80 ? 64 : 128;
+  const double wide = is_data_centre(device) ? single / 2 : 2;
+  // clang-format off
+  switch (accumulator_of(dtype)) {
+    case DType::f64:  return wide;
+    case DType::c64:  return single / 4;
+    case DType::c128: return wide / 4;
+    case DType::i32:  return 64;
+    case DType::i64:  return 16;
+    default:          return single;
+  }
+  // clang-format on
+}
+
+/// Through mma.sync, which reaches about two thirds of wgmma's rate on Hopper.
+constexpr double mma_rate(DType dtype, const Device& device) {
+  if (dtype == DType::f64) {
+    // Hopper doubles its rate only for an instruction shape that older code does not use.
+    const bool doubled = device.capability == 90 && device.code_capability >= 90;
+    if (doubled) return 128;
+    return is_data_centre(device) ? 64 : 1;
+  }
+  const double sixteen_bit = device.capability == 90 ? 1300 : is_data_centre(device) ? 1024 : 512;
+  return sixteen_bit * 2 / size_of(dtype);
+}
+
+inline constexpr double kWgmmaRate = 2048;
+
+}  // namespace mygemm::planner
