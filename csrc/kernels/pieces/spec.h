@@ -88,7 +88,6 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_128x160_bf16x6", Scheme::bf16x6, 160,  4},
     {"wgmma_128x128_bf16x6", Scheme::bf16x6, 128,  4},
     {"wgmma_128x64_bf16x6",  Scheme::bf16x6,  64,  6},
-    {"wgmma_128x160_fp16x3", Scheme::fp16x3, 160,  6},
     {"wgmma_128x128_fp16x3", Scheme::fp16x3, 128,  7},
     {"wgmma_128x256_tf32",   Scheme::tf32,   256,  4},
     {"wgmma_128x128_tf32",   Scheme::tf32,   128,  7},
