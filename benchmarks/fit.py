@@ -1,8 +1,7 @@
 """Fits the cost model's constants to the files that benchmarks.sweep wrote. Needs no GPU.
 
-Only the order of a shape's plans matters, and only among the fast ones. So the fit is a robust
-least-squares one on log times, with each shape's common error mostly taken out, and with weight on
-the plans that are, or are estimated to be, near the best.
+It minimises what the planner's choice loses, made smooth by letting plans of nearly equal estimates
+share the choice. A second term keeps the estimates of the fast plans near their measured times.
 """
 
 import argparse
@@ -25,13 +24,23 @@ Indices = NDArray[np.int64]
 
 _CSRC = Path(__file__).parent.parent / "csrc"
 _CONSTANTS = _CSRC / "planner" / "constants.cpp"
-_ASSIGNMENT = re.compile(r"(  c\.(\w+)\.\w+ = )([\d.e+-]+);")
-#: The share of a shape's common error that is forgiven. The rest keeps estimates in microseconds.
-_FORGIVEN = 0.75
-#: Errors in log time beyond this count linearly.
-_OUTLIER = 0.03
+_ASSIGNMENT = re.compile(r"(  c\.(\w+\.\w+) = )([\d.e+-]+);")
+#: Plans whose estimates differ by about this much share the choice.
+_TEMPERATURE = 0.02
+#: The weight of errors in log time, which count linearly beyond _OUTLIER.
+_ACCURACY = 0.3
+_OUTLIER = 0.1
 #: Holds a constant that the data says little about near its present value.
-_PRIOR = 0.004
+_PRIOR = 1e-4
+_DESCENTS = 60
+#: No unit beats its rated speed. Free to say otherwise, the fit would do so to offset other terms,
+#: and the constants would mislead on a GPU whose rates stand in other proportions.
+_AT_LEAST = {
+    "multiply": 0.95,
+    "read_slowdown": 1.0,
+    "write_slowdown": 1.0,
+    "odd_write_slowdown": 1.0,
+}
 
 
 def _compile(folder: Path) -> ctypes.CDLL:
@@ -87,6 +96,14 @@ class Samples:
         ratios: Floats = times / np.minimum.reduceat(times, self.starts)[self.shapes]
         return ratios
 
+    def totals(self, values: Floats) -> Floats:
+        """For each plan, the sum over its shape's plans."""
+        sums: Floats = np.add.reduceat(values, self.starts)[self.shapes]
+        return sums
+
+    def shares(self, weights: Floats) -> Floats:
+        return weights / self.totals(weights)
+
     def choices(self, constants: Floats) -> Indices:
         """For each shape, the row of the plan that these constants would choose."""
         return np.lexsort((self.estimate(constants), self.shapes))[self.starts]
@@ -95,32 +112,46 @@ class Samples:
         return float(self.over_best(self.measured)[self.choices(constants)].mean() - 1)
 
 
-def _improve(samples: Samples, constants: Floats, prior: Floats, groups: Sequence[str]) -> Floats:
-    """One damped Gauss-Newton step, on the logarithms of the constants."""
+def _slopes(samples: Samples, constants: Floats, groups: Sequence[str]) -> Floats:
+    """How each plan's log time changes with the logarithm of each constant."""
     estimated = samples.estimate(constants)
-    nearness = np.minimum(samples.over_best(samples.measured), samples.over_best(estimated))
-    weights = nearness**-10 + 0.01
-    totals = np.add.reduceat(weights, samples.starts)[samples.shapes]
-
-    def centred(values: Floats) -> Floats:
-        common: Floats = np.add.reduceat(values * weights, samples.starts)[samples.shapes] / totals
-        return values - _FORGIVEN * common
-
-    columns = []
+    slopes = np.zeros((len(constants), len(estimated)))
     for index, group in enumerate(groups):
-        own = np.char.startswith(samples.names, f"{group}_")
+        # A group named after a family or a form bears on its plans alone.
+        own = np.char.startswith(
+            samples.names, (f"gemv_{group}" if group in ("dot", "axpy") else group) + "_"
+        )
         rows = np.flatnonzero(own) if own.any() else slice(None)
-        nudged, slope = constants.copy(), np.zeros(len(estimated))
+        nudged = constants.copy()
         nudged[index] *= np.exp(0.01)
-        slope[rows] = np.log(samples.estimate(nudged, rows) / estimated[rows]) / 0.01
-        columns.append(centred(slope))
-    jacobian = np.stack(columns, axis=1)
-    errors = centred(np.log(estimated / samples.measured))
-    scale = weights / np.sqrt(totals) / np.maximum(np.abs(errors) / _OUTLIER, 1)
-    normal = jacobian.T @ (jacobian * scale[:, None]) + _PRIOR * np.eye(len(constants))
-    gradient = jacobian.T @ (errors * scale) + _PRIOR * np.log(constants / prior)
-    step: Floats = np.linalg.solve(normal + 0.002 * np.diag(np.diag(normal)), gradient)
-    return constants * np.exp(-np.clip(step, -0.5, 0.5))
+        slopes[index, rows] = np.log(samples.estimate(nudged, rows) / estimated[rows]) / 0.01
+    return slopes
+
+
+def _improve(
+    samples: Samples, constants: Floats, prior: Floats, names: Sequence[str], reach: float
+) -> Floats:
+    """Descends on a linear model of the log times, moving no logarithm by more than `reach`."""
+    slopes = _slopes(samples, constants, [name.partition(".")[0] for name in names])
+    floors = np.array([_AT_LEAST.get(name.partition(".")[2], 1e-9) for name in names])
+    lowest = np.maximum(np.log(floors / constants), -reach)
+    start, measured = np.log(samples.estimate(constants)), np.log(samples.measured)
+    excess = np.log(samples.over_best(samples.measured))
+    nearness = samples.shares(np.exp(-5 * excess))
+
+    step, momentum, variance = (np.zeros(len(constants)) for _ in range(3))
+    for count in range(1, _DESCENTS + 1):
+        times = start + step @ slopes
+        chances = samples.shares(samples.over_best(np.exp(times)) ** (-1 / _TEMPERATURE))
+        by_loss = -chances * (excess - samples.totals(chances * excess)) / _TEMPERATURE
+        by_error = (nearness + chances) * np.tanh((times - measured) / _OUTLIER)
+        gradient = slopes @ (by_loss + _ACCURACY * by_error) / len(samples.titles)
+        gradient += _PRIOR * (np.log(constants / prior) + step)
+        # Adam, since the constants' effects differ by orders of magnitude.
+        momentum += 0.1 * (gradient - momentum)
+        variance += (gradient**2 - variance) / count
+        step = np.clip(step - reach / 20 * momentum / np.sqrt(variance + 1e-12), lowest, reach)
+    return constants * np.exp(step)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -149,7 +180,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     constants = prior
     for step in range(arguments.steps):
-        constants = _improve(samples, constants, prior, [group for _, group, _ in assignments])
+        reach = 0.3 * (1 - step / arguments.steps)
+        constants = _improve(samples, constants, prior, [name for _, name, _ in assignments], reach)
         print(f"step {step + 1}: the choice loses {samples.loss(constants):.2%} on these shapes")
 
     estimated, excess = samples.estimate(constants), samples.over_best(samples.measured)

@@ -10,11 +10,14 @@ struct MemoryConstants {
   double write_slowdown;
   double partial_sum_slowdown;  ///< They mostly stay in L2.
   double l2_per_kilobyte;       ///< Read by one SM while all others read too.
+  double late_start_us;         ///< If a grid leaves no room for the next to start beside it.
   double overlap;               ///< The norm that joins limits; the higher, the nearer to max.
 };
 
 struct ScratchConstants {
   double pack_us;
+  double gather_us;
+  double short_line_bytes;  ///< What each line costs beyond its own.
   double pack_slowdown;
   double gather_slowdown;
   double reduce_us;
@@ -30,11 +33,13 @@ struct TileConstants {
   double copy;      ///< A byte from global to shared memory.
   double gather;    ///< An element of an operand that cannot be loaded in vectors.
   double step_latency;
+  double ragged_latency;  ///< More, in a tile that hangs over an edge.
   double gather_latency;  ///< For each element that a thread gathers.
   double warps_to_saturate;
   double store;  ///< An output.
   double odd_store;
-  double store_latency;  ///< For each of a thread's outputs.
+  double odd_write_slowdown;  ///< In memory.
+  double store_latency;       ///< For each of a thread's outputs.
   double block_latency;
 };
 
@@ -53,6 +58,7 @@ struct TinyConstants {
   double shared;  ///< Likewise.
   double patch;
   double step_latency;  ///< For each of a thread's loads from shared memory.
+  double load_latency;  ///< For each round of loads.
   double block_latency;
 };
 
@@ -74,18 +80,36 @@ struct GemvConstants {
 struct WgmmaConstants {
   double start_us;
   double late_start_us;  ///< If the block cannot start beside the previous kernel's.
+  double full_sm_us;     ///< A block that takes all of shared memory.
+  double consumer_us;
   double multicast_us;
   double realign_us;
   double multiply;
-  double operand_line;  ///< 128 bytes that wgmma reads from shared memory.
-  double load_line;     ///< A line of a box, issued by the copy engine.
-  double odd_pitch;     ///< Extra requests when lines straddle cache lines.
-  double hot_line;      ///< A request for a cache line that every block asks for.
+  double operand_line;    ///< 128 bytes that wgmma reads from shared memory.
+  double load_line;       ///< A line of a box, issued by the copy engine.
+  double receive_line;    ///< A line that arrives, whichever block asked for it.
+  double odd_pitch;       ///< Extra requests when lines straddle cache lines.
+  double odd_sector;      ///< And more when they straddle its 32-byte sectors.
+  double short_line;      ///< And when the copy engine fills the end of each with zeros.
+  double odd_traffic;     ///< The effect of these on L2, over that on the copy engine.
+  double hot_line;        ///< A request for a cache line that every block asks for.
+  double merging_groups;  ///< Groups of SMs, within which requests for one line can merge.
+  double unmerged;        ///< The share of such requests that come too far apart to.
+  double odd_unmerged;    ///< More, for each extra request of an odd line.
+  double second_half;     ///< Memory time, over the usual, of bytes that both halves of L2 need.
   double realign_step;
   double traffic;  ///< The part of the time in L2 that nothing hides: it lowers the clock.
   double step_latency;
-  double load_latency;  ///< Shared among the stages in flight.
-  double crowding;      ///< Two blocks that could have had an SM each share one.
+  double load_latency;       ///< Shared among the stages in flight.
+  double multicast_latency;  ///< More, from waiting for the other block too.
+  double realign_latency;
+  double step_overlap;    ///< As MemoryConstants::overlap, within a step,
+  double loop_overlap;    ///< between a step and its latency,
+  double memory_overlap;  ///< and between the SMs and memory.
+  double narrow_line;     ///< Bytes that each line from memory costs beyond its own.
+  double prefetched_us;   ///< Time in memory that an early start hides.
+  double edge_bytes;      ///< What the ends of an odd row of a tile cost in memory.
+  double crowding;        ///< Two blocks that could have had an SM each share one.
   // For each patch that a warp stores.
   double tensor_store;
   double row_copy;
@@ -93,8 +117,11 @@ struct WgmmaConstants {
   double column_store;     ///< The general route to a column-major D.
   double scattered_store;  ///< The general route through the common epilogue.
   double store_per_warp;   ///< Slowdown from each other warp that stores too.
+  double shared_epilogue;  ///< The part of an epilogue that another block on the SM does not hide.
+  double lone_consumer;    ///< Over the multiply time of two, which fill each other's gaps.
   double job_latency;
   double cluster_us;
+  double later_round_us;  ///< A cluster that waited for a place starts from nothing.
   double cluster_slice_us;
   double cluster_pass;
   double cluster_patch;

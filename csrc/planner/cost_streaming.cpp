@@ -13,7 +13,7 @@ namespace {
 
 double with_memory(const Blocks& blocks, double memory_time, const Device& device,
                    const MemoryConstants& memory) {
-  return overlapped({blocks.microseconds(device, memory), memory_time}, memory);
+  return overlapped({blocks.microseconds(device, memory), memory_time}, memory.overlap);
 }
 
 /// The 128-byte lines that `count` lanes touch when they read elements `stride` apart.
@@ -24,8 +24,10 @@ double cache_lines(double count, std::int64_t stride, DType dtype) {
 double pack_us(const layout::Lines& lines, double packed_bytes, const Device& device,
                const ScratchConstants& c) {
   const bool gathers = lines.step != 1 || pack::transposes(lines);
-  return bytes_to_us(bytes_of(lines) + packed_bytes, device) *
-         (gathers ? c.gather_slowdown : c.pack_slowdown);
+  const double bytes =
+      bytes_of(lines) + packed_bytes + real(lines.entries) * real(lines.count) * c.short_line_bytes;
+  return gathers ? c.gather_us + bytes_to_us(bytes, device) * c.gather_slowdown
+                 : bytes_to_us(bytes, device) * c.pack_slowdown;
 }
 
 }  // namespace
@@ -67,9 +69,9 @@ double tiny_cost(const Problem& problem, const Schedule& schedule, const Device&
                     device.max_threads_per_sm / tiny::kThreads)),
       loads * c.load +
           patches * (shared_loads * c.shared + arithmetic + variant.thread_m * c.patch),
-      c.block_latency + ceil_ratio(patches, tiny::kThreads) *
-                            (shared_loads + 8 * variant.thread_m * variant.thread_n) *
-                            c.step_latency};
+      c.block_latency + std::ceil(loads / (4 * tiny::kThreads)) * c.load_latency +
+          ceil_ratio(patches, tiny::kThreads) *
+              (shared_loads + 8 * variant.thread_m * variant.thread_n) * c.step_latency};
   return c.start_us + with_memory(blocks, memory_us(problem, schedule, device, constants.memory),
                                   device, constants.memory);
 }

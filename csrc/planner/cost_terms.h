@@ -29,19 +29,21 @@ inline double bytes_to_us(double bytes, const Device& device) {
 }
 
 /// The time of work that several resources limit at once: the longest, and more if others are near.
-inline double overlapped(std::initializer_list<double> times, const MemoryConstants& memory) {
+inline double overlapped(std::initializer_list<double> times, double norm) {
+  const double longest = std::max(times);
+  if (longest == 0) return 0;
   double sum = 0;
-  for (const double time : times) sum += std::pow(time, memory.overlap);
-  return std::pow(sum, 1 / memory.overlap);
+  for (const double time : times) sum += std::pow(time / longest, norm);
+  return longest * std::pow(sum, 1 / norm);
 }
 
 inline double bytes_of(const layout::Lines& lines) {
   return real(lines.entries) * real(lines.count) * real(lines.length) * lines.element_bytes;
 }
 
-/// Reading each operand once and writing D.
+/// Reading each operand once and writing D, which costs `writes` times the usual.
 inline double memory_us(const Problem& problem, const Schedule& schedule, const Device& device,
-                        const MemoryConstants& memory) {
+                        const MemoryConstants& memory, double writes = 1) {
   const double read = problem.k == 0 ? 0
                                      : bytes_of(layout::lines_of_a(problem)) +
                                            bytes_of(layout::lines_of_b(problem));
@@ -50,7 +52,7 @@ inline double memory_us(const Problem& problem, const Schedule& schedule, const 
   const double write_slowdown = schedule.reduces_in_scratch()
                                     ? schedule.splits * memory.partial_sum_slowdown
                                     : memory.write_slowdown;
-  return bytes_to_us(read * memory.read_slowdown + output * write_slowdown, device);
+  return bytes_to_us(read * memory.read_slowdown + output * writes * write_slowdown, device);
 }
 
 inline double l2_us(double bytes, const Device& device, const MemoryConstants& memory) {
@@ -66,8 +68,10 @@ struct Blocks {
 
   double microseconds(const Device& device, const MemoryConstants& memory) const {
     const double per_sm = ceil_ratio(count, device.sm_count);
-    return cycles_to_us(
-        overlapped({per_sm * busy, std::max(per_sm / resident, 1.0) * latency}, memory), device);
+    const double cycles =
+        overlapped({per_sm * busy, std::max(per_sm / resident, 1.0) * latency}, memory.overlap);
+    const bool late = 2 * count > resident * device.sm_count;
+    return cycles_to_us(cycles, device) + (late ? memory.late_start_us : 0);
   }
 };
 

@@ -21,11 +21,6 @@ struct TileShape {
   int load_width;         ///< Elements.
 };
 
-bool loads_vectors(const layout::Lines& lines, int width) {
-  return lines.step == 1 && lines.aligned && lines.pitch % width == 0 &&
-         lines.entry_stride % width == 0;
-}
-
 double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& schedule,
                  const Device& device, const TileConstants& c, const MemoryConstants& memory) {
   const double rows = std::min(real(tile.m), real(problem.m));
@@ -36,14 +31,16 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
 
   double gathered = 0;
   if (problem.k > 0) {
-    if (!loads_vectors(layout::lines_of_a(problem), tile.load_width)) gathered += tile.m * tile.k;
-    if (!loads_vectors(layout::lines_of_b(problem), tile.load_width)) gathered += tile.n * tile.k;
+    if (!layout::lines_of_a(problem).has_vectors(tile.load_width)) gathered += tile.m * tile.k;
+    if (!layout::lines_of_b(problem).has_vectors(tile.load_width)) gathered += tile.n * tile.k;
   }
   const double step =
       real(tile.m * tile.n * tile.k) * (c.multiply / tile.rate + c.fragment * tile.fragment_bytes) +
       (tile.m + tile.n) * tile.k * bytes * c.copy + gathered * c.gather;
   const double step_alone = step * std::max(1.0, c.warps_to_saturate * 32 / tile.threads) +
-                            c.step_latency + gathered / tile.threads * c.gather_latency;
+                            c.step_latency +
+                            (rows < tile.m || cols < tile.n ? c.ragged_latency : 0) +
+                            gathered / tile.threads * c.gather_latency;
   const bool odd_rows = problem.d.strides.col != 1 || problem.d.strides.row % 4 != 0;
   const double stores = rows * cols * (odd_rows ? c.odd_store : c.store);
 
@@ -55,10 +52,11 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
   blocks.latency = steps * step_alone + stores + c.block_latency +
                    real(tile.m * tile.n) / tile.threads * c.store_latency;
   return c.start_us +
-         overlapped({blocks.microseconds(device, memory),
-                     l2_us(blocks.count * depth * (rows + cols) * bytes, device, memory),
-                     memory_us(problem, schedule, device, memory)},
-                    memory);
+         overlapped(
+             {blocks.microseconds(device, memory),
+              l2_us(blocks.count * depth * (rows + cols) * bytes, device, memory),
+              memory_us(problem, schedule, device, memory, odd_rows ? c.odd_write_slowdown : 1)},
+             memory.overlap);
 }
 
 }  // namespace

@@ -11,27 +11,43 @@ namespace {
 using layout::Major;
 using wgmma::Style;
 
-/// What one block asks of the copy engine for one operand in one step.
+/// What one block asks of the copy engine and of L2, for one operand in one step.
 struct Load {
-  double lines;
+  double cycles;
   double bytes;
-  double crowding;  ///< Its requests to each slice of L2, which are many if the operand is tiny.
+  double crowding;      ///< Requests to each slice of L2, which are many if the operand is tiny.
+  double memory_bytes;  ///< Beyond the operand's size, for the ways that use memory less well.
 };
 
-Load load_of(const layout::Lines& operand, int tile_extent, bool multicast,
+/// `sharers` clusters read each tile at one time.
+Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, double sharers,
              const WgmmaConstants& c) {
   const layout::WgmmaTile tile{operand.major, tile_extent};
   const double extent = std::min(real(tile_extent), real(operand.extent()));
   const double lines =
       operand.major == Major::k ? extent : ceil_ratio(extent, tile.line_elements()) * wgmma::kTileK;
   const double bytes = extent * std::min(real(wgmma::kTileK), real(operand.k())) * 2;
-  const bool straddles =
-      operand.pitch * 2 % tile.line_bytes() != 0 && operand.length * 2 > tile.line_bytes();
-  const double share = (straddles ? 1 + c.odd_pitch : 1) / (multicast ? 2 : 1);
+  double odd = operand.pitch * 2 % 32 != 0 ? c.odd_sector : 0;
+  if (operand.length < tile.line_elements()) {
+    odd += c.short_line;
+  } else if (operand.pitch % tile.line_elements() != 0) {
+    odd += c.odd_pitch;
+  }
+  const double share = multicast ? 0.5 : 1;
   constexpr double kL2Slices = 80;
   const double slices = std::min(ceil_ratio(bytes_of(operand), 128), kL2Slices);
-  return {lines * share, std::max(bytes, lines * 32) * share,
-          std::min(lines, real(operand.count)) * share * (1 / slices - 1 / kL2Slices)};
+  const bool cuts_lines = operand.major == Major::mn && operand.length > tile_extent;
+  // Readers are scattered over the groups, so few of them seldom meet and many mostly do.
+  const double groups_reached =
+      1 + (c.merging_groups - 1) * (1 - std::exp((1 - sharers) / c.merging_groups));
+  const double unmerged = c.unmerged + odd * c.odd_unmerged;
+  const double requests = unmerged + (1 - unmerged) * groups_reached / sharers;
+  const double memory_excess = (cuts_lines ? c.narrow_line / (2 * tile_extent) : 0) +
+                               c.second_half * (1 - std::pow(0.5, sharers - 1));
+  return {lines * (1 + odd) * (share * c.load_line + c.receive_line),
+          std::max(bytes, lines * 32) * share * requests * (1 + odd * c.odd_traffic),
+          std::min(lines, real(operand.count)) * share * (1 / slices - 1 / kL2Slices),
+          bytes_of(operand) * memory_excess};
 }
 
 /// Cycles from a job's last multiply to its last store.
@@ -69,16 +85,51 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
 }
 
 double start_us(const Schedule& schedule, const wgmma::Variant& variant,
-                const wgmma::Division& division, const Device& device, const WgmmaConstants& c) {
-  double time = c.start_us;
-  const double places = real(device.sm_count) * variant.blocks_per_sm;
-  if (2 * real(division.clusters) * division.cluster_size > places) time += c.late_start_us;
+                const wgmma::Division& division, const WgmmaConstants& c) {
+  double time = c.start_us + variant.consumers * c.consumer_us;
+  if (!division.starts_early) time += c.late_start_us;
+  if (variant.blocks_per_sm == 1) time += c.full_sm_us;
   if (schedule.multicast != Multicast::none) time += c.multicast_us;
   if (variant.style == Style::realigning) time += c.realign_us;
   if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
-    time += division.rounds * (c.cluster_us + schedule.splits * c.cluster_slice_us);
+    time += c.cluster_us + schedule.splits * c.cluster_slice_us +
+            real(division.rounds - 1) * c.later_round_us;
   }
   return time;
+}
+
+/// Cycles for which one step keeps an SM busy.
+double step_cycles(const wgmma::Variant& variant, double load_cycles, const WgmmaConstants& c) {
+  const bool alone = variant.consumers == 1 || variant.style == Style::ping_pong;
+  const double multiply = variant.tile_m * variant.tile_n * wgmma::kTileK / kWgmmaRate;
+  const int row_blocks = variant.tile_m / wgmma::kInstructionRows;
+  const double shared = row_blocks * (wgmma::kInstructionRows + variant.tile_n) * c.operand_line;
+  return overlapped(
+      {multiply * c.multiply * (alone ? c.lone_consumer : 1),
+       shared + (variant.style == Style::realigning ? c.realign_step : 0), load_cycles},
+      c.step_overlap);
+}
+
+/// Cycles until the busiest SM starts its last epilogue.
+double busy_cycles(const wgmma::Variant& variant, const wgmma::Division& division, double steps,
+                   double step, double epilogue, bool multicast, const Device& device,
+                   const WgmmaConstants& c) {
+  const double rounds = real(division.rounds);
+  // Blocks that fit two to an SM share its units, but wait side by side.
+  double jobs_per_sm = rounds;
+  if (variant.blocks_per_sm > 1) {
+    const double blocks = real(division.jobs) * division.cluster_size;
+    jobs_per_sm = ceil_ratio(blocks, device.sm_count);
+    if (jobs_per_sm == 1 && 2 * blocks > device.sm_count) jobs_per_sm += c.crowding;
+  }
+  const double latency =
+      std::max(variant.style == Style::realigning ? c.realign_latency : c.step_latency,
+               (c.load_latency + (multicast ? c.multicast_latency : 0)) / (variant.stages - 1));
+  const double loop = steps * overlapped({jobs_per_sm * step, rounds * latency}, c.loop_overlap);
+  if (variant.style == Style::ping_pong) {
+    return std::max(loop, (loop + (rounds - 1) * epilogue) / 2);
+  }
+  return loop + (jobs_per_sm - 1) * epilogue * (variant.blocks_per_sm > 1 ? c.shared_epilogue : 1);
 }
 
 }  // namespace
@@ -86,49 +137,33 @@ double start_us(const Schedule& schedule, const wgmma::Variant& variant,
 double wgmma_cost(const Problem& problem, const Schedule& schedule, const Device& device,
                   const Constants& constants) {
   const WgmmaConstants& c = constants.wgmma;
-  const MemoryConstants& memory = constants.memory;
   const wgmma::Variant& variant = wgmma::kVariants[schedule.variant];
   const wgmma::Division division = wgmma::divide(variant, problem, schedule, device);
-  const double blocks = real(division.jobs) * division.cluster_size;
-  const double rounds = real(division.rounds);
   const double steps = ceil_ratio(ceil_ratio(real(problem.k), wgmma::kTileK), schedule.splits);
+  const double all_steps = real(division.jobs) * division.cluster_size * steps;
 
-  const Load a =
-      load_of(layout::lines_of_a(problem), variant.tile_m, schedule.multicast == Multicast::a, c);
-  const Load b =
-      load_of(layout::lines_of_b(problem), variant.tile_n, schedule.multicast == Multicast::b, c);
-  const double shared_lines =
-      variant.tile_m / wgmma::kInstructionRows * (wgmma::kInstructionRows + variant.tile_n);
-  const double step = overlapped(
-      {variant.tile_m * variant.tile_n * wgmma::kTileK / kWgmmaRate * c.multiply,
-       shared_lines * c.operand_line + (variant.style == Style::realigning ? c.realign_step : 0),
-       (a.lines + b.lines) * c.load_line},
-      memory);
-  const double step_latency = std::max(c.step_latency, c.load_latency / (variant.stages - 1));
+  const Load a = load_of(layout::lines_of_a(problem), variant.tile_m,
+                         schedule.multicast == Multicast::a, real(division.sharers_of_a), c);
+  const Load b = load_of(layout::lines_of_b(problem), variant.tile_n,
+                         schedule.multicast == Multicast::b, real(division.band), c);
   const double epilogue = epilogue_cycles(problem, schedule, variant, c) + c.job_latency;
+  const double busy =
+      busy_cycles(variant, division, steps, step_cycles(variant, a.cycles + b.cycles, c), epilogue,
+                  schedule.multicast != Multicast::none, device, c);
 
-  // Blocks that fit two to an SM share its units, but wait and store side by side.
-  double jobs_per_sm = rounds;
-  if (variant.blocks_per_sm > 1) {
-    jobs_per_sm = ceil_ratio(blocks, device.sm_count);
-    if (jobs_per_sm == 1 && 2 * blocks > device.sm_count) jobs_per_sm += c.crowding;
-  }
-  const double loop =
-      overlapped({jobs_per_sm * steps * step, rounds * steps * step_latency}, memory);
-  const double cycles =
-      variant.style == Style::ping_pong
-          ? overlapped({loop, rounds * epilogue / 2, (loop + rounds * epilogue) / 2}, memory) +
-                epilogue
-          : loop + rounds * epilogue;
+  const double l2 = l2_us(all_steps * (a.bytes + b.bytes), device, constants.memory) +
+                    cycles_to_us(all_steps * (a.crowding + b.crowding) * c.hot_line, device);
+  const double row_bytes = 2 * std::min(real(variant.tile_n), real(problem.n));
+  const bool odd_rows = wgmma::route_of(problem, schedule) == wgmma::Route::row_copy;
+  double memory = memory_us(problem, schedule, device, constants.memory,
+                            odd_rows ? 1 + c.edge_bytes / row_bytes : 1) +
+                  bytes_to_us(a.memory_bytes + b.memory_bytes, device);
+  if (division.starts_early) memory = std::max(memory - c.prefetched_us, 0.0);
 
-  const double l2 = l2_us(blocks * steps * (a.bytes + b.bytes), device, memory) +
-                    cycles_to_us(blocks * steps * (a.crowding + b.crowding) * c.hot_line, device);
   // The last epilogue has no loads to overlap with.
-  const double last = cycles_to_us(epilogue, device);
-  return start_us(schedule, variant, division, device, c) + c.traffic * l2 + last +
-         overlapped({cycles_to_us(cycles, device) - last, l2,
-                     memory_us(problem, schedule, device, memory)},
-                    memory);
+  return start_us(schedule, variant, division, c) + c.traffic * l2 +
+         cycles_to_us(epilogue, device) +
+         overlapped({cycles_to_us(busy, device), l2, memory}, c.memory_overlap);
 }
 
 }  // namespace mygemm::planner

@@ -54,7 +54,8 @@ constexpr int entries_per_block(const Variant& variant, const Problem& problem,
   const int covered = kThreads / patches_per_entry(variant, problem);
   const int one_pass = covered >= 4 ? covered / 4 * 4 : larger(covered, 1);
   const std::int64_t share = ceil_div(problem.batch, 8 * device.sm_count);
-  const auto entries = static_cast<int>(smaller<std::int64_t>(round_up(share, one_pass), fit));
+  const auto entries = static_cast<int>(
+      smaller<std::int64_t>(share < one_pass ? share : round_up(share, one_pass), fit));
   return entries > one_pass ? entries / one_pass * one_pass : entries;
 }
 

@@ -42,8 +42,7 @@ struct Operand {
 
   static Operand of(const void* data, const layout::Lines& lines) {
     constexpr int kWide = kWidth<Element>;
-    const bool wide = lines.step == 1 && lines.aligned && lines.length % kWide == 0 &&
-                      lines.pitch % kWide == 0 && lines.entry_stride % kWide == 0;
+    const bool wide = lines.has_vectors(kWide) && lines.length % kWide == 0;
     const int pitch = shared_pitch(lines);
     const bool k_major = lines.major == layout::Major::k;
     return {static_cast<const Element*>(data),

@@ -33,6 +33,14 @@ class Consumer {
         ptx::barrier_sync(kTurnBarrier + warpgroup(), kTurnThreads);
       typename Config::Sums sums;
       multiply(sums, job.steps, Config::kPingPong && block_.has_job(block_.next(index)));
+      if constexpr (Config::kCanReduceInCluster) {
+        if (block_.arguments.setup.jobs.reduces_in_cluster) {
+          const WarpOutput<Config> output = output_of(job);
+          WideStore<Config>{output}.reduce_in_cluster(sums, block_.pipeline.shared, block_.rank,
+                                                      warp_);
+          return;  // That was this block's only job.
+        }
+      }
       store(sums, output_of(job));
     }
     // The copy engine may still be reading this warp's staging memory.
@@ -122,13 +130,10 @@ class Consumer {
 
   MYGEMM_DEVICE void store(const typename Config::Sums& sums,
                            const WarpOutput<Config>& output) const {
-    const Setup& setup = block_.arguments.setup;
-    if (setup.route != Route::general) {
-      NarrowStore<Config>{output}.run(sums);
-    } else if (!Config::kCanReduceInCluster || !setup.jobs.reduces_in_cluster) {
+    if (block_.arguments.setup.route == Route::general) {
       WideStore<Config>{output}.run(sums);
-    } else if constexpr (Config::kCanReduceInCluster) {
-      WideStore<Config>{output}.reduce_in_cluster(sums, block_.pipeline.shared, block_.rank, warp_);
+    } else {
+      NarrowStore<Config>{output}.run(sums);
     }
   }
 

@@ -50,7 +50,7 @@ PieceSetup prepare_pieces(const Launch& launch, const pieces::PackedPair& packed
                     schedule.multicast == Multicast::a),
           source_of(launch.operands.b, layout::lines_of_b(problem), packed.b, variant.tile_n,
                     schedule.multicast == Multicast::b),
-          list_jobs(variant, real, divide(variant, real.problem, schedule, launch.queue.device)),
+          list_jobs(real, divide(variant, real.problem, schedule, launch.queue.device)),
           output_of(problem, launch.operands)};
 }
 

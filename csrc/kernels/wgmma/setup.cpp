@@ -12,8 +12,6 @@ using layout::Lines;
 using layout::Major;
 using layout::SkewedTile;
 
-/// A band about this tall makes one round of large tiles a square.
-constexpr int kBandRows = 2048;
 /// About what memory could deliver in the gap between two kernels.
 constexpr std::int64_t kPrefetchBytes = 4 << 20;
 constexpr int kMaxPrefetches = 16;  // Steps, by one block.
@@ -64,40 +62,35 @@ Source skewed_source(const void* base, const Lines& lines, CUtensorMap* maps,
 
 /// Prefetches delay a block's first loads. They pay if it has started early, beside the previous
 /// kernel's blocks, or if memory is what the product waits for.
-void plan_prefetches(const Variant& variant, const Device& device, Setup& setup) {
+void plan_prefetches(const Division& division, Setup& setup) {
   const JobList& jobs = setup.jobs;
   const std::int64_t blocks = std::int64_t{jobs.clusters} * jobs.cluster_size;
-  setup.a.sharers =
-      layout::Divisor::of(smaller(jobs.order.cols, ceil_div(jobs.clusters, jobs.order.band)));
-  setup.b.sharers = layout::Divisor::of(jobs.order.band);
+  setup.a.sharers = layout::Divisor::of(division.sharers_of_a);
+  setup.b.sharers = layout::Divisor::of(division.band);
   std::int64_t bytes_per_step = 0;
   for (const Source* source : {&setup.a, &setup.b}) {
     bytes_per_step +=
         blocks * source->bytes / (source->multicast ? 2 : 1) / source->sharers.divisor;
   }
-  const bool starts_early = 2 * blocks <= std::int64_t{device.sm_count} * variant.blocks_per_sm;
   // A kernel that starts early has only the gap to fill; one that starts late, its own start too.
-  std::int64_t budget = starts_early ? kPrefetchBytes : 2 * kPrefetchBytes;
+  const std::int64_t budget = division.starts_early ? kPrefetchBytes : 2 * kPrefetchBytes;
   for (Source* source : {&setup.a, &setup.b}) {
     const std::int64_t steps = smaller<std::int64_t>(
         budget / bytes_per_step, std::int64_t{kMaxPrefetches} * source->sharers.divisor);
-    source->lookahead = starts_early || source->read_once ? static_cast<int>(steps) : 0;
+    source->lookahead = division.starts_early || source->read_once ? static_cast<int>(steps) : 0;
   }
   // While memory is busy with this product, the next one's prefetches would only delay it.
-  setup.holds_next_kernel = starts_early && (setup.a.read_once || setup.b.read_once) &&
+  setup.holds_next_kernel = division.starts_early && (setup.a.read_once || setup.b.read_once) &&
                             bytes_per_step * jobs.slices.units_each > 4 * kPrefetchBytes;
 }
 
 }  // namespace
 
-JobList list_jobs(const Variant& variant, const Launch& launch, const Division& division) {
+JobList list_jobs(const Launch& launch, const Division& division) {
   const Schedule& schedule = launch.schedule;
-  const int job_height = variant.tile_m * (schedule.multicast == Multicast::b ? 2 : 1);
-  const auto rows = static_cast<int>(division.job_rows);
-
   JobList jobs{};
-  jobs.order = {rows, static_cast<int>(division.job_cols),
-                smaller(rows, ceil_div(kBandRows, job_height))};
+  jobs.order = {static_cast<int>(division.job_rows), static_cast<int>(division.job_cols),
+                static_cast<int>(division.band)};
   jobs.count = static_cast<int>(division.jobs);
   jobs.clusters = static_cast<int>(division.clusters);
   jobs.cluster_size = division.cluster_size;
@@ -119,7 +112,7 @@ Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
   const Division division = divide(problem, schedule, launch.queue.device);
 
   Setup setup{};
-  setup.jobs = list_jobs(variant, launch, division);
+  setup.jobs = list_jobs(launch, division);
 
   const Lines a = layout::lines_of_a(problem);
   const Lines b = layout::lines_of_b(problem);
@@ -132,7 +125,7 @@ Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
   setup.a.read_once =
       division.job_cols == 1 && a.entries == problem.batch && variant.style != Style::realigning;
   setup.b.read_once = division.job_rows == 1 && b.entries == problem.batch;
-  plan_prefetches(variant, launch.queue.device, setup);
+  plan_prefetches(division, setup);
 
   setup.route = route_of(problem, schedule);
   setup.quads = quads_of(problem);

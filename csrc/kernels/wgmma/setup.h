@@ -68,7 +68,7 @@ struct JobList {
   }
 };
 
-JobList list_jobs(const Variant& variant, const Launch& launch, const Division& division);
+JobList list_jobs(const Launch& launch, const Division& division);
 
 /// The arguments that do not depend on the element type or the variant's style.
 struct Setup {

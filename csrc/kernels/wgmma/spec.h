@@ -146,6 +146,10 @@ struct Division {
   std::int64_t jobs;
   std::int64_t rounds;  ///< Jobs that the busiest place on the GPU does, one after another.
   std::int64_t clusters;
+  std::int64_t band;  ///< Of the TileOrder, and so the clusters that read a tile of B at one time.
+  std::int64_t sharers_of_a;
+  bool starts_early;  ///< The grid fits beside another like it, so it can start before that one
+                      ///< ends.
 };
 
 constexpr Division divide(const Variant& variant, const Problem& problem, const Schedule& schedule,
@@ -154,8 +158,8 @@ constexpr Division divide(const Variant& variant, const Problem& problem, const 
   Division division{};
   division.cluster_size =
       in_cluster ? schedule.splits : (schedule.multicast == Multicast::none ? 1 : 2);
-  division.job_rows =
-      ceil_div(problem.m, variant.tile_m * (schedule.multicast == Multicast::b ? 2 : 1));
+  const int job_height = variant.tile_m * (schedule.multicast == Multicast::b ? 2 : 1);
+  division.job_rows = ceil_div(problem.m, job_height);
   division.job_cols =
       ceil_div(problem.n, variant.tile_n * (schedule.multicast == Multicast::a ? 2 : 1));
   division.jobs =
@@ -167,6 +171,11 @@ constexpr Division divide(const Variant& variant, const Problem& problem, const 
   const std::int64_t fewest = ceil_div(division.jobs, division.rounds);
   const bool equal_rounds = division.rounds == 1 || 25 * fewest >= 24 * std::int64_t{resident};
   division.clusters = in_cluster ? division.jobs : equal_rounds ? fewest : resident;
+  // A band about this tall makes one round of large tiles a square.
+  constexpr int kBandRows = 2048;
+  division.band = smaller<std::int64_t>(division.job_rows, ceil_div(kBandRows, job_height));
+  division.sharers_of_a = smaller(division.job_cols, ceil_div(division.clusters, division.band));
+  division.starts_early = 2 * division.clusters <= resident;
   return division;
 }
 
