@@ -74,15 +74,17 @@ class Search {
 
   void try_schedules(const Plan& plain) {
     const FamilyRules& rules = rules_of(plain.family);
-    const auto try_split = [&](int splits, Reduction reduction) {
+    const auto try_schedule = [&](int splits, Reduction reduction,
+                                  Multicast multicast = Multicast::none) {
       Plan plan = plain;
+      plan.schedule.multicast = multicast;
       plan.schedule.splits = splits;
       plan.schedule.reduction = reduction;
       try_plan(plan);
     };
     if (order_ && order_->splits > 1) {
-      try_split(order_->splits, Reduction::scratch);
-      if (rules.steps.clusters) try_split(order_->splits, Reduction::cluster);
+      try_schedule(order_->splits, Reduction::scratch);
+      if (rules.steps.clusters) try_schedule(order_->splits, Reduction::cluster);
       return;
     }
 
@@ -91,9 +93,7 @@ class Search {
     if (!try_plan(plain) && !rules.steps.k_panels) return;
     if (rules.steps.clusters) {
       for (const Multicast multicast : {Multicast::a, Multicast::b}) {
-        Plan plan = plain;
-        plan.schedule.multicast = multicast;
-        try_plan(plan);
+        try_schedule(1, Reduction::scratch, multicast);
       }
     }
     if (!rules.steps.split || order_) return;
@@ -103,14 +103,18 @@ class Search {
     const auto most = static_cast<int>(layout::max_splits(problem_.k) / 2);
     if (rules.steps.clusters) {
       for (const int splits : {2, 3, 4, 6, 8}) {
-        if (splits <= most && splits <= 3 * fill) try_split(splits, Reduction::cluster);
+        if (splits > most || splits > 3 * fill) break;
+        for (const Multicast multicast : {Multicast::none, Multicast::a, Multicast::b}) {
+          try_schedule(splits, Reduction::cluster, multicast);
+        }
       }
     }
     int previous = 1;
-    if (rules.steps.k_panels && problem_.k >= kLongK) try_split(previous = 2, Reduction::scratch);
+    if (rules.steps.k_panels && problem_.k >= kLongK)
+      try_schedule(previous = 2, Reduction::scratch);
     for (const double rounds : {0.25, 0.5, 1.0, 2.0, 3.0, 4.0}) {
       const int splits = smaller(static_cast<int>(rounds * fill), most);
-      if (splits > previous) try_split(previous = splits, Reduction::scratch);
+      if (splits > previous) try_schedule(previous = splits, Reduction::scratch);
     }
   }
 

@@ -38,17 +38,17 @@ MYGEMM_DEVICE std::uint64_t evict_first_policy() {
 // clang-format on
 
 /// Copies a box to shared memory and counts its bytes on `barrier`. With kMulticast it does so at
-/// the same two addresses in both blocks of a cluster of two.
+/// the same two addresses in block `first_block` of the cluster and in the next.
 template <bool kMulticast, Reuse kReuse>
 MYGEMM_DEVICE void load_box(void* destination, const CUtensorMap& map, BoxOrigin origin,
-                            std::uint64_t* barrier) {
-  constexpr std::uint16_t kBothBlocks = 0b11;
+                            std::uint64_t* barrier, int first_block = 0) {
+  [[maybe_unused]] const auto both_blocks = static_cast<std::uint16_t>(0b11 << first_block);
   if constexpr (kReuse == Reuse::often && kMulticast) {
-    MYGEMM_LOAD_BOX(".multicast::cluster", ", %6", "h"(kBothBlocks));
+    MYGEMM_LOAD_BOX(".multicast::cluster", ", %6", "h"(both_blocks));
   } else if constexpr (kReuse == Reuse::often) {
     MYGEMM_LOAD_BOX("", "", "n"(0));
   } else if constexpr (kMulticast) {
-    MYGEMM_LOAD_BOX(".multicast::cluster.L2::cache_hint", ", %6, %7", "h"(kBothBlocks),
+    MYGEMM_LOAD_BOX(".multicast::cluster.L2::cache_hint", ", %6, %7", "h"(both_blocks),
                     "l"(evict_first_policy()));
   } else {
     MYGEMM_LOAD_BOX(".L2::cache_hint", ", %6", "l"(evict_first_policy()));

@@ -6,8 +6,8 @@
 // owns up to 192 sums and never loads an operand.
 //
 // What it gains on mma: operands go from memory to the Tensor Cores without passing through
-// registers, no thread computes an address, and the ring keeps filling during the epilogue. Two
-// blocks can form a cluster and load the tile that they share once, or up to eight can split K.
+// registers, no thread computes an address, and the ring keeps filling during the epilogue. In a
+// cluster, two blocks can load the tile that they share once, and up to eight can split K.
 #pragma once
 
 #include <cuda/ptx>
@@ -29,10 +29,11 @@ __global__ __launch_bounds__(Config::kThreads,
   const int warp = __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpSize, 0);
   const bool multicast = setup.jobs.multicast != Multicast::none;
   const auto [cluster, rank] = setup.jobs.blocks_per_cluster.divide(static_cast<int>(blockIdx.x));
-  const Block<Config> block{arguments,
-                            {ptx::shared_storage<typename Config::Shared>(), multicast ? 2 : 1},
-                            cluster,
-                            rank};
+  const Block<Config> block{
+      arguments,
+      {ptx::shared_storage<typename Config::Shared>(), setup.jobs.blocks_per_slice(), rank / 2 * 2},
+      cluster,
+      rank};
 
   if (warp == 0) block.pipeline.initialize(static_cast<int>(threadIdx.x));
   const Producer<Config, Side::a> producer_a(block);

@@ -33,7 +33,8 @@ struct Pipeline {
   using Position = Cursor<Config::kStages>;
 
   typename Config::Shared& shared;
-  int blocks;  ///< That receive a stage's data: two with multicast, else one.
+  int blocks;           ///< That receive a stage's data: two with multicast, else one.
+  int first_block = 0;  ///< The rank of the first of those two.
 
   /// Called by one warp. The block, or with multicast the cluster, must synchronise afterwards.
   MYGEMM_DEVICE void initialize(int lane) const {
@@ -60,7 +61,7 @@ struct Pipeline {
     if (blocks == 1) {
       if (lane == 0) cuda::ptx::mbarrier_arrive(&shared.empty[stage]);
     } else if (lane < 2) {
-      ptx::arrive_at_peer(&shared.empty[stage], lane);
+      ptx::arrive_at_peer(&shared.empty[stage], first_block + lane);
     }
   }
 

@@ -105,7 +105,8 @@ class Producer {
       pipeline.expect(*arrived, source().bytes);
       for_each_box<kMajor>(job, step,
                            [&](const CUtensorMap& map, ptx::BoxOrigin origin, int offset) {
-                             ptx::load_box<kMulticast, kReuse>(tile + offset, map, origin, arrived);
+                             ptx::load_box<kMulticast, kReuse>(tile + offset, map, origin, arrived,
+                                                               pipeline.first_block);
                            });
     }
   }
@@ -126,7 +127,7 @@ class Producer {
       }
     } else {
       constexpr layout::WgmmaTile kTile{kMajor, kExtent};
-      const int first_line = source().multicast ? block_.rank * source().box_lines : 0;
+      const int first_line = source().multicast ? block_.rank % 2 * source().box_lines : 0;
 #pragma unroll
       for (int box = 0; box < kTile.bytes() / kTile.box_bytes(); ++box) {
         if (box > 0 && box >= source().boxes) break;

@@ -52,13 +52,21 @@ struct JobList {
   layout::Divisor scratch_slices;  ///< 1 unless slices go to scratch memory.
   layout::Divisor blocks_per_cluster;
 
+  /// The blocks of a cluster that work on one slice. They have neighbouring ranks.
+  MYGEMM_HOST_DEVICE constexpr int blocks_per_slice() const {
+    return multicast == Multicast::none ? 1 : 2;
+  }
+  MYGEMM_HOST_DEVICE constexpr int slice_of(int rank) const {
+    return multicast == Multicast::none ? rank : rank / 2;
+  }
+
   MYGEMM_HOST_DEVICE constexpr Job job(int index, int rank, int tile_m, int tile_n) const {
     const layout::Divisor::Result output = jobs_per_entry.divide(index);
     const layout::Divisor::Result input = scratch_slices.divide(output.quotient);
     layout::TilePosition tile = order[output.remainder];
-    if (multicast == Multicast::b) tile.row = 2 * tile.row + rank;
-    if (multicast == Multicast::a) tile.col = 2 * tile.col + rank;
-    const layout::KSlice slice = slices[reduces_in_cluster ? rank : input.remainder];
+    if (multicast == Multicast::b) tile.row = 2 * tile.row + rank % 2;
+    if (multicast == Multicast::a) tile.col = 2 * tile.col + rank % 2;
+    const layout::KSlice slice = slices[reduces_in_cluster ? slice_of(rank) : input.remainder];
     return {input.quotient,
             output.quotient,
             tile.row * tile_m,

@@ -84,6 +84,7 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_64x64_deep",         64,  64, Style::cooperative, 1,     13,     1},
     {"wgmma_64x48_deep",         64,  48, Style::cooperative, 1,     15,     1},
     {"wgmma_64x32_deep",         64,  32, Style::cooperative, 1,     17,     1},
+    {"wgmma_192x96_ping_pong",  192,  96, Style::ping_pong,   2,      5,     1},
     {"wgmma_128x192_ping_pong", 128, 192, Style::ping_pong,   2,      4,     1},
     {"wgmma_128x128_ping_pong", 128, 128, Style::ping_pong,   2,      6,     1},
     {"wgmma_128x256_realign",   128, 256, Style::realigning,  2,      3,     1},
@@ -138,7 +139,7 @@ constexpr Quads quads_of(const Problem& problem) {
 }
 
 /// How a schedule spreads a problem over clusters of blocks. A job is what one cluster does at a
-/// time: two tiles that share an operand, all the slices of one tile, or one slice of one tile.
+/// time: one tile, or two that share an operand; over one slice of K, or a block for every slice.
 struct Division {
   int cluster_size;
   std::int64_t job_rows;  ///< Jobs down and across one entry's output.
@@ -157,7 +158,7 @@ constexpr Division divide(const Variant& variant, const Problem& problem, const 
   const bool in_cluster = schedule.splits > 1 && schedule.reduction == Reduction::cluster;
   Division division{};
   division.cluster_size =
-      in_cluster ? schedule.splits : (schedule.multicast == Multicast::none ? 1 : 2);
+      (in_cluster ? schedule.splits : 1) * (schedule.multicast == Multicast::none ? 1 : 2);
   const int job_height = variant.tile_m * (schedule.multicast == Multicast::b ? 2 : 1);
   division.job_rows = ceil_div(problem.m, job_height);
   division.job_cols =
@@ -201,8 +202,9 @@ constexpr const char* schedule_refusal(const Variant& variant, const Problem& pr
                                        const Schedule& schedule, const Device& device) {
   if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
     if (!variant.can_reduce_in_cluster()) return "this variant cannot split K within a cluster";
-    if (schedule.splits > kMaxClusterSize) return "a cluster has at most 8 blocks";
-    if (schedule.multicast != Multicast::none) return "a cluster either multicasts or splits K";
+    if (schedule.splits * (schedule.multicast == Multicast::none ? 1 : 2) > kMaxClusterSize) {
+      return "a cluster has at most 8 blocks";
+    }
   }
   if (schedule.multicast == Multicast::a && variant.style == Style::realigning) {
     return "a realigned operand cannot be multicast";

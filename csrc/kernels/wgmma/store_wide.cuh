@@ -38,7 +38,7 @@ struct WideStore {
     }
   }
 
-  /// Each block of the cluster holds one slice of the tile. All lay theirs out in shared memory;
+  /// Blocks of the cluster hold one slice of the tile each. All lay theirs out in shared memory;
   /// then every warp of the cluster adds up a share of the tile, in the order of the slices.
   MYGEMM_DEVICE void reduce_in_cluster(const typename Config::Sums& sums,
                                        typename Config::Shared& shared, int rank, int warp) const {
@@ -60,7 +60,10 @@ struct WideStore {
     ptx::share_shared_memory_with_cluster();
 
     const QuadWriter<Config> writer(output);
-    const int splits = output.arguments.setup.jobs.splits;
+    const JobList& jobs = output.arguments.setup.jobs;
+    const int splits = jobs.splits;
+    const int first_peer = rank - jobs.slice_of(rank) * jobs.blocks_per_slice();
+    const int first_pass = warp * splits + jobs.slice_of(rank);
     const int rows = smaller(output.rows_from(output.job.row), Config::kTileM);
     const int passes = ceil_div(rows, kWarpRows) * Output::kPatchesAcross * kPasses;
     const int stride = Config::kConsumerWarps * splits;
@@ -70,14 +73,15 @@ struct WideStore {
 #pragma unroll
       for (int slice = 0; slice < kMaxClusterSize; ++slice) {
         if (slice < splits && pass < passes)
-          ptx::load_from_peer(slices[slice].values, local, slice);
+          ptx::load_from_peer(slices[slice].values, local,
+                              first_peer + slice * jobs.blocks_per_slice());
       }
     };
     // A pass's loads are in flight while the pass before it is stored.
     Slices slices = {};
-    load(slices, warp * splits + rank);
+    load(slices, first_pass);
 #pragma unroll 1
-    for (int pass = warp * splits + rank; pass < passes; pass += stride) {
+    for (int pass = first_pass; pass < passes; pass += stride) {
       const Quad total = sum_of(slices);
       load(slices, pass + stride);
       const int patch = pass / kPasses;
