@@ -111,4 +111,7 @@ add_custom_target(mygemm_check_headers
 if(MYGEMM_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  # benchmarks/fit.py compiles this for itself; here it gets the warnings and the linter.
+  add_library(mygemm_estimate OBJECT benchmarks/estimate.cpp)
+  target_link_libraries(mygemm_estimate PRIVATE mygemm_core)
 endif()

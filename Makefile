@@ -6,7 +6,7 @@ MYGEMM_CUDA ?= AUTO
 MYGEMM_STRICT ?= OFF
 
 BUILD := build/cmake
-CXX_FILES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
+CXX_FILES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
 
 # The `environment` target chooses the interpreter, so these two are expanded only after it has run.
 python = $(shell cat build/python.txt)

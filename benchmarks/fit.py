@@ -25,10 +25,11 @@ Indices = NDArray[np.int64]
 _CSRC = Path(__file__).parent.parent / "csrc"
 _CONSTANTS = _CSRC / "planner" / "constants.cpp"
 _ASSIGNMENT = re.compile(r"(  c\.(\w+\.\w+) = )([\d.e+-]+);")
-#: Plans whose estimates differ by about this much share the choice.
-_TEMPERATURE = 0.02
+#: Plans whose estimates differ by about this much share the choice, at the first step and the last.
+#: Starting wide lets a good plan that is estimated far too slow pull on the constants.
+_TEMPERATURES = (0.06, 0.012)
 #: The weight of errors in log time, which count linearly beyond _OUTLIER.
-_ACCURACY = 0.3
+_ACCURACY = 0.35
 _OUTLIER = 0.1
 #: Holds a constant that the data says little about near its present value.
 _PRIOR = 1e-4
@@ -129,9 +130,11 @@ def _slopes(samples: Samples, constants: Floats, groups: Sequence[str]) -> Float
 
 
 def _improve(
-    samples: Samples, constants: Floats, prior: Floats, names: Sequence[str], reach: float
+    samples: Samples, constants: Floats, prior: Floats, names: Sequence[str], progress: float
 ) -> Floats:
-    """Descends on a linear model of the log times, moving no logarithm by more than `reach`."""
+    """Descends on a linear model of the log times, less far as `progress` goes from 0 to 1."""
+    reach = 0.3 * (1 - progress)
+    temperature = _TEMPERATURES[0] ** (1 - progress) * _TEMPERATURES[1] ** progress
     slopes = _slopes(samples, constants, [name.partition(".")[0] for name in names])
     floors = np.array([_AT_LEAST.get(name.partition(".")[2], 1e-9) for name in names])
     lowest = np.maximum(np.log(floors / constants), -reach)
@@ -142,8 +145,8 @@ def _improve(
     step, momentum, variance = (np.zeros(len(constants)) for _ in range(3))
     for count in range(1, _DESCENTS + 1):
         times = start + step @ slopes
-        chances = samples.shares(samples.over_best(np.exp(times)) ** (-1 / _TEMPERATURE))
-        by_loss = -chances * (excess - samples.totals(chances * excess)) / _TEMPERATURE
+        chances = samples.shares(samples.over_best(np.exp(times)) ** (-1 / temperature))
+        by_loss = -chances * (excess - samples.totals(chances * excess)) / temperature
         by_error = (nearness + chances) * np.tanh((times - measured) / _OUTLIER)
         gradient = slopes @ (by_loss + _ACCURACY * by_error) / len(samples.titles)
         gradient += _PRIOR * (np.log(constants / prior) + step)
@@ -180,8 +183,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     constants = prior
     for step in range(arguments.steps):
-        reach = 0.3 * (1 - step / arguments.steps)
-        constants = _improve(samples, constants, prior, [name for _, name, _ in assignments], reach)
+        constants = _improve(
+            samples, constants, prior, [name for _, name, _ in assignments], step / arguments.steps
+        )
         print(f"step {step + 1}: the choice loses {samples.loss(constants):.2%} on these shapes")
 
     estimated, excess = samples.estimate(constants), samples.over_best(samples.measured)

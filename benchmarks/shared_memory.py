@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 #: K is contiguous in both operands of nt, and in neither of tn. tf32 is read with ldmatrix in the
 #: first case and with plain loads in the second, which shows what the instruction buys.
@@ -88,6 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.shared_memory", description=__doc__)
     add = parser.add_argument
     add("cases", nargs="*", default=_DEFAULT_CASES, metavar="VARIANT=MxNxK[:LAYOUT][:DTYPE]")
+    add("--page", type=Path, help="keep ncu's counts for every instruction in this CSV file")
     add("--launch", action="store_true", help="only run the products, as is done under ncu")
     arguments = parser.parse_args(argv)
     cases = arguments.cases
@@ -101,11 +103,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("ncu is not on PATH; it comes with the CUDA Toolkit")
 
     try:
-        loops = list(main_loops(_profile(cases)))
-    except subprocess.CalledProcessError:
-        loops = []  # ncu has said why.
+        page = _profile(cases)
+    except subprocess.CalledProcessError as error:
+        print(f"ncu failed. {error.output or ''}")
+        return 1
+    if arguments.page:
+        arguments.page.write_text(page)
+    loops = list(main_loops(page))
     if len(loops) != len(cases) or not all(loops):
-        print(f"ncu did not count the main loops of all {len(cases)} products.")
+        print(f"Of {len(cases)} products, ncu counted {sum(map(bool, loops))} main loops.")
         return 1
 
     print(f"{'':<42}{'opcode':<8}{'instructions':>14}{'wavefronts':>14}{'conflicts':>12}")

@@ -19,6 +19,7 @@ struct ScratchConstants {
   double gather_us;
   double short_line_bytes;  ///< What each line costs beyond its own.
   double pack_slowdown;
+  double pack_crowding;  ///< As WgmmaConstants::crowding, behind a pack.
   double gather_slowdown;
   double reduce_us;
   double reduce_slowdown;
@@ -39,7 +40,9 @@ struct TileConstants {
   double store;  ///< An output.
   double odd_store;
   double odd_write_slowdown;  ///< In memory.
+  double edge_bytes;          ///< What the ends of such a row of a tile add.
   double store_latency;       ///< For each of a thread's outputs.
+  double block;               ///< What starting a block takes of its SM.
   double block_latency;
 };
 
@@ -73,6 +76,7 @@ struct GemvConstants {
   double gather_latency;
   double narrow_strip;  ///< Bytes that each row of a strip costs beyond its own.
   double block;
+  double output;  ///< Each of a block's.
   double block_latency;
   double shuffle_latency;  ///< For each shuffle that adds up the lanes.
 };
@@ -81,9 +85,7 @@ struct WgmmaConstants {
   double start_us;
   double late_start_us;  ///< If the block cannot start beside the previous kernel's.
   double full_sm_us;     ///< A block that takes all of shared memory.
-  double consumer_us;
   double multicast_us;
-  double realign_us;
   double multiply;
   double operand_line;    ///< 128 bytes that wgmma reads from shared memory.
   double load_line;       ///< A line of a box, issued by the copy engine.
@@ -93,32 +95,31 @@ struct WgmmaConstants {
   double short_line;      ///< And when the copy engine fills the end of each with zeros.
   double odd_traffic;     ///< The effect of these on L2, over that on the copy engine.
   double hot_line;        ///< A request for a cache line that every block asks for.
+  double request_bytes;   ///< The least that a request costs L2, however short its line.
   double merging_groups;  ///< Groups of SMs, within which requests for one line can merge.
   double unmerged;        ///< The share of such requests that come too far apart to.
   double odd_unmerged;    ///< More, for each extra request of an odd line.
   double second_half;     ///< Memory time, over the usual, of bytes that both halves of L2 need.
   double realign_step;
-  double traffic;  ///< The part of the time in L2 that nothing hides: it lowers the clock.
   double step_latency;
   double load_latency;       ///< Shared among the stages in flight.
   double multicast_latency;  ///< More, from waiting for the other block too.
   double realign_latency;
-  double step_overlap;    ///< As MemoryConstants::overlap, within a step,
-  double loop_overlap;    ///< between a step and its latency,
+  double realign_delay;   ///< What realigning adds to load_latency.
+  double step_overlap;    ///< As MemoryConstants::overlap, within a step
   double memory_overlap;  ///< and between the SMs and memory.
   double narrow_line;     ///< Bytes that each line from memory costs beyond its own.
-  double prefetched_us;   ///< Time in memory that an early start hides.
-  double edge_bytes;      ///< What the ends of an odd row of a tile cost in memory.
-  double crowding;        ///< Two blocks that could have had an SM each share one.
+  double
+      megabytes_in_flight;  ///< With only so many requested at a time, memory runs at half speed.
+  double edge_bytes;        ///< What the ends of an odd row of a tile cost in memory.
+  double crowding;          ///< Two blocks that could have had an SM each share one.
   // For each patch that a warp stores.
   double tensor_store;
   double row_copy;
   double general_store;
   double column_store;     ///< The general route to a column-major D.
   double scattered_store;  ///< The general route through the common epilogue.
-  double store_per_warp;   ///< Slowdown from each other warp that stores too.
   double shared_epilogue;  ///< The part of an epilogue that another block on the SM does not hide.
-  double lone_consumer;    ///< Over the multiply time of two, which fill each other's gaps.
   double job_latency;
   double cluster_us;
   double later_round_us;  ///< A cluster that waited for a place starts from nothing.

@@ -3,6 +3,7 @@
 #include "kernels/naive/spec.h"
 #include "kernels/pack/spec.h"
 #include "kernels/tiny/spec.h"
+#include "kernels/wgmma/spec.h"
 #include "planner/cost.h"
 #include "planner/cost_terms.h"
 #include "planner/rates.h"
@@ -23,11 +24,26 @@ double cache_lines(double count, std::int64_t stride, DType dtype) {
 
 double pack_us(const layout::Lines& lines, double packed_bytes, const Device& device,
                const ScratchConstants& c) {
-  const bool gathers = lines.step != 1 || pack::transposes(lines);
-  const double bytes =
-      bytes_of(lines) + packed_bytes + real(lines.entries) * real(lines.count) * c.short_line_bytes;
-  return gathers ? c.gather_us + bytes_to_us(bytes, device) * c.gather_slowdown
-                 : bytes_to_us(bytes, device) * c.pack_slowdown;
+  if (lines.step != 1 || pack::transposes(lines)) {
+    // A tile takes the same time however little of it the operand fills.
+    layout::Lines tiles = lines;
+    tiles.length = round_up(lines.length, pack::kTileSide);
+    tiles.count = round_up(lines.count, pack::kTileSide);
+    return c.gather_us + bytes_to_us(2 * bytes_of(tiles), device) * c.gather_slowdown;
+  }
+  const double line_ends = real(lines.entries) * real(lines.count) * c.short_line_bytes;
+  return bytes_to_us(bytes_of(lines) + packed_bytes + line_ends, device) * c.pack_slowdown;
+}
+
+/// A pack's blocks leave in no order, so wgmma blocks that fit two to an SM often land together.
+double crowding_us(const Problem& panel, const Plan& plan, const Device& device) {
+  if (plan.family != Family::wgmma) return 0;
+  const wgmma::Variant& variant = wgmma::kVariants[plan.schedule.variant];
+  const wgmma::Division division = wgmma::divide(panel, plan.schedule, device);
+  if (variant.blocks_per_sm == 1 || !division.starts_early) return 0;
+  const double filled = real(division.clusters) * division.cluster_size / device.sm_count;
+  const double depth = real(panel.k) / plan.schedule.splits;
+  return filled * cycles_to_us(depth * (variant.tile_m + variant.tile_n) / 32, device);
 }
 
 }  // namespace
@@ -99,7 +115,9 @@ double gemv_cost(const Problem& problem, const Schedule& schedule, const Device&
   const double shuffles = (four_rows ? gemv::kMaxRows : 1) *
                           (dot ? 5 * gemv::kTeamColumns : width * std::log2(32 / variant.lanes));
   const Blocks blocks{real(problem.batch) * ceil_ratio(real(problem.n), columns) * schedule.splits,
-                      four_rows ? 2.0 : 4.0, steps * step + c.block * (1 + shuffles / 32),
+                      four_rows ? 2.0 : 4.0,
+                      steps * step + c.block * (1 + shuffles / 32) +
+                          c.output * columns * (four_rows ? gemv::kMaxRows : 1),
                       std::ceil(steps) * c.step_latency * (vectors ? 1 : c.gather_latency) +
                           steps * step + c.block_latency + shuffles * c.shuffle_latency};
   const double run_bytes = variant.lanes * width * size_of(dtype);
@@ -113,7 +131,9 @@ double scratch_steps_cost(const Problem& panel, const Plan& plan, const Device& 
                           const Constants& constants) {
   const ScratchConstants& c = constants.scratch;
   const ScratchParts parts = scratch_parts(panel, plan);
-  double time = plan.pack_a || plan.pack_b ? c.pack_us : 0;
+  double time = plan.pack_a || plan.pack_b
+                    ? c.pack_us + c.pack_crowding * crowding_us(panel, plan, device)
+                    : 0;
   if (plan.pack_a) time += pack_us(layout::lines_of_a(panel), parts.packed_a, device, c);
   if (plan.pack_b) time += pack_us(layout::lines_of_b(panel), parts.packed_b, device, c);
   if (plan.schedule.reduces_in_scratch()) {

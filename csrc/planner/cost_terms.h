@@ -69,7 +69,7 @@ struct Blocks {
   double microseconds(const Device& device, const MemoryConstants& memory) const {
     const double per_sm = ceil_ratio(count, device.sm_count);
     const double cycles =
-        overlapped({per_sm * busy, std::max(per_sm / resident, 1.0) * latency}, memory.overlap);
+        overlapped({per_sm * busy, ceil_ratio(per_sm, resident) * latency}, memory.overlap);
     const bool late = 2 * count > resident * device.sm_count;
     return cycles_to_us(cycles, device) + (late ? memory.late_start_us : 0);
   }

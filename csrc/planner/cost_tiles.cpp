@@ -48,14 +48,15 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
   blocks.count = real(problem.batch) * ceil_ratio(real(problem.m), tile.m) *
                  ceil_ratio(real(problem.n), tile.n) * schedule.splits;
   blocks.resident = std::clamp(device.shared_bytes_per_sm / tile.shared_bytes, 1, tile.resident);
-  blocks.busy = steps * step + stores;
+  blocks.busy = steps * step + stores + c.block;
   blocks.latency = steps * step_alone + stores + c.block_latency +
                    real(tile.m * tile.n) / tile.threads * c.store_latency;
   return c.start_us +
          overlapped(
              {blocks.microseconds(device, memory),
               l2_us(blocks.count * depth * (rows + cols) * bytes, device, memory),
-              memory_us(problem, schedule, device, memory, odd_rows ? c.odd_write_slowdown : 1)},
+              memory_us(problem, schedule, device, memory,
+                        odd_rows ? c.odd_write_slowdown + c.edge_bytes / (cols * bytes) : 1)},
              memory.overlap);
 }
 

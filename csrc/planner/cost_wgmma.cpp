@@ -15,6 +15,7 @@ using wgmma::Style;
 struct Load {
   double cycles;
   double bytes;
+  double new_bytes;     ///< Its share of what must come from memory.
   double crowding;      ///< Requests to each slice of L2, which are many if the operand is tiny.
   double memory_bytes;  ///< Beyond the operand's size, for the ways that use memory less well.
 };
@@ -45,7 +46,8 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
   const double memory_excess = (cuts_lines ? c.narrow_line / (2 * tile_extent) : 0) +
                                c.second_half * (1 - std::pow(0.5, sharers - 1));
   return {lines * (1 + odd) * (share * c.load_line + c.receive_line),
-          std::max(bytes, lines * 32) * share * requests * (1 + odd * c.odd_traffic),
+          std::max(bytes, lines * c.request_bytes) * share * requests * (1 + odd * c.odd_traffic),
+          bytes * share / sharers,
           std::min(lines, real(operand.count)) * share * (1 / slices - 1 / kL2Slices),
           bytes_of(operand) * memory_excess};
 }
@@ -81,16 +83,15 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
     patch =
         (by_engine * c.tensor_store + (patches_across - by_engine) * c.row_copy) / patches_across;
   }
-  return patches * patch * (1 + c.store_per_warp * std::min(patches_down, warps));
+  return patches * patch;
 }
 
 double start_us(const Schedule& schedule, const wgmma::Variant& variant,
                 const wgmma::Division& division, const WgmmaConstants& c) {
-  double time = c.start_us + variant.consumers * c.consumer_us;
+  double time = c.start_us;
   if (!division.starts_early) time += c.late_start_us;
   if (variant.blocks_per_sm == 1) time += c.full_sm_us;
   if (schedule.multicast != Multicast::none) time += c.multicast_us;
-  if (variant.style == Style::realigning) time += c.realign_us;
   if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
     time += c.cluster_us + schedule.splits * c.cluster_slice_us +
             real(division.rounds - 1) * c.later_round_us;
@@ -100,13 +101,12 @@ double start_us(const Schedule& schedule, const wgmma::Variant& variant,
 
 /// Cycles for which one step keeps an SM busy.
 double step_cycles(const wgmma::Variant& variant, double load_cycles, const WgmmaConstants& c) {
-  const bool alone = variant.consumers == 1 || variant.style == Style::ping_pong;
   const double multiply = variant.tile_m * variant.tile_n * wgmma::kTileK / kWgmmaRate;
   const int row_blocks = variant.tile_m / wgmma::kInstructionRows;
   const double shared = row_blocks * (wgmma::kInstructionRows + variant.tile_n) * c.operand_line;
   return overlapped(
-      {multiply * c.multiply * (alone ? c.lone_consumer : 1),
-       shared + (variant.style == Style::realigning ? c.realign_step : 0), load_cycles},
+      {multiply * c.multiply, shared + (variant.style == Style::realigning ? c.realign_step : 0),
+       load_cycles},
       c.step_overlap);
 }
 
@@ -122,10 +122,12 @@ double busy_cycles(const wgmma::Variant& variant, const wgmma::Division& divisio
     jobs_per_sm = ceil_ratio(blocks, device.sm_count);
     if (jobs_per_sm == 1 && 2 * blocks > device.sm_count) jobs_per_sm += c.crowding;
   }
+  const bool realigns = variant.style == Style::realigning;
+  const double round_trip =
+      c.load_latency + (multicast ? c.multicast_latency : 0) + (realigns ? c.realign_delay : 0);
   const double latency =
-      std::max(variant.style == Style::realigning ? c.realign_latency : c.step_latency,
-               (c.load_latency + (multicast ? c.multicast_latency : 0)) / (variant.stages - 1));
-  const double loop = steps * overlapped({jobs_per_sm * step, rounds * latency}, c.loop_overlap);
+      std::max(realigns ? c.realign_latency : c.step_latency, round_trip / (variant.stages - 1));
+  const double loop = steps * std::max(jobs_per_sm * step, rounds * latency);
   if (variant.style == Style::ping_pong) {
     return std::max(loop, (loop + (rounds - 1) * epilogue) / 2);
   }
@@ -155,15 +157,19 @@ double wgmma_cost(const Problem& problem, const Schedule& schedule, const Device
                     cycles_to_us(all_steps * (a.crowding + b.crowding) * c.hot_line, device);
   const double row_bytes = 2 * std::min(real(variant.tile_n), real(problem.n));
   const bool odd_rows = wgmma::route_of(problem, schedule) == wgmma::Route::row_copy;
-  double memory = memory_us(problem, schedule, device, constants.memory,
-                            odd_rows ? 1 + c.edge_bytes / row_bytes : 1) +
-                  bytes_to_us(a.memory_bytes + b.memory_bytes, device);
-  if (division.starts_early) memory = std::max(memory - c.prefetched_us, 0.0);
+  const double stages_in_flight = std::min(real(variant.stages - 1), steps * real(division.rounds));
+  const double megabytes_in_flight = all_steps / steps / real(division.rounds) * stages_in_flight *
+                                     (a.new_bytes + b.new_bytes) / 1e6;
+  const double reads_us = bytes_to_us(
+      bytes_of(layout::lines_of_a(problem)) + bytes_of(layout::lines_of_b(problem)), device);
+  const double memory = memory_us(problem, schedule, device, constants.memory,
+                                  odd_rows ? 1 + c.edge_bytes / row_bytes : 1) +
+                        bytes_to_us(a.memory_bytes + b.memory_bytes, device) +
+                        reads_us * c.megabytes_in_flight / megabytes_in_flight;
+  const double joined = overlapped({cycles_to_us(busy, device), l2, memory}, c.memory_overlap);
 
   // The last epilogue has no loads to overlap with.
-  return start_us(schedule, variant, division, c) + c.traffic * l2 +
-         cycles_to_us(epilogue, device) +
-         overlapped({cycles_to_us(busy, device), l2, memory}, c.memory_overlap);
+  return start_us(schedule, variant, division, c) + joined + cycles_to_us(epilogue, device);
 }
 
 }  // namespace mygemm::planner

@@ -21,7 +21,6 @@ using Element = std::uint16_t;
 constexpr int kThreads = 256;
 constexpr int kChunkElements = kVectorBytes / sizeof(Element);
 constexpr int kChunksPerThread = 4;  // Loads in flight.
-constexpr int kTileSide = 64;
 
 /// Sizes are the destination's. It fits in scratch memory, so its indices fit in 32 bits.
 struct Job {

@@ -9,6 +9,9 @@
 
 namespace mygemm::pack {
 
+/// An operand that is gathered, rather than realigned, moves in square tiles.
+inline constexpr int kTileSide = 64;
+
 constexpr bool takes(DType dtype) { return size_of(dtype) == 2; }
 
 /// Lines keep their direction, unless they are so short that padding each to 16 bytes would

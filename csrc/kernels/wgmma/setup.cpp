@@ -72,16 +72,20 @@ void plan_prefetches(const Division& division, Setup& setup) {
     bytes_per_step +=
         blocks * source->bytes / (source->multicast ? 2 : 1) / source->sharers.divisor;
   }
-  // A kernel that starts early has only the gap to fill; one that starts late, its own start too.
-  const std::int64_t budget = division.starts_early ? kPrefetchBytes : 2 * kPrefetchBytes;
+  // A product that starts early has only the gap to fill, and if it is short, more would take the
+  // memory from the product before it. Otherwise there is its own start to fill too.
+  const std::int64_t bytes = bytes_per_step * jobs.slices.units_each;
+  const bool is_short = division.starts_early && bytes < 10 * kPrefetchBytes;
+  const std::int64_t budget = is_short ? kPrefetchBytes : 2 * kPrefetchBytes;
   for (Source* source : {&setup.a, &setup.b}) {
     const std::int64_t steps = smaller<std::int64_t>(
         budget / bytes_per_step, std::int64_t{kMaxPrefetches} * source->sharers.divisor);
     source->lookahead = division.starts_early || source->read_once ? static_cast<int>(steps) : 0;
   }
-  // While memory is busy with this product, the next one's prefetches would only delay it.
-  setup.holds_next_kernel = division.starts_early && (setup.a.read_once || setup.b.read_once) &&
-                            bytes_per_step * jobs.slices.units_each > 4 * kPrefetchBytes;
+  // While memory is busy with a short product, the next one's prefetches would only delay it. The
+  // shortest are over before a late launch could be.
+  setup.holds_next_kernel =
+      is_short && (setup.a.read_once || setup.b.read_once) && bytes > 4 * kPrefetchBytes;
 }
 
 }  // namespace
