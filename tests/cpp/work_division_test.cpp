@@ -41,7 +41,8 @@ TEST(TileOrder, WalksBandsColumnByColumnAndTurnsRound) {
 }
 
 TEST(KSlice, SlicesCoverKInWholeUnitsOfNearlyEqualNumber) {
-  for (const std::int64_t k : {std::int64_t{1}, {64}, {65}, {1000}, {4096}, kMaxExtent}) {
+  for (const std::int64_t k :
+       std::initializer_list<std::int64_t>{1, 64, 65, 1000, 4096, kMaxExtent}) {
     for (int splits = 1; splits <= smaller<std::int64_t>(max_splits(k), 70); ++splits) {
       const auto units = [](KSlice slice) { return ceil_div(slice.end - slice.begin, kSliceUnit); };
       const std::int64_t longest = units(k_slice(k, splits, 0));

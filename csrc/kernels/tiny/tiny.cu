@@ -157,8 +157,12 @@ MYGEMM_DEVICE void compute_patch(const Arguments<Element>& arguments, const Sum*
   for (int i = 0; i < kRows; ++i) arguments.epilogue.store(entry, row + i, col, sums[i]);
 }
 
+/// Left to choose (0), the compiler would spill a large patch to fit one more block on an SM.
+template <class Element, int kOutputs>
+constexpr int kLeastBlocksPerSm = kOutputs * sizeof(Accumulator<Element>) > 64 ? 1 : 0;
+
 template <class Element, int kRows, int kCols>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kLeastBlocksPerSm<Element, kRows * kCols>)
     tiny_kernel(const __grid_constant__ Arguments<Element> arguments) {
   using Sum = Accumulator<Element>;
   const std::int64_t first_entry = std::int64_t{blockIdx.x} * arguments.entries_per_block;
