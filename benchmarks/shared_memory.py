@@ -8,6 +8,7 @@ import argparse
 import collections
 import csv
 import dataclasses
+import itertools
 import re
 import shutil
 import subprocess
@@ -40,7 +41,9 @@ class Count:
 
 def main_loops(report: str) -> Iterator[dict[str, Count]]:
     """For each launch on ncu's source page, the counts of its main loop by opcode."""
-    for launch in re.split(r'^"Kernel Name".*\n', report, flags=re.MULTILINE)[1:]:
+    # A kernel that was launched n times has each launch's page printed n times running.
+    pages = re.split(r'^"Kernel Name".*\n', report, flags=re.MULTILINE)[1:]
+    for launch, _ in itertools.groupby(pages):
         rows = list(csv.DictReader(launch.splitlines()))
         # The main loop is what runs at least half as often as the busiest instruction.
         most = max(int(row["Instructions Executed"]) for row in rows)
