@@ -29,3 +29,9 @@ def test_conflicts_or_missing_counts_fail(monkeypatch, page, status):
     monkeypatch.setattr(shared_memory.shutil, "which", str)
     monkeypatch.setattr(shared_memory, "_profile", lambda cases: page)
     assert shared_memory.main(["mma_128x256=64x64x64"]) == status
+
+
+def test_a_page_that_ncu_repeats_counts_once():
+    repeated = list(shared_memory.main_loops(2 * launch(0) + 2 * launch(7)))
+    assert len(repeated) == 2
+    assert repeated == list(shared_memory.main_loops(launch(0) + launch(7)))
