@@ -21,7 +21,6 @@ Device measured_device() {
   device.max_threads_per_sm = 2048;
   device.shared_bytes_per_block = 232448;
   device.shared_bytes_per_sm = 233472;
-  device.l2_bytes = 50 << 20;
   device.clock_ghz = 1.98;
   device.memory_gb_per_s = 3352;
   device.resident_clusters = {0, 132, 66, 39, 30, 22, 17, 15, 15};

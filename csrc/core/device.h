@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 
 namespace mygemm {
 
@@ -20,7 +19,6 @@ struct Device {
   int max_threads_per_sm = 0;
   int shared_bytes_per_block = 0;  ///< With the opt-in beyond 48 KB.
   int shared_bytes_per_sm = 0;
-  std::int64_t l2_bytes = 0;
   double clock_ghz = 0;
   double memory_gb_per_s = 0;
   /// By cluster size: how many clusters run at once when each block fills an SM. A cluster cannot

@@ -30,6 +30,9 @@ struct Schedule {
   constexpr bool reduces_in_scratch() const {
     return splits > 1 && reduction == Reduction::scratch;
   }
+  constexpr bool reduces_in_cluster() const {
+    return splits > 1 && reduction == Reduction::cluster;
+  }
 };
 
 struct Plan {

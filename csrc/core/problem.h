@@ -1,5 +1,6 @@
-// The one problem that every operator reduces to: D = alpha * A * B + beta * C, batched.
-// A Problem holds no address and no value, so a plan made for it serves every call of that shape.
+// The one problem that every operator reduces to: D = activation(alpha * A * B + beta * C),
+// batched. A Problem holds no address and no value, so a plan made for it serves every call of that
+// shape.
 #pragma once
 
 #include <cstdint>
@@ -39,6 +40,9 @@ struct Matrix {
   constexpr Matrix transposed() const { return {dtype, strides.transposed(), aligned}; }
 };
 
+/// Only for products that are summed in float32. It is applied before the result is rounded.
+enum class Activation : std::uint8_t { none, relu, gelu, gelu_tanh, silu };
+
 /// A and B share a dtype (but see recast::is_mixed). C and D each have it or its accumulator's.
 struct Problem {
   std::int64_t batch = 1;
@@ -50,13 +54,15 @@ struct Problem {
   Matrix c;            ///< m x n; read only if has_c
   Matrix d;            ///< m x n; no two of its elements share an address
   bool has_c = false;  ///< False when beta is 0, so that a NaN in C does not reach D.
+  Activation activation = Activation::none;
 
   constexpr DType dtype() const { return a.dtype; }
   constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
 
   /// The same memory, seen as D' = B' * A'.
   constexpr Problem transposed() const {
-    return {batch, n, m, k, b.transposed(), a.transposed(), c.transposed(), d.transposed(), has_c};
+    return {batch,          n,     m,         k, b.transposed(), a.transposed(), c.transposed(),
+            d.transposed(), has_c, activation};
   }
 };
 

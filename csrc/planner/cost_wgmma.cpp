@@ -67,7 +67,7 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
                          : quads == wgmma::Quads::narrow_column_major ? c.column_store
                                                                       : c.general_store;
 
-  if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
+  if (schedule.reduces_in_cluster()) {
     const double passes =
         ceil_ratio(patches_down * ceil_ratio(variant.tile_n, wgmma::kStoreColumns) * 8 * width,
                    warps * schedule.splits);
@@ -92,7 +92,7 @@ double start_us(const Schedule& schedule, const wgmma::Variant& variant,
   if (!division.starts_early) time += c.late_start_us;
   if (variant.blocks_per_sm == 1) time += c.full_sm_us;
   if (schedule.multicast != Multicast::none) time += c.multicast_us;
-  if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
+  if (schedule.reduces_in_cluster()) {
     time += c.cluster_us + schedule.splits * c.cluster_slice_us +
             real(division.rounds - 1) * c.later_round_us;
   }

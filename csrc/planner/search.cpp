@@ -132,8 +132,7 @@ class Search {
     const Steps& steps = rules_of(plan.family).steps;
     const Schedule& schedule = plan.schedule;
     const bool packs = plan.pack_a || plan.pack_b;
-    const bool clusters = schedule.multicast != Multicast::none ||
-                          (schedule.splits > 1 && schedule.reduction == Reduction::cluster);
+    const bool clusters = schedule.multicast != Multicast::none || schedule.reduces_in_cluster();
     if ((plan.transpose && !steps.transpose) || (packs && !steps.pack) ||
         (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters)) {
       return "this family does not have one of those steps";

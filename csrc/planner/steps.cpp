@@ -92,6 +92,7 @@ Problem kernel_problem(const Problem& panel, const Plan& plan) {
   if (ends_in_reduce(panel, plan)) {
     seen.d = reduce::partial_sums(panel);
     seen.has_c = false;
+    seen.activation = Activation::none;
   }
   return recasts(panel, plan) ? recast::converted(seen) : seen;
 }

@@ -45,7 +45,6 @@ Device query(int index) {
   device.max_threads_per_sm = attribute(cudaDevAttrMaxThreadsPerMultiProcessor);
   device.shared_bytes_per_block = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   device.shared_bytes_per_sm = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor);
-  device.l2_bytes = attribute(cudaDevAttrL2CacheSize);
   device.clock_ghz = attribute(cudaDevAttrClockRate) * 1e-6;
   // Memory moves a bus width of bits twice in each clock, whose rate is given in kHz.
   device.memory_gb_per_s =

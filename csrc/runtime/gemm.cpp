@@ -99,9 +99,11 @@ void move_start(Matrix& matrix, Pointer& address, std::int64_t entry, std::int64
 /// Each panel of K after the first adds to what the ones before it have left in D.
 void run_along_k(Launch panel, const Plan& plan, char* scratch) {
   Problem& problem = panel.problem;
+  const Activation activation = problem.activation;
   std::int64_t left = problem.k;
   while (true) {
     problem.k = smaller(plan.panel_k, left);
+    problem.activation = problem.k == left ? activation : Activation::none;
     run_panel(panel, plan, scratch);
     left -= problem.k;
     if (left == 0) return;

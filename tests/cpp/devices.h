@@ -17,7 +17,7 @@ struct Gpu {
 
 inline std::ostream& operator<<(std::ostream& stream, const Gpu& gpu) { return stream << gpu.name; }
 
-constexpr Device model(int capability, int sms, int threads_per_sm, int shared_kib, int l2_mib,
+constexpr Device model(int capability, int sms, int threads_per_sm, int shared_kib,
                        double clock_ghz, double memory_gb_per_s) {
   Device device;
   device.capability = device.code_capability = capability;
@@ -26,7 +26,6 @@ constexpr Device model(int capability, int sms, int threads_per_sm, int shared_k
   device.shared_bytes_per_sm = 1024 * shared_kib;
   // From 8.0 on, the driver keeps 1 KiB for each block.
   device.shared_bytes_per_block = 1024 * (capability >= 80 ? shared_kib - 1 : shared_kib);
-  device.l2_bytes = std::int64_t{l2_mib} << 20;
   device.clock_ghz = clock_ghz;
   device.memory_gb_per_s = memory_gb_per_s;
   return device;
@@ -34,7 +33,7 @@ constexpr Device model(int capability, int sms, int threads_per_sm, int shared_k
 
 /// An H100 that runs a library of portable code for `code_capability`.
 constexpr Device h100_running(int code_capability) {
-  Device device = model(90, 132, 2048, 228, 50, 1.98, 3352);
+  Device device = model(90, 132, 2048, 228, 1.98, 3352);
   device.code_capability = code_capability;
   return device;
 }
@@ -58,18 +57,18 @@ constexpr Device carved_to(Device device, int sms) {
   return device;
 }
 
-inline constexpr Device kT4 = model(75, 40, 1024, 64, 4, 1.59, 320);
-inline constexpr Device kA100 = model(80, 108, 2048, 164, 40, 1.41, 2039);
+inline constexpr Device kT4 = model(75, 40, 1024, 64, 1.59, 320);
+inline constexpr Device kA100 = model(80, 108, 2048, 164, 1.41, 2039);
 inline constexpr Device kH100 = h100();
 
 inline constexpr Gpu kGpus[] = {
     {"T4", kT4},
     {"A100", kA100},
-    {"RTX_3090", model(86, 82, 1536, 100, 6, 1.70, 936)},
-    {"RTX_4090", model(89, 128, 1536, 100, 72, 2.52, 1008)},
+    {"RTX_3090", model(86, 82, 1536, 100, 1.70, 936)},
+    {"RTX_4090", model(89, 128, 1536, 100, 2.52, 1008)},
     {"H100", kH100},
-    {"B200", model(100, 148, 2048, 228, 126, 1.97, 8000)},
-    {"RTX_5090", model(120, 170, 1536, 100, 96, 2.41, 1792)},
+    {"B200", model(100, 148, 2048, 228, 1.97, 8000)},
+    {"RTX_5090", model(120, 170, 1536, 100, 2.41, 1792)},
     {"H100_with_compute_75", h100_running(75)},
     {"H100_with_compute_80", h100_running(80)},
 };

@@ -1,11 +1,13 @@
-// The end of every product: D = alpha * sum + beta * C, computed in the accumulator's type and
-// rounded once.
+// The end of every product: D = activation(alpha * sum + beta * C), computed in the accumulator's
+// type and rounded once.
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "core/operands.h"
 #include "core/problem.h"
+#include "kernels/common/activation.cuh"
 #include "kernels/common/numeric.cuh"
 
 namespace mygemm {
@@ -24,6 +26,7 @@ struct Epilogue {
   Sum beta;
   bool wide_c;  ///< C holds Sums rather than Elements.
   bool wide_d;
+  Activation activation;
 
   static Epilogue of(const Problem& problem, const Operands& operands) {
     return {problem.has_c ? operands.c : nullptr,
@@ -35,8 +38,12 @@ struct Epilogue {
             scalar_as<Sum>(operands.alpha),
             scalar_as<Sum>(operands.beta),
             problem.c.dtype != problem.dtype(),
-            problem.d.dtype != problem.dtype()};
+            problem.d.dtype != problem.dtype(),
+            problem.activation};
   }
+
+  /// Whether `scale` is all that there is to do before rounding.
+  MYGEMM_DEVICE bool only_scales() const { return c == nullptr && activation == Activation::none; }
 
   /// Adding +0 also removes the sign of a zero sum, which depends on how far a kernel pads K.
   MYGEMM_DEVICE Sum scale(Sum sum) const { return scale_add(alpha, sum, Sum{}); }
@@ -74,6 +81,9 @@ struct Epilogue {
     for (int i = 0; i < kCount; ++i) {
       sums[i] = scale(sums[i]);
       if (c != nullptr) sums[i] = add_c(sums[i], c_values[i]);
+    }
+    if constexpr (std::is_same_v<Sum, float>) {
+      if (activation != Activation::none) activate(activation, sums);
     }
     const std::int64_t offset = d_strides.offset(entry, row, col);
     if (kCanWiden && wide_d) {

@@ -23,7 +23,7 @@ MYGEMM_DEVICE bool can_store_directly(const TileArguments<Element>& arguments,
       return false;
     }
   }
-  return epilogue.c == nullptr && arguments.d_rows_have_vectors &&
+  return epilogue.only_scales() && arguments.d_rows_have_vectors &&
          epilogue.m - block.row >= Config::kTileM && epilogue.n - block.col >= Config::kTileN;
 }
 

@@ -182,9 +182,10 @@ constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
     return variant.narrow == Narrow::a ? "it multiplies bfloat16 by float32 only"
                                        : "it multiplies float32 by bfloat16 only";
   }
+  if (problem.activation != Activation::none) return "it applies no activation";
   if (problem.k == 0) return "there is nothing to cut into pieces when K = 0";
   if (problem.n > 1 && problem.d.strides.col != 1) return "it stores row-major results only";
-  if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
+  if (schedule.reduces_in_cluster()) {
     return "this variant cannot split K within a cluster";
   }
   // Coordinates are 32-bit, and a cluster's last tile may start past the edge.

@@ -99,7 +99,7 @@ JobList list_jobs(const Launch& launch, const Division& division) {
   jobs.clusters = static_cast<int>(division.clusters);
   jobs.cluster_size = division.cluster_size;
   jobs.splits = schedule.splits;
-  jobs.reduces_in_cluster = schedule.splits > 1 && schedule.reduction == Reduction::cluster;
+  jobs.reduces_in_cluster = schedule.reduces_in_cluster();
   jobs.multicast = schedule.multicast;
   jobs.slices = layout::KSlices::of(launch.problem.k, schedule.splits);
   jobs.jobs_per_entry = layout::Divisor::of(jobs.order.count());

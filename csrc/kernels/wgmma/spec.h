@@ -119,19 +119,20 @@ constexpr Route route_of(const Problem& problem, const Schedule& schedule) {
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   const bool narrow =
       problem.d.dtype == problem.dtype() && (!problem.has_c || problem.c.dtype == problem.dtype());
-  if (!narrow || schedule.splits > 1 || d.major != layout::Major::k || !d.dense()) {
+  if (!narrow || problem.activation != Activation::none || schedule.splits > 1 ||
+      d.major != layout::Major::k || !d.dense()) {
     return Route::general;
   }
   return can_load(d) && d.length % d.vector_elements() == 0 ? Route::tensor_store : Route::row_copy;
 }
 
-/// What the general route writes. All but the last have no C.
+/// What the general route writes. All but the last have no C and no activation.
 enum class Quads : std::uint8_t { fp32_vectors, narrow_vectors, narrow_column_major, any };
 
 constexpr Quads quads_of(const Problem& problem) {
   const Strides& d = problem.d.strides;
   const bool fp32 = problem.d.dtype == DType::f32;
-  if (problem.has_c) return Quads::any;
+  if (problem.has_c || problem.activation != Activation::none) return Quads::any;
   if (problem.d.aligned && d.col == 1 && (problem.n | d.row | d.batch) % 4 == 0) {
     return fp32 ? Quads::fp32_vectors : Quads::narrow_vectors;
   }
@@ -155,7 +156,7 @@ struct Division {
 
 constexpr Division divide(const Variant& variant, const Problem& problem, const Schedule& schedule,
                           const Device& device) {
-  const bool in_cluster = schedule.splits > 1 && schedule.reduction == Reduction::cluster;
+  const bool in_cluster = schedule.reduces_in_cluster();
   Division division{};
   division.cluster_size =
       (in_cluster ? schedule.splits : 1) * (schedule.multicast == Multicast::none ? 1 : 2);
@@ -200,7 +201,7 @@ constexpr const char* operand_refusal(const Problem& problem, const Variant& var
 
 constexpr const char* schedule_refusal(const Variant& variant, const Problem& problem,
                                        const Schedule& schedule, const Device& device) {
-  if (schedule.splits > 1 && schedule.reduction == Reduction::cluster) {
+  if (schedule.reduces_in_cluster()) {
     if (!variant.can_reduce_in_cluster()) return "this variant cannot split K within a cluster";
     if (schedule.splits * (schedule.multicast == Multicast::none ? 1 : 2) > kMaxClusterSize) {
       return "a cluster has at most 8 blocks";

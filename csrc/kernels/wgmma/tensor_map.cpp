@@ -50,8 +50,6 @@ CUtensorMap encode_tensor_map(const void* base, const layout::Lines& lines, cons
                                   static_cast<cuuint32_t>(box.lines), 1};
   const cuuint32_t steps[] = {1, 1, 1};
 
-  CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
-
   const CUtensorMapDataType type =
       lines.element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
   const CUtensorMapSwizzle swizzle = swizzle_of(box, lines.element_bytes);
@@ -59,7 +57,7 @@ CUtensorMap encode_tensor_map(const void* base, const layout::Lines& lines, cons
   CUtensorMap map;
   const auto encode = [&] {
     return encoder(&map, type, 3, const_cast<void*>(base), sizes, strides, box_sizes, steps,
-                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
+                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = encode();
