@@ -24,9 +24,11 @@ struct Operands {
   void* d = nullptr;
   Scalar alpha = kOne;
   Scalar beta = kZero;
+  const float* scale_a = nullptr;  ///< Of a scaled product, in device memory.
+  const float* scale_b = nullptr;
 
   /// The operands of Problem::transposed().
-  constexpr Operands transposed() const { return {b, a, c, d, alpha, beta}; }
+  constexpr Operands transposed() const { return {b, a, c, d, alpha, beta, scale_b, scale_a}; }
 };
 
 /// The value of Matrix::aligned for a matrix that starts at `address`.

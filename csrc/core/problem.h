@@ -43,7 +43,20 @@ struct Matrix {
 /// Only for products that are summed in float32. It is applied before the result is rounded.
 enum class Activation : std::uint8_t { none, relu, gelu, gelu_tanh, silu };
 
+/// Which float32 factors an operand of a scaled product has. Several are neighbours in memory.
+enum class Scale : std::uint8_t {
+  none,
+  whole,    ///< One for all of it.
+  by_line,  ///< One for each row of A, or for each column of B.
+};
+
 /// A and B share a dtype (but see recast::is_mixed). C and D each have it or its accumulator's.
+///
+/// C may be exactly D, with the same address, dtype and strides. They share no memory otherwise.
+///
+/// A scaled product is D = (A * B) * scale_a * scale_b + C, finished in float32. Both operands have
+/// a Scale, and are int8 or each an 8-bit float. C and D are each float16, bfloat16 or float32. The
+/// batch is 1, alpha and beta are not read, and there is no activation.
 struct Problem {
   std::int64_t batch = 1;
   std::int64_t m = 0;
@@ -55,14 +68,25 @@ struct Problem {
   Matrix d;            ///< m x n; no two of its elements share an address
   bool has_c = false;  ///< False when beta is 0, so that a NaN in C does not reach D.
   Activation activation = Activation::none;
+  Scale scale_a = Scale::none;
+  Scale scale_b = Scale::none;
 
   constexpr DType dtype() const { return a.dtype; }
+  constexpr bool scaled() const { return scale_a != Scale::none; }
   constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
 
   /// The same memory, seen as D' = B' * A'.
   constexpr Problem transposed() const {
-    return {batch,          n,     m,         k, b.transposed(), a.transposed(), c.transposed(),
-            d.transposed(), has_c, activation};
+    Problem result = *this;
+    result.m = n;
+    result.n = m;
+    result.a = b.transposed();
+    result.b = a.transposed();
+    result.c = c.transposed();
+    result.d = d.transposed();
+    result.scale_a = scale_b;
+    result.scale_b = scale_a;
+    return result;
   }
 };
 

@@ -137,6 +137,7 @@ class Search {
         (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters)) {
       return "this family does not have one of those steps";
     }
+    if (problem_.scaled()) return "it applies no scales";
     if (packs && (!pack::takes(dtype_) || problem_.k == 0)) {
       return "only 16-bit operands that are not empty are packed";
     }

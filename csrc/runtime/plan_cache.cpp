@@ -37,7 +37,9 @@ Key key_of(const Problem& problem, const Options& options, const Context& contex
            context.device_index, context.reserved_sms},
           std::string(options.kernel)};
   std::size_t next = 7;
-  std::int64_t flags = static_cast<std::int64_t>(problem.activation) << 4 |
+  std::int64_t flags = static_cast<std::int64_t>(problem.scale_a) << 10 |
+                       static_cast<std::int64_t>(problem.scale_b) << 8 |
+                       static_cast<std::int64_t>(problem.activation) << 4 |
                        static_cast<std::int64_t>(options.precision) << 2 |
                        (options.batch_invariant ? 2 : 0) | (problem.has_c ? 1 : 0);
   for (const Matrix* matrix : {&problem.a, &problem.b, &problem.c, &problem.d}) {
