@@ -5,8 +5,9 @@
 
 namespace mygemm {
 
-/// `pieces` is the wgmma kernel for float32 and complex64. To a caller both are "wgmma".
-enum class Family : std::uint8_t { naive, tiled, tiny, gemv, wmma, mma, wgmma, pieces };
+/// `pieces` and `mma_pieces` are the kernels for float32 and complex64 that a caller knows as
+/// "wgmma" and "mma".
+enum class Family : std::uint8_t { naive, tiled, tiny, gemv, wmma, mma, wgmma, pieces, mma_pieces };
 
 /// Where the partial sums of a split K meet. Either way they are added in the order of K.
 enum class Reduction : std::uint8_t {

@@ -45,9 +45,8 @@ void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* p
 #ifdef MYGEMM_WITH_WGMMA
     case Family::wgmma: return wgmma::launch(launch);
     case Family::pieces: return launch_in_pieces(launch, packed_a, packed_b);
-#else
-    default: break;
 #endif
+    default: break;
   }
   // clang-format on
   throw std::logic_error("mygemm: the planner chose a family that is not in this build");
