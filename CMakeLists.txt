@@ -70,6 +70,14 @@ if(with_cuda)
     endif()
     set_property(TARGET mygemm_runtime APPEND PROPERTY LINK_LIBRARIES mygemm_${family})
   endforeach()
+
+  # The kernels live here alone, and the PyTorch library reaches them through the runtime's symbols.
+  file(GLOB blas_sources CONFIGURE_DEPENDS csrc/blas/*.cpp)
+  add_library(mygemm_blas SHARED ${blas_sources})
+  set_target_properties(mygemm_runtime PROPERTIES CXX_VISIBILITY_PRESET default)
+  target_link_libraries(mygemm_blas
+    PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,mygemm_runtime> PUBLIC CUDA::cudart)
+  target_link_options(mygemm_blas PRIVATE LINKER:--no-undefined LINKER:--as-needed)
 endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/binding/*.cpp)
@@ -78,26 +86,16 @@ if(MYGEMM_TORCH AND binding_sources)
   target_link_libraries(mygemm PRIVATE mygemm_planner torch::cpu)
   target_link_options(mygemm PRIVATE LINKER:--no-undefined LINKER:--as-needed)
   if(with_cuda)
-    target_link_libraries(mygemm PRIVATE mygemm_runtime torch::cuda)
+    target_link_libraries(mygemm PRIVATE mygemm_blas torch::cuda)
     target_compile_definitions(mygemm PRIVATE MYGEMM_WITH_CUDA)
   endif()
-  # `import torch` has loaded all that the library needs, from wherever PyTorch lives by then.
-  set_target_properties(mygemm PROPERTIES SKIP_BUILD_RPATH ON)
-
-  # Copied on every build rather than linked in place, so that several build folders can take turns.
-  configure_file(cmake/libmygemm.json.in libmygemm.json @ONLY)
-  add_custom_target(mygemm_package ALL
-    COMMAND ${CMAKE_COMMAND} -E make_directory "${MYGEMM_PACKAGE_DIR}"
-    COMMAND ${CMAKE_COMMAND} -E copy_if_different
-            $<TARGET_FILE:mygemm> libmygemm.json "${MYGEMM_PACKAGE_DIR}"
-    COMMENT "Placing the library in ${MYGEMM_PACKAGE_DIR}"
-    VERBATIM)
-  add_dependencies(mygemm_package mygemm)
 endif()
 
-# Part of `make lint`: each .h below the binding builds alone, with the host compiler.
+include(Package)
+
+# Part of `make lint`: each .h that needs no PyTorch builds alone, with the host compiler.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS csrc/*.h)
-list(FILTER headers EXCLUDE REGEX "/csrc/binding/")
+list(FILTER headers EXCLUDE REGEX "/csrc/(binding/|mygemm/operators)")
 if(NOT with_cuda)
   list(FILTER headers INCLUDE REGEX "/csrc/(core|layout|planner)/|/spec\\.h$")
 endif()

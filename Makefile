@@ -53,10 +53,10 @@ format: environment
 
 check: MYGEMM_STRICT = ON
 check: lint test
-	$(python) tools/check_library.py torch_gemm/libmygemm.so
+	$(python) tools/check_library.py torch_gemm/*.so
 
 clean:
-	rm -rf build dist *.egg-info torch_gemm/libmygemm.so torch_gemm/libmygemm.json
+	rm -rf build dist *.egg-info torch_gemm/libmygemm* torch_gemm/include torch_gemm/share
 
 environment:
 	@$(PYTHON) tools/environment.py --output build/python.txt $(MAKECMDGOALS)

@@ -126,6 +126,14 @@ def test_pytorch_hidden_from_the_build(tmp_path):
     assert "pip install --no-build-isolation" in output
 
 
+def test_extras_are_what_the_makefile_installs():
+    tomllib = pytest.importorskip("tomllib")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    needs = runpy.run_path(str(ROOT / "tools" / "environment.py"))["TEST"]
+    assert {*extras["bench"], *extras["test"]} == {"torch_gemm[bench]", "numpy", *needs.values()}
+
+
 def load_from(package, *, library=None, **record):
     """Runs a copy of the loader beside the given library, built against the given PyTorch."""
     package.mkdir()
@@ -175,7 +183,8 @@ def test_sdist_is_complete_and_installs(tmp_path):
 
     # The real sources take minutes to compile; .ci/run installs those.
     shutil.rmtree(source / "csrc")
-    (source / "csrc" / "binding").mkdir(parents=True)
+    shutil.copytree(checkout / "csrc" / "mygemm", source / "csrc" / "mygemm")
+    (source / "csrc" / "binding").mkdir()
     (source / "csrc" / "binding" / "announce.cpp").write_text(
         '#include <cstdio>\nconst int printed = std::puts("the library was loaded");\n'
     )
@@ -186,6 +195,8 @@ def test_sdist_is_complete_and_installs(tmp_path):
 
     record = json.loads((site / "torch_gemm" / "libmygemm.json").read_text())
     assert record["torch"] == torch.__version__
+    for_cpp = {Path("include/mygemm/operators.h"), Path("share/cmake/mygemm/mygemmConfig.cmake")}
+    assert for_cpp <= files_under(site / "torch_gemm")
     status, output = run(sys.executable, "-c", "import torch_gemm", cwd=site)
     assert status == 0, output
     assert "the library was loaded" in output

@@ -57,6 +57,8 @@ def test_layers_allow(tmp_path, path, text):
         ("kernels/tiled/a.h", '#include "ptx/copy.cuh"', "host code may not include device code"),
         ("runtime/a.cpp", "#include <c10/core/Device.h>", "only binding/ may include PyTorch"),
         ("runtime/a.cpp", "#include <cublas_v2.h>", "no vendor GEMM"),
+        ("mygemm/blas.h", "#include <c10/core/Device.h>", "only binding/ may include PyTorch"),
+        ("mygemm/blas.h", '#include "core/dtype.h"', "mygemm may not depend on core"),
         ("helpers/a.h", "", "is in none of the layers"),
     ],
 )

@@ -16,9 +16,12 @@ BELOW: dict[str, set[str]] = {
     "kernels": {"core", "layout", "ptx", "spec"},
     "planner": {"core", "layout", "spec"},
     "runtime": {"core", "layout", "spec", "kernels", "planner"},
-    "binding": {"core", "spec", "planner", "runtime"},
+    "blas": {"core", "kernels", "runtime", "mygemm"},
+    "binding": {"core", "spec", "planner", "runtime", "mygemm"},
+    "mygemm": set(),  # The public headers, which are installed without the rest.
 }
 SPEC_FILES = "kernels/*/spec.h"
+PYTORCH_PUBLIC_HEADER = PurePosixPath("mygemm/operators.h")
 WITHOUT_CUDA = {"core", "layout", "spec", "planner"}
 HOST_SUFFIXES = {".h", ".cpp"}
 DEVICE_SUFFIXES = {".cuh", ".cu"}
@@ -41,7 +44,8 @@ def include_fault(source: PurePosixPath, header: str, quoted: bool) -> str | Non
     if VENDOR_GEMM_HEADER.match(header):
         return "the kernels are our own, so no vendor GEMM may be included"
     if PYTORCH_HEADER.match(header):
-        return None if layer == "binding" else "only binding/ may include PyTorch"
+        allowed = layer == "binding" or source == PYTORCH_PUBLIC_HEADER
+        return None if allowed else "only binding/ may include PyTorch"
     if CUDA_HEADER.match(header):
         return f"{layer} must build without CUDA" if layer in WITHOUT_CUDA else None
     if layer_of(target) not in BELOW or ".." in target.parts:

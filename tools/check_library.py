@@ -1,4 +1,4 @@
-"""Checks that the built library is small, and uses neither cuBLAS nor the driver's library."""
+"""Checks that each built library is small, and uses neither cuBLAS nor the driver's library."""
 
 import argparse
 import re
@@ -13,11 +13,7 @@ CUBLAS = re.compile(rb"libcublas|cublas[A-Z]\w+|2at4cuda4blas|CUDABlas\w*Handle"
 DRIVER = re.compile(rb"libcuda\.so")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", type=Path)
-    library = parser.parse_args().library
-
+def check(library: Path) -> None:
     contents = library.read_bytes()
     megabytes = len(contents) / 1e6
     faults = []
@@ -30,6 +26,13 @@ def main() -> None:
     if faults:
         sys.exit("\n".join(f"{library} {fault}" for fault in faults))
     print(f"{library} takes {megabytes:.1f} MB and refers to neither cuBLAS nor libcuda")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("libraries", type=Path, nargs="+")
+    for library in parser.parse_args().libraries:
+        check(library)
 
 
 if __name__ == "__main__":

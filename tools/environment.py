@@ -24,8 +24,11 @@ OLDEST_CMAKE = (3, 24)
 # figures were measured with. The linters are pinned because their verdicts change.
 BUILD = {"torch": "torch==2.11.0", "numpy": "numpy"}
 BENCH = {"matplotlib": "matplotlib", "tqdm": "tqdm"}
+MODELS = {"timm": "timm", "transformers": "transformers>=5.17"}
 TEST = {
     **BENCH,
+    **MODELS,
+    "expecttest": "expecttest",
     "hypothesis": "hypothesis",
     "pytest": "pytest",
     "setuptools": "setuptools",
@@ -33,7 +36,14 @@ TEST = {
     "xdist": "pytest-xdist",
 }
 LINT = {**BENCH, "mypy": "mypy==2.5.0", "ruff": "ruff==0.17.8"}
-NEEDS = {"bench": BENCH, "test": TEST, "lint": LINT, "format": LINT, "check": TEST | LINT}
+NEEDS = {
+    "bench": BENCH,
+    "bench-models": MODELS,
+    "test": TEST,
+    "lint": LINT,
+    "format": LINT,
+    "check": TEST | LINT,
+}
 
 
 def missing_modules(python: Path, modules: Iterable[str]) -> list[str]:
@@ -75,6 +85,10 @@ def install(python: Path, packages: list[str]) -> bool:
     print("Installing", *packages, "into", VENV, flush=True)
     if missing_modules(python, ["pip"]):
         subprocess.run([python, "-m", "ensurepip"], stdout=subprocess.DEVNULL)
+    if not missing_modules(python, ["torch"]):
+        # timm needs torchvision, whose latest release would bring its own PyTorch.
+        script = "from importlib.metadata import version; print('torch==' + version('torch'))"
+        packages = [*packages, subprocess.check_output([python, "-c", script], text=True).strip()]
     command = [str(python), "-m", "pip", "install", "--progress-bar=off", "--retries=2", *packages]
     return subprocess.run(command).returncode == 0
 

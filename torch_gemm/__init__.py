@@ -5,6 +5,7 @@ Importing the package registers the operators in ``torch.ops.mygemm`` and change
 
 from torch_gemm import _library, _vmap
 from torch_gemm._explain import Candidate, Explanation, Refusal, explain, kernels
+from torch_gemm._library import cmake_prefix_path
 from torch_gemm._operators import addmm, baddbmm, bmm, mm
 from torch_gemm._settings import batch_invariant, is_batch_invariant, set_batch_invariant
 
@@ -16,6 +17,7 @@ __all__ = [
     "baddbmm",
     "batch_invariant",
     "bmm",
+    "cmake_prefix_path",
     "explain",
     "is_batch_invariant",
     "kernels",

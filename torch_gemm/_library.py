@@ -9,6 +9,9 @@ _PACKAGE = Path(__file__).resolve().parent
 _LIBRARY = _PACKAGE / "libmygemm.so"
 _BUILD_RECORD = _PACKAGE / "libmygemm.json"
 
+cmake_prefix_path = str(_PACKAGE / "share" / "cmake")
+"""As ``CMAKE_PREFIX_PATH``, lets a C++ project call ``find_package(mygemm)``."""
+
 
 def load() -> None:
     """Loads the library, or raises an ImportError with the command that mends it."""

@@ -15,6 +15,9 @@ if(NOT GTest_FOUND)
 endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
+if(NOT with_cuda)
+  list(FILTER test_sources EXCLUDE REGEX "/blas_[^/]*$")
+endif()
 foreach(source IN LISTS test_sources)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
@@ -22,6 +25,12 @@ foreach(source IN LISTS test_sources)
     mygemm_planner GTest::gtest_main $<TARGET_NAME_IF_EXISTS:GTest::gmock>)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+if(with_cuda)
+  # The library exports none of this, and the test needs CUDA's names for the types.
+  target_sources(blas_arguments_test PRIVATE "${PROJECT_SOURCE_DIR}/csrc/blas/arguments.cpp")
+  target_link_libraries(blas_arguments_test PRIVATE CUDA::toolkit)
+endif()
 
 file(GLOB emulation CONFIGURE_DEPENDS emulation/CMakeLists.txt)
 if(emulation)

@@ -1,0 +1,34 @@
+// The functions of mygemm/operators.h.
+#include "binding/operators.h"
+#include "mygemm/operators.h"
+
+namespace mygemm {
+
+using binding::dispatch;
+using binding::Operator;
+using OutDType = std::optional<at::ScalarType>;
+using Name = std::optional<std::string_view>;
+
+at::Tensor mm(const at::Tensor& a, const at::Tensor& b, OutDType out_dtype, Name precision,
+              Name kernel) {
+  return dispatch({Operator::mm, a, b, {out_dtype, precision, kernel}});
+}
+
+at::Tensor bmm(const at::Tensor& a, const at::Tensor& b, OutDType out_dtype, Name precision,
+               Name kernel) {
+  return dispatch({Operator::bmm, a, b, {out_dtype, precision, kernel}});
+}
+
+at::Tensor addmm(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b,
+                 const at::Scalar& beta, const at::Scalar& alpha, OutDType out_dtype,
+                 Name precision, Name kernel) {
+  return dispatch({Operator::addmm, a, b, {out_dtype, precision, kernel}, c, beta, alpha});
+}
+
+at::Tensor baddbmm(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b,
+                   const at::Scalar& beta, const at::Scalar& alpha, OutDType out_dtype,
+                   Name precision, Name kernel) {
+  return dispatch({Operator::baddbmm, a, b, {out_dtype, precision, kernel}, c, beta, alpha});
+}
+
+}  // namespace mygemm

@@ -1,0 +1,40 @@
+// torch_gemm's operators for LibTorch programs. Each goes through PyTorch's dispatcher, so autograd
+// and autocast apply. The arguments are those of the Python functions, in the same order.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <string_view>
+
+#pragma GCC visibility push(default)
+namespace mygemm {
+
+/// a @ b, for (M, K) and (K, N).
+at::Tensor mm(const at::Tensor& a, const at::Tensor& b,
+              std::optional<at::ScalarType> out_dtype = {},
+              std::optional<std::string_view> precision = {},
+              std::optional<std::string_view> kernel = {});
+
+/// a @ b for each entry, for (B, M, K) and (B, K, N).
+at::Tensor bmm(const at::Tensor& a, const at::Tensor& b,
+               std::optional<at::ScalarType> out_dtype = {},
+               std::optional<std::string_view> precision = {},
+               std::optional<std::string_view> kernel = {});
+
+/// beta * c + alpha * mm(a, b), rounded once.
+at::Tensor addmm(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b,
+                 const at::Scalar& beta = 1, const at::Scalar& alpha = 1,
+                 std::optional<at::ScalarType> out_dtype = {},
+                 std::optional<std::string_view> precision = {},
+                 std::optional<std::string_view> kernel = {});
+
+/// beta * c + alpha * bmm(a, b), rounded once.
+at::Tensor baddbmm(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b,
+                   const at::Scalar& beta = 1, const at::Scalar& alpha = 1,
+                   std::optional<at::ScalarType> out_dtype = {},
+                   std::optional<std::string_view> precision = {},
+                   std::optional<std::string_view> kernel = {});
+
+}  // namespace mygemm
+#pragma GCC visibility pop

@@ -1,0 +1,56 @@
+// Each function of mygemm/operators.h hands every argument on, and has its gradient.
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/allclose.h>
+#include <ATen/ops/baddbmm.h>
+#include <ATen/ops/randn.h>
+#include <mygemm/operators.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/cuda.h>
+
+#include <functional>
+#include <iostream>
+
+namespace {
+
+void expect_same(const char* name, const at::Tensor& ours, const at::Tensor& theirs,
+                 const at::Tensor& input) {
+  TORCH_CHECK(at::allclose(ours, theirs), name, " gives another result");
+  const auto gradient = [&input](const at::Tensor& result) {
+    return torch::autograd::grad({result.square().sum()}, {input})[0];
+  };
+  TORCH_CHECK(at::allclose(gradient(ours), gradient(theirs)), name, " gives another gradient");
+}
+
+void expect_error(const std::function<void()>& call, const char* reason) {
+  std::string message;
+  try {
+    call();
+  } catch (const c10::Error& error) {
+    message = error.what();
+  }
+  TORCH_CHECK(message.find(reason) != std::string::npos, "no error mentions ", reason);
+}
+
+}  // namespace
+
+int main() {
+  const auto options = at::device(torch::cuda::is_available() ? at::kCUDA : at::kCPU);
+  const auto random = [&options](at::IntArrayRef sizes) {
+    return at::randn(sizes, options.dtype(at::kDouble));
+  };
+  const at::Tensor a = random({2, 3, 4}).requires_grad_();
+  const at::Tensor b = random({2, 4, 5});
+  const at::Tensor c = random({5});
+
+  expect_same("mm", mygemm::mm(a[0], b[0]), a[0].mm(b[0]), a);
+  expect_same("bmm", mygemm::bmm(a, b), a.bmm(b), a);
+  expect_same("addmm", mygemm::addmm(c, a[0], b[0], 2, 3), at::addmm(c, a[0], b[0], 2, 3), a);
+  expect_same("baddbmm", mygemm::baddbmm(c, a, b, 2, 3), at::baddbmm(c, a, b, 2, 3), a);
+
+  const at::Tensor narrow = random({3, 3}).to(at::kBFloat16);
+  TORCH_CHECK(mygemm::mm(narrow, narrow, at::kFloat).scalar_type() == at::kFloat);
+  expect_error([&] { mygemm::bmm(a, a); }, "as many columns as b has rows");
+  expect_error([&] { mygemm::bmm(a, b, {}, "exact"); }, "unknown precision 'exact'");
+  expect_error([&] { mygemm::bmm(a, b, {}, {}, "fastest"); }, "kernel");
+  std::cout << "Every operator agrees\n";
+}
