@@ -7,21 +7,37 @@ from torch_gemm import _library, _vmap
 from torch_gemm._explain import Candidate, Explanation, Refusal, explain, kernels
 from torch_gemm._library import cmake_prefix_path
 from torch_gemm._operators import addmm, baddbmm, bmm, mm
+from torch_gemm._routing import (
+    RoutingRecord,
+    RoutingReport,
+    disable,
+    enable,
+    enabled,
+    is_enabled,
+    routing_report,
+)
 from torch_gemm._settings import batch_invariant, is_batch_invariant, set_batch_invariant
 
 __all__ = [
     "Candidate",
     "Explanation",
     "Refusal",
+    "RoutingRecord",
+    "RoutingReport",
     "addmm",
     "baddbmm",
     "batch_invariant",
     "bmm",
     "cmake_prefix_path",
+    "disable",
+    "enable",
+    "enabled",
     "explain",
     "is_batch_invariant",
+    "is_enabled",
     "kernels",
     "mm",
+    "routing_report",
     "set_batch_invariant",
 ]
 

@@ -7,23 +7,27 @@ from typing import Any
 import torch
 
 
-def _call_untraced(operator: Callable[..., Any], *arguments: object) -> Any:
+def call_untraced(operator: Callable[..., Any], *arguments: object) -> Any:
     # While tracing, torch.compile would run the operator once and leave it out of the graph.
     if torch.compiler.is_compiling():
-        return torch.compiler.disable(_call_untraced)(operator, *arguments)
+        return torch.compiler.disable(call_untraced)(operator, *arguments)
     return operator(*arguments)
+
+
+def check_bool(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
 def is_batch_invariant() -> bool:
     """Whether :func:`batch_invariant` mode is on."""
-    return bool(_call_untraced(torch.ops.mygemm._is_batch_invariant))
+    return bool(call_untraced(torch.ops.mygemm._is_batch_invariant))
 
 
 def set_batch_invariant(enabled: bool) -> None:
     """Turns :func:`batch_invariant` mode on or off, for every thread."""
-    if not isinstance(enabled, bool):
-        raise TypeError(f"enabled must be True or False, not {enabled!r}")
-    _call_untraced(torch.ops.mygemm._set_batch_invariant, enabled)
+    check_bool("enabled", enabled)
+    call_untraced(torch.ops.mygemm._set_batch_invariant, enabled)
 
 
 @contextmanager

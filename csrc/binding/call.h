@@ -7,12 +7,16 @@
 #include <optional>
 #include <string_view>
 
+#include "core/problem.h"
+
 namespace mygemm::binding {
 
-enum class Operator : std::uint8_t { mm, bmm, addmm, baddbmm };
+/// `linear` stands for the private operator that is left of a linear layer with an activation once
+/// its input is a matrix. Its C, and scaled_mm's, is a bias that may be missing.
+enum class Operator : std::uint8_t { mm, bmm, addmm, baddbmm, linear, scaled_mm };
 
 constexpr const char* name_of(Operator op) {
-  constexpr const char* kNames[] = {"mm", "bmm", "addmm", "baddbmm"};
+  constexpr const char* kNames[] = {"mm", "bmm", "addmm", "baddbmm", "linear", "scaled_mm"};
   return kNames[static_cast<int>(op)];
 }
 
@@ -39,8 +43,8 @@ struct Keywords {
 inline const at::Tensor kNoTensor;
 inline const at::Scalar kUnit = 1;
 
-/// alpha * a @ b + beta * c. It borrows its arguments, so making one touches no reference count;
-/// it must not outlive them.
+/// activation(alpha * a @ b + beta * c). It borrows its arguments, so making one touches no
+/// reference count; it must not outlive them.
 struct Call {
   Operator op;
   const at::Tensor& a;
@@ -49,8 +53,21 @@ struct Call {
   const at::Tensor& c = kNoTensor;
   const at::Scalar& beta = kUnit;
   const at::Scalar& alpha = kUnit;
+  Activation activation = Activation::none;
+  const at::Tensor& scale_a = kNoTensor;  ///< With scale_b, takes alpha's place in scaled_mm.
+  const at::Tensor& scale_b = kNoTensor;
 
   at::ScalarType out_dtype() const { return keywords.out_dtype.value_or(a.scalar_type()); }
+  bool has_c() const { return takes_c(op) || c.defined(); }
+
+  /// The same call on other tensors.
+  Call on(const at::Tensor& other_a, const at::Tensor& other_b, const at::Tensor& other_c) const {
+    return {op, other_a, other_b, keywords, other_c, beta, alpha, activation, scale_a, scale_b};
+  }
+
+  Call without_activation() const {
+    return {operator_for(rank_of(op), has_c()), a, b, keywords, c, beta, alpha};
+  }
 };
 
 /// Unlike Scalar::equal, counts True as 1 and accepts a symbolic scalar, by fixing its value.

@@ -129,7 +129,7 @@ void check_arguments(const Call& call) {
   check_storage(call, call.b, "b");
   check_operand_shapes(call);
   check_dtypes(call);
-  if (takes_c(call.op)) {
+  if (call.has_c()) {
     check_c(call);
     check_factor(call, call.beta, "beta");
     check_factor(call, call.alpha, "alpha");

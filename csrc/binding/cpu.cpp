@@ -4,9 +4,9 @@
 #include <ATen/ops/bmm_cpu_dispatch.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
 
-#include "binding/checks.h"
+#include "binding/activation.h"
+#include "binding/backend.h"
 #include "binding/describe.h"
-#include "binding/operators.h"
 
 namespace mygemm::binding {
 namespace {
@@ -17,8 +17,9 @@ at::Scalar to_pytorch(const Scalar& scalar, at::ScalarType dtype) {
   return scalar.real;
 }
 
-at::Tensor run_on_cpu(c10::DispatchKeySet /*keys*/, const Call& call) {
-  check_arguments(call);
+}  // namespace
+
+at::Tensor multiply_on_cpu(const Call& call) {
   const Factors factors = factors_of(call);
   // PyTorch's 16-bit products may round before they add C. In fp32 there is one rounding, the last.
   const at::ScalarType dtype =
@@ -39,11 +40,7 @@ at::Tensor run_on_cpu(c10::DispatchKeySet /*keys*/, const Call& call) {
     result = batched ? at::cpu::bmm(a, b) : at::cpu::mm(a, b);
     if (!equals(alpha, 1)) result.mul_(alpha);
   }
-  return convert(result, call.out_dtype()).contiguous();
+  return convert(activate(result, call.activation), call.out_dtype()).contiguous();
 }
-
-}  // namespace
-
-TORCH_LIBRARY_IMPL(mygemm, CPU, library) { implement_operators<run_on_cpu>(library); }
 
 }  // namespace mygemm::binding

@@ -1,5 +1,7 @@
 #include "binding/describe.h"
 
+#include "binding/activation.h"
+
 namespace mygemm::binding {
 namespace {
 
@@ -94,7 +96,7 @@ c10::SymDimVector result_sizes(const Call& call) {
 }
 
 Factors factors_of(const Call& call) {
-  if (!takes_c(call.op)) return {};
+  if (!call.has_c()) return {};
   const Scalar alpha = scalar_of(call.alpha, call.out_dtype());
   const Scalar beta = scalar_of(call.beta, call.out_dtype());
   // An empty sum stays 0 even if alpha is infinite.
@@ -102,7 +104,7 @@ Factors factors_of(const Call& call) {
   return {reads_product ? alpha : kOne, beta, reads_product, !is_zero(beta)};
 }
 
-Problem problem_of(const Call& call, const Factors& factors) {
+Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& out) {
   const c10::IntArrayRef a = call.a.sizes();
   Problem problem;
   problem.batch = a.size() == 3 ? a[0] : 1;
@@ -112,8 +114,14 @@ Problem problem_of(const Call& call, const Factors& factors) {
   problem.a = operand_matrix(call.a);
   problem.b = operand_matrix(call.b);
   problem.d = {checked_dtype_of(call.out_dtype()), {problem.m * problem.n, problem.n, 1}, true};
+  if (out.defined()) {
+    // A contiguous tensor may have any stride on a size of 1, and those above suit every kernel.
+    if (!out.is_contiguous()) problem.d = operand_matrix(out);
+    problem.d.aligned = is_aligned(out.const_data_ptr());
+  }
   problem.c = factors.reads_c ? broadcast_matrix(call.c) : Matrix{problem.dtype(), {}, true};
   problem.has_c = factors.reads_c;
+  if (can_fuse_activation(call)) problem.activation = call.activation;
   return problem;
 }
 

@@ -29,7 +29,7 @@ struct Factors {
 /// Converts as PyTorch does: an integer product drops fractions, and a value out of range raises.
 Factors factors_of(const Call& call);
 
-/// For a result that is contiguous and aligned.
-Problem problem_of(const Call& call, const Factors& factors);
+/// Without `out`, for a result that is contiguous and aligned.
+Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& out = kNoTensor);
 
 }  // namespace mygemm::binding

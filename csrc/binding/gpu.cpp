@@ -10,12 +10,15 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include <algorithm>
+#include <map>
+#include <stdexcept>
 
 #include "binding/checks.h"
 #include "binding/describe.h"
-#include "binding/operators.h"
 #include "binding/settings.h"
+#include "planner/routing.h"
 #include "runtime/gemm.h"
+#include "runtime/plan_cache.h"
 
 namespace mygemm::binding {
 namespace {
@@ -67,14 +70,30 @@ at::Tensor allocate_result(const Call& call, const Problem& problem) {
                                    /*memory_format_opt=*/std::nullopt);
 }
 
-at::Tensor run_on_gpu(c10::DispatchKeySet /*keys*/, const Call& call) {
-  check_arguments(call);
+/// What does not change about a GPU. One that the library has no code for is all zeros, rather
+/// than an error: its products can still be left to PyTorch.
+const Device& known_gpu(c10::Device device) {
+  thread_local std::map<c10::DeviceIndex, Device> known;
+  const auto [entry, is_new] = known.try_emplace(device.index());
+  if (is_new) {
+    try {
+      entry->second = describe_gpu(device);
+    } catch (const std::runtime_error&) {
+      entry->second = {};
+    }
+  }
+  return entry->second;
+}
+
+}  // namespace
+
+at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
   const Factors factors = factors_of(call);
-  Problem problem = problem_of(call, factors);
+  Problem problem = problem_of(call, factors, out);
 
   const c10::Device device = call.a.device();
   const CurrentGpu current(device);
-  at::Tensor result = allocate_result(call, problem);
+  at::Tensor result = out.defined() ? out : allocate_result(call, problem);
   const Operands operands{call.a.const_data_ptr(),
                           call.b.const_data_ptr(),
                           problem.has_c ? call.c.const_data_ptr() : nullptr,
@@ -90,14 +109,21 @@ at::Tensor run_on_gpu(c10::DispatchKeySet /*keys*/, const Call& call) {
   return result;
 }
 
-}  // namespace
+Verdict judge_on_gpu(c10::Device device, const Problem& problem, const Options& options,
+                     bool obliged) {
+  if (!obliged) {
+    const char* reason = planner::reason_to_decline(problem, known_gpu(device), nullptr);
+    if (reason != nullptr) return {reason, std::nullopt};
+  }
+  const CurrentGpu current(device);
+  const auto [gpu, plan] = runtime::decide(problem, options, {device.index(), {}, reserved_sms()});
+  return {obliged ? nullptr : planner::reason_to_decline(problem, gpu, &plan), plan};
+}
 
 Device describe_gpu(c10::Device device) {
   const CurrentGpu current(device);
   return runtime::describe_device(device.index(), reserved_sms());
 }
-
-TORCH_LIBRARY_IMPL(mygemm, CUDA, library) { implement_operators<run_on_gpu>(library); }
 
 }  // namespace mygemm::binding
 

@@ -43,3 +43,8 @@ def exact(name, *tensors, out_dtype=None, **options):
 
 def assert_equal(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def routed_calls():
+    """How many calls routing has taken since the last look."""
+    return sum(record.calls for record in torch_gemm.routing_report(reset=True).routed)

@@ -1,6 +1,7 @@
-// The backends that compute nothing: Meta, which gives shapes, and all those that we refuse.
+// The operators' last layer: a device's product, or on Meta its shape alone.
 #include <ATen/ops/empty.h>
 
+#include "binding/backend.h"
 #include "binding/checks.h"
 #include "binding/describe.h"
 #include "binding/operators.h"
@@ -13,10 +14,10 @@ at::Tensor run_on_meta(c10::DispatchKeySet /*keys*/, const Call& call) {
   return at::empty_symint(result_sizes(call), call.a.options().dtype(call.out_dtype()));
 }
 
-/// Stands in for the dispatcher's own error, which lists every backend but not what is wrong.
-at::Tensor refuse_backend(c10::DispatchKeySet /*keys*/, const Call& call) {
+/// Also gets the backends that we refuse: the dispatcher's own error would not say what is wrong.
+at::Tensor run_on_device(c10::DispatchKeySet /*keys*/, const Call& call) {
   check_arguments(call);
-  refuse_device(call);
+  return multiply(call);
 }
 
 }  // namespace
@@ -24,7 +25,7 @@ at::Tensor refuse_backend(c10::DispatchKeySet /*keys*/, const Call& call) {
 TORCH_LIBRARY_IMPL(mygemm, Meta, library) { implement_operators<run_on_meta>(library); }
 
 TORCH_LIBRARY_IMPL(mygemm, CompositeExplicitAutograd, library) {
-  implement_operators<refuse_backend>(library);
+  implement_operators<run_on_device>(library);
 }
 
 }  // namespace mygemm::binding

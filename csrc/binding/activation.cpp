@@ -1,0 +1,37 @@
+#include "binding/activation.h"
+
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/silu.h>
+
+#include <stdexcept>
+
+namespace mygemm::binding {
+
+std::string_view activation_name(Activation activation) {
+  constexpr std::string_view kNames[] = {"none", "relu", "gelu", "gelu_tanh", "silu"};
+  return kNames[static_cast<int>(activation)];
+}
+
+Activation parse_activation(std::string_view name) {
+  for (const Activation activation :
+       {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
+    if (name == activation_name(activation)) return activation;
+  }
+  throw std::invalid_argument(c10::str("unknown activation '", name,
+                                       "'; the choices are None, 'relu', 'gelu', 'gelu_tanh' and "
+                                       "'silu'"));
+}
+
+at::Tensor activate(const at::Tensor& tensor, Activation activation) {
+  // clang-format off
+  switch (activation) {
+    case Activation::relu:      return tensor.relu();
+    case Activation::gelu:      return at::gelu(tensor);
+    case Activation::gelu_tanh: return at::gelu(tensor, "tanh");
+    case Activation::silu:      return at::silu(tensor);
+    default:                    return tensor;
+  }
+  // clang-format on
+}
+
+}  // namespace mygemm::binding

@@ -1,0 +1,24 @@
+// The activations by name, and as PyTorch computes them where they are not fused.
+#pragma once
+
+#include <string_view>
+
+#include "binding/call.h"
+
+namespace mygemm::binding {
+
+/// Throws std::invalid_argument, listing the choices, for an unknown name.
+Activation parse_activation(std::string_view name);
+
+/// Of any activation but `none`.
+std::string_view activation_name(Activation activation);
+
+/// The kernels apply an activation to float32 sums only.
+inline bool can_fuse_activation(const Call& call) {
+  return call.out_dtype() == at::kFloat || at::isReducedFloatingType(call.out_dtype());
+}
+
+/// Through the dispatcher, so it can be differentiated.
+at::Tensor activate(const at::Tensor& tensor, Activation activation);
+
+}  // namespace mygemm::binding

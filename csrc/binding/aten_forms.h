@@ -1,0 +1,176 @@
+// aten's products, each with aten's signature, restated as a Call and offered to `route`. An empty
+// answer leaves the call to aten. Where aten's rules are stricter than ours, they are tested here.
+#pragma once
+
+#include <ATen/native/Resize.h>
+
+#include <optional>
+
+#include "binding/call.h"
+#include "binding/routing.h"
+
+namespace mygemm::binding::forms {
+
+using at::Scalar;
+using at::ScalarType;
+using at::Tensor;
+using Answer = std::optional<Tensor>;
+
+/// An out or in-place form answers with its destination.
+inline Tensor* written(const Answer& answer, Tensor& out) { return answer ? &out : nullptr; }
+
+// mm and bmm
+
+template <Operator kOp>
+Answer product(const Tensor& a, const Tensor& b) {
+  return route(name_of(kOp), {kOp, a, b, {}});
+}
+
+template <Operator kOp>
+Tensor* product_out(const Tensor& a, const Tensor& b, Tensor& out) {
+  return written(route(name_of(kOp), {kOp, a, b, {}}, {out, /*resizable=*/true}), out);
+}
+
+// addmm and baddbmm
+
+template <Operator kOp>
+Answer sum(const Tensor& c, const Tensor& a, const Tensor& b, const Scalar& beta,
+           const Scalar& alpha) {
+  return route(name_of(kOp), {kOp, a, b, {}, c, beta, alpha});
+}
+
+template <Operator kOp>
+Tensor* sum_out(const Tensor& c, const Tensor& a, const Tensor& b, const Scalar& beta,
+                const Scalar& alpha, Tensor& out) {
+  return written(route(name_of(kOp), {kOp, a, b, {}, c, beta, alpha}, {out, /*resizable=*/true}),
+                 out);
+}
+
+template <Operator kOp>
+Tensor* sum_in_place(Tensor& c, const Tensor& a, const Tensor& b, const Scalar& beta,
+                     const Scalar& alpha) {
+  return sum_out<kOp>(c, a, b, beta, alpha, c);
+}
+
+// The same four with out_dtype. These forms resize nothing.
+
+inline Answer route_as(const Call& call, const Tensor& out = kNoTensor) {
+  // They do not widen integers, and baddbmm's does not broadcast C.
+  if (!call.a.is_floating_point() && call.out_dtype() != call.a.scalar_type()) return std::nullopt;
+  if (call.op == Operator::baddbmm &&
+      !(call.a.dim() == 3 && call.b.dim() == 3 &&
+        call.c.sizes().equals({call.a.size(0), call.a.size(1), call.b.size(2)}))) {
+    return std::nullopt;
+  }
+  return route(name_of(call.op), call, {out});
+}
+
+template <Operator kOp>
+Answer product_as(const Tensor& a, const Tensor& b, ScalarType dtype) {
+  return route_as({kOp, a, b, {dtype, {}, {}}});
+}
+
+template <Operator kOp>
+Tensor* product_as_out(const Tensor& a, const Tensor& b, ScalarType dtype, Tensor& out) {
+  return written(route_as({kOp, a, b, {dtype, {}, {}}}, out), out);
+}
+
+template <Operator kOp>
+Answer sum_as(const Tensor& c, const Tensor& a, const Tensor& b, ScalarType dtype,
+              const Scalar& beta, const Scalar& alpha) {
+  return route_as({kOp, a, b, {dtype, {}, {}}, c, beta, alpha});
+}
+
+template <Operator kOp>
+Tensor* sum_as_out(const Tensor& c, const Tensor& a, const Tensor& b, ScalarType dtype,
+                   const Scalar& beta, const Scalar& alpha, Tensor& out) {
+  return written(route_as({kOp, a, b, {dtype, {}, {}}, c, beta, alpha}, out), out);
+}
+
+// addmv and dot. A vector is taken as a matrix of one row, for which the kernels are written.
+
+inline Answer route_addmv(const Tensor& c, const Tensor& matrix, const Tensor& vector,
+                          const Scalar& beta, const Scalar& alpha, const Tensor& out = kNoTensor) {
+  if (matrix.dim() != 2 || vector.dim() != 1 || c.dim() > 1) return std::nullopt;
+  if (c.has_names() || matrix.has_names() || vector.has_names()) return std::nullopt;
+  const Tensor out_row = out.defined() ? out.unsqueeze(0) : out;
+  return route("addmv",
+               {Operator::addmm,
+                vector.unsqueeze(0),
+                matrix.t(),
+                {},
+                c.is_same(out) ? out_row : c,
+                beta,
+                alpha},
+               {out_row});
+}
+
+inline Answer addmv(const Tensor& c, const Tensor& matrix, const Tensor& vector, const Scalar& beta,
+                    const Scalar& alpha) {
+  Answer row = route_addmv(c, matrix, vector, beta, alpha);
+  if (row) row->squeeze_(0);
+  return row;
+}
+
+inline Tensor* addmv_in_place(Tensor& c, const Tensor& matrix, const Tensor& vector,
+                              const Scalar& beta, const Scalar& alpha) {
+  return written(route_addmv(c, matrix, vector, beta, alpha, c), c);
+}
+
+inline Tensor* addmv_out(const Tensor& c, const Tensor& matrix, const Tensor& vector,
+                         const Scalar& beta, const Scalar& alpha, Tensor& out) {
+  if (out.has_names()) return nullptr;
+  if (matrix.dim() == 2 && out.sizes().equals({matrix.size(0)})) {
+    return written(route_addmv(c, matrix, vector, beta, alpha, out), out);
+  }
+  // A row that views `out` cannot resize it, so this rare case takes a copy.
+  if (out.dtype() != vector.dtype() || out.device() != vector.device()) return nullptr;
+  const Answer result = forms::addmv(c, matrix, vector, beta, alpha);
+  if (!result) return nullptr;
+  at::native::resize_output(out, result->sizes());
+  return &out.copy_(*result);
+}
+
+inline Answer dot(const Tensor& a, const Tensor& b) {
+  if (a.dim() != 1 || b.dim() != 1 || a.has_names() || b.has_names()) return std::nullopt;
+  Answer cell = route("dot", {Operator::mm, a.unsqueeze(0), b.unsqueeze(1), {}});
+  if (cell) cell->squeeze_();
+  return cell;
+}
+
+// _addmm_activation
+
+inline Answer route_activated(const Tensor& c, const Tensor& a, const Tensor& b, const Scalar& beta,
+                              const Scalar& alpha, bool use_gelu, const Tensor& out) {
+  if (!a.is_floating_point()) return std::nullopt;
+  // On CUDA, aten follows cuBLAS, whose GELU is the approximate one.
+  const Activation gelu = a.is_cuda() ? Activation::gelu_tanh : Activation::gelu;
+  return route("_addmm_activation",
+               {Operator::addmm, a, b, {}, c, beta, alpha, use_gelu ? gelu : Activation::relu},
+               {out, /*resizable=*/true});
+}
+
+inline Answer activated(const Tensor& c, const Tensor& a, const Tensor& b, const Scalar& beta,
+                        const Scalar& alpha, bool use_gelu) {
+  return route_activated(c, a, b, beta, alpha, use_gelu, kNoTensor);
+}
+
+inline Tensor* activated_out(const Tensor& c, const Tensor& a, const Tensor& b, const Scalar& beta,
+                             const Scalar& alpha, bool use_gelu, Tensor& out) {
+  return written(route_activated(c, a, b, beta, alpha, use_gelu, out), out);
+}
+
+// _int_mm, without the rules on sizes that cuBLAS puts on it
+
+inline Answer route_int_mm(const Tensor& a, const Tensor& b, const Tensor& out) {
+  if (a.scalar_type() != at::kChar) return std::nullopt;
+  return route("_int_mm", {Operator::mm, a, b, {at::kInt, {}, {}}}, {out});
+}
+
+inline Answer int_mm(const Tensor& a, const Tensor& b) { return route_int_mm(a, b, kNoTensor); }
+
+inline Tensor* int_mm_out(const Tensor& a, const Tensor& b, Tensor& out) {
+  return out.is_contiguous() ? written(route_int_mm(a, b, out), out) : nullptr;
+}
+
+}  // namespace mygemm::binding::forms

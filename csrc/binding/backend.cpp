@@ -1,0 +1,91 @@
+#include "binding/backend.h"
+
+#include <c10/util/SmallVector.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "binding/activation.h"
+#include "binding/checks.h"
+#include "binding/gpu.h"
+
+namespace mygemm::binding {
+namespace {
+
+/// A conjugate or negative view, whose memory does not hold its values.
+bool is_lazy(const at::Tensor& tensor) {
+  return tensor.defined() && (tensor.is_conj() || tensor.is_neg());
+}
+
+at::Tensor resolved(const at::Tensor& tensor) {
+  return is_lazy(tensor) ? tensor.resolve_conj().resolve_neg() : tensor;
+}
+
+/// Each stride must step over all that the smaller ones reach.
+bool may_overlap_itself(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense()) return false;
+  c10::SmallVector<std::pair<std::int64_t, std::int64_t>, 3> dims;
+  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.size(dim) > 1) dims.emplace_back(tensor.stride(dim), tensor.size(dim));
+  }
+  std::sort(dims.begin(), dims.end());
+  std::int64_t reach = 0;
+  for (const auto& [stride, size] : dims) {
+    if (stride <= reach) return true;
+    reach += stride * (size - 1);
+  }
+  return false;
+}
+
+/// The addresses from a tensor's first byte to just past its last.
+std::pair<std::uintptr_t, std::uintptr_t> span_of(const at::Tensor& tensor) {
+  std::int64_t elements = 1;
+  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    elements += tensor.stride(dim) * (tensor.size(dim) - 1);
+  }
+  const auto first = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
+  return {first, first + static_cast<std::uintptr_t>(elements * tensor.element_size())};
+}
+
+bool may_overlap(const at::Tensor& input, const at::Tensor& out) {
+  if (!input.defined() || input.numel() == 0 || out.numel() == 0) return false;
+  const auto [input_first, input_end] = span_of(input);
+  const auto [out_first, out_end] = span_of(out);
+  return input_first < out_end && out_first < input_end;
+}
+
+bool is_same_view(const at::Tensor& input, const at::Tensor& out) {
+  return input.const_data_ptr() == out.const_data_ptr() && input.dtype() == out.dtype() &&
+         input.sizes() == out.sizes() && input.strides() == out.strides();
+}
+
+at::Tensor multiply_on_device(const Call& call, const at::Tensor& out) {
+#ifdef MYGEMM_WITH_CUDA
+  if (call.a.is_cuda()) return multiply_on_gpu(call, out);
+#endif
+  if (!call.a.is_cpu()) refuse_device(call);
+  return out.defined() ? out.copy_(multiply_on_cpu(call)) : multiply_on_cpu(call);
+}
+
+}  // namespace
+
+bool can_write_directly(const Call& call, const at::Tensor& out) {
+  return !is_lazy(out) && !may_overlap_itself(out) && !may_overlap(call.a, out) &&
+         !may_overlap(call.b, out) && (!may_overlap(call.c, out) || is_same_view(call.c, out));
+}
+
+at::Tensor multiply(const Call& call, const at::Tensor& out) {
+  if (out.defined() && !can_write_directly(call, out)) return out.copy_(multiply(call));
+  // The dispatcher resolves these views for our own operators, but not for aten's products.
+  if (is_lazy(call.a) || is_lazy(call.b) || is_lazy(call.c)) {
+    return multiply(call.on(resolved(call.a), resolved(call.b), resolved(call.c)), out);
+  }
+  if (call.activation != Activation::none && !can_fuse_activation(call)) {
+    const at::Tensor result = activate(multiply(call.without_activation()), call.activation);
+    return out.defined() ? out.copy_(result) : result;
+  }
+  return multiply_on_device(call, out);
+}
+
+}  // namespace mygemm::binding

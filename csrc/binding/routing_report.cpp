@@ -1,0 +1,95 @@
+#include "binding/routing_report.h"
+
+#include <torch/library.h>
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "planner/names.h"
+
+namespace mygemm::binding {
+namespace {
+
+/// Bounds the memory of a server whose shapes never repeat.
+constexpr std::size_t kCapacity = 4096;
+
+using Sizes = std::array<std::int64_t, 4>;
+using Layout = std::array<char, 2>;
+/// The sizes, dtype, layout, operator and reason. Literals are compared by address.
+using Key = std::tuple<Sizes, DType, Layout, const void*, const void*>;
+
+struct Tally {
+  std::int64_t calls = 0;
+  std::optional<Plan> plan;  ///< Of the latest call.
+};
+
+struct Ledger {
+  std::mutex mutex;
+  std::map<Key, Tally> tallies;
+  std::int64_t unlisted_calls = 0;
+};
+
+/// Never destroyed, since a thread may still multiply while the process exits.
+Ledger& the_ledger() {
+  static auto* const ledger = new Ledger;
+  return *ledger;
+}
+
+char order_of(const Matrix& matrix) {
+  if (matrix.strides.col == 1) return 'n';
+  return matrix.strides.row == 1 ? 't' : 's';
+}
+
+/// A schema cannot return records, so each row crosses as a list of words (operator, dtype, layout,
+/// kernel, reason) and a list of numbers (batch, M, N, K, calls). The unlisted calls follow.
+using Rows = std::tuple<std::vector<std::vector<std::string>>,
+                        std::vector<std::vector<std::int64_t>>, std::int64_t>;
+
+Rows read_report(bool reset) {
+  Ledger& ledger = the_ledger();
+  const std::lock_guard<std::mutex> lock(ledger.mutex);
+  Rows rows{{}, {}, ledger.unlisted_calls};
+  for (const auto& [key, tally] : ledger.tallies) {
+    const auto& [sizes, dtype, layout, name, reason] = key;
+    std::get<0>(rows).push_back({static_cast<const char*>(name), std::string(name_of(dtype)),
+                                 std::string(layout.data(), layout.size()),
+                                 tally.plan ? planner::name_of(*tally.plan) : "cpu",
+                                 reason == nullptr ? "" : static_cast<const char*>(reason)});
+    std::get<1>(rows).push_back({sizes[0], sizes[1], sizes[2], sizes[3], tally.calls});
+  }
+  if (reset) {
+    ledger.tallies.clear();
+    ledger.unlisted_calls = 0;
+  }
+  return rows;
+}
+
+}  // namespace
+
+void record_verdict(const char* name, const Problem& problem, const Verdict& verdict) {
+  const Key key{{problem.batch, problem.m, problem.n, problem.k},
+                problem.dtype(),
+                {order_of(problem.a), order_of(problem.b)},
+                name,
+                verdict.reason};
+  Ledger& ledger = the_ledger();
+  const std::lock_guard<std::mutex> lock(ledger.mutex);
+  if (ledger.tallies.size() == kCapacity && ledger.tallies.count(key) == 0) {
+    ++ledger.unlisted_calls;
+    return;
+  }
+  Tally& tally = ledger.tallies[key];
+  ++tally.calls;
+  tally.plan = verdict.plan;
+}
+
+TORCH_LIBRARY_FRAGMENT(mygemm, library) {
+  library.def("_routing_report(bool reset) -> (str[][], int[][], int)", &read_report);
+}
+
+}  // namespace mygemm::binding
