@@ -84,6 +84,8 @@ file(GLOB binding_sources CONFIGURE_DEPENDS csrc/binding/*.cpp)
 if(MYGEMM_TORCH AND binding_sources)
   add_library(mygemm SHARED ${binding_sources})
   target_link_libraries(mygemm PRIVATE mygemm_planner torch::cpu)
+  # Without this, some of PyTorch's headers include all of its thousands of operators.
+  target_compile_definitions(mygemm PRIVATE AT_PER_OPERATOR_HEADERS)
   target_link_options(mygemm PRIVATE LINKER:--no-undefined LINKER:--as-needed)
   if(with_cuda)
     target_link_libraries(mygemm PRIVATE mygemm_blas torch::cuda)

@@ -3,10 +3,19 @@
 Importing the package registers the operators in ``torch.ops.mygemm`` and changes nothing else.
 """
 
-from torch_gemm import _library, _vmap
+from torch_gemm import _library, _vmap, nn
 from torch_gemm._explain import Candidate, Explanation, Refusal, explain, kernels
 from torch_gemm._library import cmake_prefix_path
-from torch_gemm._operators import addmm, baddbmm, bmm, mm
+from torch_gemm._operators import (
+    addmm,
+    baddbmm,
+    bmm,
+    linear,
+    matmul,
+    mm,
+    product_operators,
+    scaled_mm,
+)
 from torch_gemm._routing import (
     RoutingRecord,
     RoutingReport,
@@ -36,8 +45,13 @@ __all__ = [
     "is_batch_invariant",
     "is_enabled",
     "kernels",
+    "linear",
+    "matmul",
     "mm",
+    "nn",
+    "product_operators",
     "routing_report",
+    "scaled_mm",
     "set_batch_invariant",
 ]
 

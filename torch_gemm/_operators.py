@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 Precision = Literal["fp32", "ieee", "fp16x3", "tf32"]
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 
 def mm(
@@ -99,3 +100,95 @@ def baddbmm(
         c, a, b, beta=beta, alpha=alpha, out_dtype=out_dtype, precision=precision, kernel=kernel
     )
     return result
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    precision: Precision | None = None,
+    kernel: str | None = None,
+) -> Tensor:
+    """Returns ``a @ b`` with the ranks and broadcasting of :func:`torch.matmul`.
+
+    A broadcast operand is never repeated in memory. ``out`` may have any strides, and is resized
+    as PyTorch resizes one; it must not overlap ``a`` or ``b``, and rules out autograd and autocast.
+    The other options and the errors are those of :func:`mm`.
+    """
+    if out is not None:
+        torch.ops.mygemm._matmul_into.default(
+            a, b, out, out_dtype=out_dtype, precision=precision, kernel=kernel
+        )
+        return out
+    result: Tensor = torch.ops.mygemm.matmul.default(
+        a, b, out_dtype=out_dtype, precision=precision, kernel=kernel
+    )
+    return result
+
+
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    activation: Activation | None = None,
+    out_dtype: torch.dtype | None = None,
+    precision: Precision | None = None,
+    kernel: str | None = None,
+) -> Tensor:
+    """Returns ``activation(x @ weight.T + bias)`` for (..., K) and (N, K), like ``F.linear``.
+
+    The activation is applied in the product's kernel, before the result is rounded. When a gradient
+    is recorded that holds for ``"relu"`` only: the others run as a second kernel, and the product
+    is kept for the backward pass. The other options and the errors are those of :func:`mm`.
+    """
+    result: Tensor = torch.ops.mygemm.linear.default(
+        x,
+        weight,
+        bias,
+        activation=activation,
+        out_dtype=out_dtype,
+        precision=precision,
+        kernel=kernel,
+    )
+    return result
+
+
+def scaled_mm(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype = torch.bfloat16,
+    *,
+    kernel: str | None = None,
+) -> Tensor:
+    """Returns ``(a @ b) * scale_a * scale_b + bias`` for quantised operands, rounded once.
+
+    It has no derivative, and autocast leaves it alone.
+
+    Args:
+        a: An (M, K) matrix of int8, float8_e4m3fn or float8_e5m2, with any strides.
+        b: A (K, N) matrix: int8 if ``a`` is, and otherwise either 8-bit float.
+        scale_a: float32, with one element or one for each row: (M,) or (M, 1).
+        scale_b: float32, with one element or one for each column: (N,) or (1, N).
+        bias: bfloat16, float16 or float32, shaped like ``scale_b``.
+        out_dtype: bfloat16, float16 or float32.
+        kernel: A name from :func:`kernels` or :func:`explain`, to overrule the planner.
+    """
+    result: Tensor = torch.ops.mygemm.scaled_mm.default(
+        a, b, scale_a, scale_b, bias, out_dtype, kernel=kernel
+    )
+    return result
+
+
+def product_operators() -> list[torch._ops.OpOverload]:
+    """Lists the operators that a selective checkpointing policy sees for our products.
+
+    :func:`matmul` and :func:`linear` come down to these.
+    """
+    names = ("mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm")
+    return [getattr(torch.ops.mygemm, name).default for name in names]

@@ -3,8 +3,6 @@
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
 
-#include <stdexcept>
-
 namespace mygemm::binding {
 
 std::string_view activation_name(Activation activation) {
@@ -12,14 +10,15 @@ std::string_view activation_name(Activation activation) {
   return kNames[static_cast<int>(activation)];
 }
 
-Activation parse_activation(std::string_view name) {
+Activation activation_of(OptionalName name) {
+  if (!name) return Activation::none;
   for (const Activation activation :
        {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
     if (name == activation_name(activation)) return activation;
   }
-  throw std::invalid_argument(c10::str("unknown activation '", name,
-                                       "'; the choices are None, 'relu', 'gelu', 'gelu_tanh' and "
-                                       "'silu'"));
+  C10_THROW_ERROR(ValueError,
+                  c10::str("mygemm::linear: unknown activation '", *name,
+                           "'; the choices are None, 'relu', 'gelu', 'gelu_tanh' and 'silu'"));
 }
 
 at::Tensor activate(const at::Tensor& tensor, Activation activation) {

@@ -7,8 +7,8 @@
 
 namespace mygemm::binding {
 
-/// Throws std::invalid_argument, listing the choices, for an unknown name.
-Activation parse_activation(std::string_view name);
+/// Raises a ValueError, listing the choices, for an unknown name.
+Activation activation_of(OptionalName name);
 
 /// Of any activation but `none`.
 std::string_view activation_name(Activation activation);

@@ -1,6 +1,8 @@
 // Autograd, with the node written out as PyTorch's generated code has it. An autograd::Function
 // would be shorter, but has no forward mode and does not run under torch.func.
+#include <ATen/ops/threshold_backward.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/basic_ops.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
@@ -9,6 +11,7 @@
 #include <mutex>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "binding/derivatives.h"
 #include "binding/operators.h"
@@ -20,6 +23,12 @@ namespace autograd = torch::autograd;
 namespace compiled = torch::dynamo::autograd;
 using autograd::variable_list;
 
+/// The gradient before a fused relu, whose result is undefined if there was none.
+at::Tensor before_relu(const at::Tensor& grad, const at::Tensor& relu_result) {
+  if (!grad.defined() || !relu_result.defined()) return grad;
+  return at::threshold_backward(grad, relu_result, 0);
+}
+
 /// The backward pass as compiled autograd calls it, with what apply_with_saved has packed.
 variable_list gradients_from_packed(const variable_list& grads,
                                     const autograd::ivalue_list& values) {
@@ -27,11 +36,12 @@ variable_list gradients_from_packed(const variable_list& grads,
   const auto wanted = packed.unpack<InputMask>();
   const auto a = packed.unpack<at::Tensor>();
   const auto b = packed.unpack<at::Tensor>();
+  const auto relu_result = packed.unpack<at::Tensor>();
   // Braces evaluate from left to right.
   const ForwardRecord forward{packed.unpack<at::Scalar>(), packed.unpack<at::Scalar>(),
                               packed.unpack<std::optional<std::string>>(), packed.unpack<bool>(),
                               packed.unpack<bool>()};
-  return input_gradients(grads[0], a, b, forward, wanted);
+  return input_gradients(before_relu(grads[0], relu_result), a, b, forward, wanted);
 }
 
 class GemmBackward final : public autograd::TraceableFunction {
@@ -43,7 +53,13 @@ class GemmBackward final : public autograd::TraceableFunction {
     if (should_compute_output(kInputA)) b_ = autograd::SavedVariable(call.b, /*is_output=*/false);
   }
 
-  void record(const Call& call) { forward_ = ForwardRecord::of(call); }
+  /// Once this node is the result's history.
+  void record(const Call& call, const at::Tensor& result) {
+    forward_ = ForwardRecord::of(call);
+    if (call.activation == Activation::relu) {
+      relu_result_ = autograd::SavedVariable(result, /*is_output=*/true);
+    }
+  }
 
   std::string name() const override { return "MygemmBackward"; }
 
@@ -51,12 +67,14 @@ class GemmBackward final : public autograd::TraceableFunction {
     const std::lock_guard<std::mutex> lock(mutex_);
     a_.reset_data();
     b_.reset_data();
+    relu_result_.reset_data();
   }
 
   /// Everything on which the traced backward pass depends: the key of compiled autograd's cache.
   void compiled_args(compiled::CompiledNodeArgs& args) const override {
     args.collect(a_, /*is_output=*/false);
     args.collect(b_, /*is_output=*/false);
+    args.collect(relu_result_, /*is_output=*/true);
     args.collect(forward_.alpha);
     args.collect(forward_.beta);
     args.collect(forward_.precision);
@@ -68,18 +86,22 @@ class GemmBackward final : public autograd::TraceableFunction {
                                  compiled::SwapSavedVariables& saved) override {
     saved.before(a_);
     saved.before(b_);
+    saved.before(relu_result_);
     variable_list gradients =
-        trace(grads, saved, wanted(), a_.unpack(), b_.unpack(), forward_.alpha, forward_.beta,
-              forward_.precision, forward_.column_major_a, forward_.column_major_b);
+        trace(grads, saved, wanted(), a_.unpack(), b_.unpack(), relu_result_.unpack(getptr()),
+              forward_.alpha, forward_.beta, forward_.precision, forward_.column_major_a,
+              forward_.column_major_b);
     saved.after(a_);
     saved.after(b_);
+    saved.after(relu_result_);
     return gradients;
   }
 
  protected:
   variable_list apply(variable_list&& grads) override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    return input_gradients(grads[0], a_.unpack(), b_.unpack(), forward_, wanted());
+    return input_gradients(before_relu(grads[0], relu_result_.unpack(getptr())), a_.unpack(),
+                           b_.unpack(), forward_, wanted());
   }
 
  private:
@@ -106,19 +128,21 @@ class GemmBackward final : public autograd::TraceableFunction {
 
   autograd::SavedVariable a_;
   autograd::SavedVariable b_;
+  autograd::SavedVariable relu_result_;
   ForwardRecord forward_;
 };
 
 /// PyTorch holds nodes by shared_ptr up to 2.12 and by intrusive_ptr from 2.13.
-template <class Node>
-auto make_node(const Call& call) {
+template <class Node, class... Arguments>
+auto make_node(Arguments&&... arguments) {
   using Held = decltype(autograd::Edge::function);
   if constexpr (std::is_same_v<Held, std::shared_ptr<autograd::Node>>) {
     // deleteNode frees a long chain of nodes without recursion. The call is found through its
     // argument's namespace, so that it need not exist where this branch is dropped.
-    return std::shared_ptr<Node>(new Node(call), [](Node* node) { deleteNode(node); });
+    return std::shared_ptr<Node>(new Node(std::forward<Arguments>(arguments)...),
+                                 [](Node* node) { deleteNode(node); });
   } else {
-    return c10::make_intrusive<Node>(call);
+    return c10::make_intrusive<Node>(std::forward<Arguments>(arguments)...);
   }
 }
 
@@ -132,24 +156,50 @@ at::Tensor run_and_record(c10::DispatchKeySet keys, const Call& call) {
   // tensor saved, and so skips a block's last product.
   const auto node = make_node<GemmBackward>(call);
   at::Tensor result = run_below_autograd(keys, call);
-  node->record(call);
   autograd::set_history(result, node);
+  node->record(call, result);
   return result;
 }
 
 at::Tensor run_with_autograd(c10::DispatchKeySet keys, const Call& call) {
-  at::Tensor result = autograd::compute_requires_grad(call.a, call.b, call.c)
-                          ? run_and_record(keys, call)
-                          : run_below_autograd(keys, call);
-  if (tangent_of(call.a).defined() || tangent_of(call.b).defined() ||
-      tangent_of(call.c).defined()) {
+  const bool backward = autograd::compute_requires_grad(call.a, call.b, call.c);
+  const bool forward =
+      tangent_of(call.a).defined() || tangent_of(call.b).defined() || tangent_of(call.c).defined();
+  // relu's derivative can be read off its result. The others need the product itself, and storing
+  // that costs far less than computing it again.
+  if (call.activation != Activation::none &&
+      (forward || (backward && call.activation != Activation::relu))) {
+    return run_unfused(call);
+  }
+  at::Tensor result = backward ? run_and_record(keys, call) : run_below_autograd(keys, call);
+  if (forward) {
     result._set_fw_grad(result_tangent(call, result), kForwardLevel, /*is_inplace_op=*/false);
+  }
+  return result;
+}
+
+/// Raises only when a derivative is asked for, so that a layer whose bias is a parameter still
+/// runs.
+at::Tensor run_without_derivatives(c10::DispatchKeySet keys, const Call& call) {
+  constexpr const char* kMessage =
+      "mygemm::scaled_mm has no derivative; detach its inputs, or call it inside a "
+      "torch.autograd.Function that defines one";
+  const at::Tensor inputs[] = {call.a, call.b, call.scale_a, call.scale_b, call.c};
+  for (const at::Tensor& input : inputs) TORCH_CHECK(!tangent_of(input).defined(), kMessage);
+  at::Tensor result = run_below_autograd(keys, call);
+  if (autograd::compute_requires_grad(at::TensorList(inputs))) {
+    autograd::set_history(
+        result,
+        make_node<autograd::Error>(kMessage, autograd::collect_next_edges(at::TensorList(inputs))));
   }
   return result;
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(mygemm, Autograd, library) { implement_operators<run_with_autograd>(library); }
+TORCH_LIBRARY_IMPL(mygemm, Autograd, library) {
+  implement_operators<run_with_autograd>(library);
+  implement_scaled_mm<run_without_derivatives>(library);
+}
 
 }  // namespace mygemm::binding

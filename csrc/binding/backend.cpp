@@ -81,6 +81,11 @@ at::Tensor multiply(const Call& call, const at::Tensor& out) {
   if (is_lazy(call.a) || is_lazy(call.b) || is_lazy(call.c)) {
     return multiply(call.on(resolved(call.a), resolved(call.b), resolved(call.c)), out);
   }
+  if (call.scale_a.defined() && !(call.scale_a.is_contiguous() && call.scale_b.is_contiguous())) {
+    return multiply(scaled_call(call.a, call.b, call.scale_a.contiguous(),
+                                call.scale_b.contiguous(), call.c, call.keywords),
+                    out);
+  }
   if (call.activation != Activation::none && !can_fuse_activation(call)) {
     const at::Tensor result = activate(multiply(call.without_activation()), call.activation);
     return out.defined() ? out.copy_(result) : result;

@@ -32,11 +32,14 @@ constexpr Operator operator_for(std::int64_t rank, bool with_c) {
   return with_c ? Operator::addmm : Operator::mm;
 }
 
+using OptionalDtype = std::optional<at::ScalarType>;
+using OptionalName = std::optional<std::string_view>;
+
 /// The options that end every schema, as the caller wrote them.
 struct Keywords {
-  std::optional<at::ScalarType> out_dtype;
-  std::optional<std::string_view> precision;
-  std::optional<std::string_view> kernel;
+  OptionalDtype out_dtype;
+  OptionalName precision;
+  OptionalName kernel;
 };
 
 // What mm and bmm put in place of the arguments that they lack.
@@ -57,7 +60,10 @@ struct Call {
   const at::Tensor& scale_a = kNoTensor;  ///< With scale_b, takes alpha's place in scaled_mm.
   const at::Tensor& scale_b = kNoTensor;
 
-  at::ScalarType out_dtype() const { return keywords.out_dtype.value_or(a.scalar_type()); }
+  at::ScalarType out_dtype() const {
+    return keywords.out_dtype.value_or(op == Operator::scaled_mm ? at::kBFloat16 : a.scalar_type());
+  }
+
   bool has_c() const { return takes_c(op) || c.defined(); }
 
   /// The same call on other tensors.
@@ -69,6 +75,17 @@ struct Call {
     return {operator_for(rank_of(op), has_c()), a, b, keywords, c, beta, alpha};
   }
 };
+
+inline Call scaled_call(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
+                        const at::Tensor& scale_b, const at::Tensor& bias,
+                        const Keywords& keywords) {
+  return {Operator::scaled_mm, a,       b,      keywords, bias, kUnit, kUnit,
+          Activation::none,    scale_a, scale_b};
+}
+
+inline const at::Tensor& tensor_or_none(const std::optional<at::Tensor>& tensor) {
+  return tensor ? *tensor : kNoTensor;
+}
 
 /// Unlike Scalar::equal, counts True as 1 and accepts a symbolic scalar, by fixing its value.
 inline bool equals(const at::Scalar& scalar, double value) {

@@ -16,18 +16,8 @@ std::string shapes(const Call& call) {
   return c10::str("a has shape ", call.a.sym_sizes(), " and b has shape ", call.b.sym_sizes());
 }
 
-/// As Python spells it.
-std::string spelled(at::ScalarType dtype) {
-  return c10::str("torch.", c10::getDtypeNames(dtype).first);
-}
-
-/// Where sizes are symbolic and unknown, the condition is assumed now and asserted at run time.
-bool holds(const c10::SymBool& condition) { return condition.expect_true(__FILE__, __LINE__); }
-
 void check_storage(const Call& call, const at::Tensor& tensor, const char* name) {
-  TORCH_CHECK(tensor.defined(), prefix(call), name, " must be a tensor, not None");
-  TORCH_CHECK(tensor.layout() == at::kStrided, prefix(call), name,
-              " must be dense, but its layout is ", tensor.layout(), "; call to_dense() first");
+  check_dense(name_of(call.op), tensor, name);
   TORCH_CHECK(tensor.device() == call.a.device(), prefix(call),
               "tensors must be on one device, but a is on ", call.a.device(), " and ", name,
               " is on ", tensor.device());
@@ -71,6 +61,10 @@ std::optional<at::ScalarType> wide_dtype(at::ScalarType dtype) {
   return std::nullopt;
 }
 
+bool is_float8(at::ScalarType dtype) {
+  return dtype == at::kFloat8_e4m3fn || dtype == at::kFloat8_e5m2;
+}
+
 /// One operand is bfloat16 and the other float32.
 bool is_mixed(const Call& call) {
   const at::ScalarType a = call.a.scalar_type();
@@ -86,6 +80,8 @@ void check_dtypes(const Call& call) {
               "a and b must have the same dtype, but a is ", spelled(dtype), " and b is ",
               spelled(call.b.scalar_type()),
               is_mixed(call) ? "; pass out_dtype=torch.float32 to multiply them as they are" : "");
+  TORCH_CHECK(!is_float8(dtype), prefix(call), spelled(dtype),
+              " is not supported here; call scaled_mm");
   TORCH_CHECK(dtype_of(dtype).has_value(), prefix(call), spelled(dtype),
               " is not supported; the dtypes are float16, bfloat16, float32, float64, complex64, "
               "complex128, int8, uint8, int16, int32 and int64");
@@ -96,15 +92,16 @@ void check_dtypes(const Call& call) {
 }
 
 void check_c(const Call& call) {
-  check_storage(call, call.c, "c");
+  const char* name = takes_c(call.op) ? "c" : "bias";
+  check_storage(call, call.c, name);
   const at::ScalarType dtype = call.c.scalar_type();
-  TORCH_CHECK(dtype == at::kFloat || !is_mixed(call), prefix(call),
-              "c must be torch.float32 when the operands' dtypes differ, not ", spelled(dtype));
-  TORCH_CHECK(dtype == call.a.scalar_type() || dtype == call.out_dtype(), prefix(call),
-              "c must have the dtype of the operands (", spelled(call.a.scalar_type()),
+  TORCH_CHECK(dtype == at::kFloat || !is_mixed(call), prefix(call), name,
+              " must be torch.float32 when the operands' dtypes differ, not ", spelled(dtype));
+  TORCH_CHECK(dtype == call.a.scalar_type() || dtype == call.out_dtype(), prefix(call), name,
+              " must have the dtype of the operands (", spelled(call.a.scalar_type()),
               ") or of the result (", spelled(call.out_dtype()), "), not ", spelled(dtype));
   const c10::SymDimVector result = result_sizes(call);
-  TORCH_CHECK(broadcasts(call.c.sym_sizes(), result), prefix(call), "c has shape ",
+  TORCH_CHECK(broadcasts(call.c.sym_sizes(), result), prefix(call), name, " has shape ",
               call.c.sym_sizes(), ", which does not broadcast to the result's ",
               c10::SymIntArrayRef(result));
 }
@@ -113,6 +110,45 @@ void check_factor(const Call& call, const at::Scalar& factor, const char* name) 
   TORCH_CHECK(!factor.isComplex() || call.a.is_complex() || factor.toComplexDouble().imag() == 0,
               prefix(call), name, " must be real for operands of ", spelled(call.a.scalar_type()),
               ", not ", factor.toComplexDouble());
+}
+
+bool is_summed_in_float32(at::ScalarType dtype) {
+  return dtype == at::kHalf || dtype == at::kBFloat16 || dtype == at::kFloat;
+}
+
+/// One value, or one for each of the result's rows (`dim` 0) or columns (`dim` 1).
+void check_per_line(const Call& call, const at::Tensor& tensor, const char* name,
+                    std::int64_t dim) {
+  check_storage(call, tensor, name);
+  c10::SymDimVector sizes = result_sizes(call);
+  sizes[1 - dim] = 1;
+  const c10::SymIntArrayRef matrix = sizes;
+  const c10::SymIntArrayRef vector = matrix.slice(dim, 1);
+  TORCH_CHECK(broadcasts(tensor.sym_sizes(), tensor.dim() == 1 ? vector : matrix), prefix(call),
+              name, " must have one element, or shape ", vector, " or ", matrix, ", not ",
+              tensor.sym_sizes());
+}
+
+void check_scaled_product(const Call& call) {
+  const at::ScalarType a = call.a.scalar_type();
+  const at::ScalarType b = call.b.scalar_type();
+  TORCH_CHECK((is_float8(a) && is_float8(b)) || (a == at::kChar && b == at::kChar), prefix(call),
+              "a and b must both be torch.int8, or each torch.float8_e4m3fn or torch.float8_e5m2, "
+              "but a is ",
+              spelled(a), " and b is ", spelled(b));
+  constexpr const char* kFloats = " must be torch.bfloat16, torch.float16 or torch.float32, not ";
+  TORCH_CHECK_VALUE(is_summed_in_float32(call.out_dtype()), prefix(call), "out_dtype", kFloats,
+                    spelled(call.out_dtype()));
+  check_per_line(call, call.scale_a, "scale_a", 0);
+  check_per_line(call, call.scale_b, "scale_b", 1);
+  TORCH_CHECK(call.scale_a.scalar_type() == at::kFloat && call.scale_b.scalar_type() == at::kFloat,
+              prefix(call), "the scales must be torch.float32, but scale_a is ",
+              spelled(call.scale_a.scalar_type()), " and scale_b is ",
+              spelled(call.scale_b.scalar_type()));
+  if (!call.has_c()) return;
+  check_per_line(call, call.c, "bias", 1);
+  TORCH_CHECK(is_summed_in_float32(call.c.scalar_type()), prefix(call), "bias", kFloats,
+              spelled(call.c.scalar_type()));
 }
 
 void check_names(const Call& call) {
@@ -124,17 +160,31 @@ void check_names(const Call& call) {
 
 }  // namespace
 
+std::string spelled(at::ScalarType dtype) {
+  return c10::str("torch.", c10::getDtypeNames(dtype).first);
+}
+
+void check_dense(const char* op, const at::Tensor& tensor, const char* name) {
+  TORCH_CHECK(tensor.defined(), "mygemm::", op, ": ", name, " must be a tensor, not None");
+  TORCH_CHECK(!tensor.is_nested(), "mygemm::", op, ": ", name, " must not be a nested tensor");
+  TORCH_CHECK(tensor.layout() == at::kStrided, "mygemm::", op, ": ", name,
+              " must be dense, but its layout is ", tensor.layout(), "; call to_dense() first");
+}
+
 void check_arguments(const Call& call) {
   check_storage(call, call.a, "a");
   check_storage(call, call.b, "b");
   check_operand_shapes(call);
+  check_names(call);
+  if (call.op == Operator::scaled_mm) return check_scaled_product(call);
   check_dtypes(call);
   if (call.has_c()) {
     check_c(call);
     check_factor(call, call.beta, "beta");
     check_factor(call, call.alpha, "alpha");
   }
-  check_names(call);
+  TORCH_CHECK(call.activation == Activation::none || call.a.is_floating_point(), prefix(call),
+              "an activation needs floating-point operands, not ", spelled(call.a.scalar_type()));
 }
 
 void refuse_device(const Call& call) {

@@ -4,6 +4,7 @@
 #include <c10/util/Exception.h>
 
 #include <stdexcept>
+#include <string>
 
 #include "binding/call.h"
 
@@ -12,6 +13,22 @@ namespace mygemm::binding {
 /// Raises unless the call describes a product that we can compute. Tensors that do not fit are a
 /// RuntimeError, as in PyTorch; a bad option is a ValueError. Symbolic sizes stay symbolic.
 void check_arguments(const Call& call);
+
+/// Raises unless the argument `name` of the operator `op` is a strided tensor.
+void check_dense(const char* op, const at::Tensor& tensor, const char* name);
+
+/// As Python spells it.
+std::string spelled(at::ScalarType dtype);
+
+/// Where sizes are symbolic and unknown, the condition is assumed now and asserted at run time.
+inline bool holds(const c10::SymBool& condition) {
+  return condition.expect_true(__FILE__, __LINE__);
+}
+
+/// A condition on sizes that depend on data counts as false.
+inline bool is_known(const c10::SymBool& condition) {
+  return condition.guard_or_false(__FILE__, __LINE__);
+}
 
 /// For a call that passed the check, on a device for which the library has no code.
 [[noreturn]] void refuse_device(const Call& call);

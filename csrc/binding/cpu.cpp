@@ -17,9 +17,19 @@ at::Scalar to_pytorch(const Scalar& scalar, at::ScalarType dtype) {
   return scalar.real;
 }
 
+/// As on a GPU, int8 is summed in int32 and the rest is done in float32.
+at::Tensor scaled_product(const Call& call) {
+  const at::ScalarType sum = call.a.is_floating_point() ? at::kFloat : at::kInt;
+  at::Tensor result = at::cpu::mm(call.a.to(sum), call.b.to(sum)).to(at::kFloat);
+  result.mul_(call.scale_a.flatten().unsqueeze(1)).mul_(call.scale_b.flatten());
+  if (call.has_c()) result.add_(call.c);
+  return result.to(call.out_dtype());
+}
+
 }  // namespace
 
 at::Tensor multiply_on_cpu(const Call& call) {
+  if (call.op == Operator::scaled_mm) return scaled_product(call);
   const Factors factors = factors_of(call);
   // PyTorch's 16-bit products may round before they add C. In fp32 there is one rounding, the last.
   const at::ScalarType dtype =

@@ -2,19 +2,17 @@
 
 #include <ATen/ops/zeros_like.h>
 
+#include "binding/checks.h"
 #include "binding/operators.h"
 
 namespace mygemm::binding {
 namespace {
 
-/// A condition on sizes that depend on data counts as false: only speed rests on the answer.
+/// Only speed rests on the answer, so it may be false where sizes depend on data.
 bool is_column_major(const at::Tensor& matrix) {
-  const auto known = [](const c10::SymBool& condition) {
-    return condition.guard_or_false(__FILE__, __LINE__);
-  };
-  return known(matrix.sym_stride(-2).sym_eq(1)) &&
-         known(matrix.sym_stride(-1).sym_eq(matrix.sym_size(-2))) &&
-         known(matrix.sym_stride(-1).sym_ne(1));
+  return is_known(matrix.sym_stride(-2).sym_eq(1)) &&
+         is_known(matrix.sym_stride(-1).sym_eq(matrix.sym_size(-2))) &&
+         is_known(matrix.sym_stride(-1).sym_ne(1));
 }
 
 /// alpha * a @ b, with alpha applied before the rounding and without a second pass over the result.

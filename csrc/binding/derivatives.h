@@ -2,6 +2,8 @@
 // the dispatcher, so they can be differentiated, batched and traced in turn.
 #pragma once
 
+#include <c10/core/GradMode.h>
+
 #include <array>
 #include <optional>
 #include <string>
@@ -43,6 +45,14 @@ inline constexpr std::uint64_t kForwardLevel = 0;
 
 inline const at::Tensor& tangent_of(const at::Tensor& tensor) {
   return tensor.defined() ? tensor._fw_grad(kForwardLevel) : kNoTensor;
+}
+
+inline bool needs_gradient(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.requires_grad() && c10::GradMode::is_enabled();
+}
+
+inline bool is_differentiated(const at::Tensor& tensor) {
+  return needs_gradient(tensor) || tangent_of(tensor).defined();
 }
 
 }  // namespace mygemm::binding

@@ -57,6 +57,11 @@ Matrix broadcast_matrix(const at::Tensor& tensor) {
           is_aligned(tensor.const_data_ptr())};
 }
 
+Scale scale_of(const at::Tensor& scale) {
+  if (!scale.defined()) return Scale::none;
+  return scale.numel() == 1 ? Scale::whole : Scale::by_line;
+}
+
 }  // namespace
 
 std::optional<DType> dtype_of(at::ScalarType dtype) {
@@ -83,6 +88,10 @@ std::optional<DType> dtype_of(at::ScalarType dtype) {
       return DType::i32;
     case at::kLong:
       return DType::i64;
+    case at::kFloat8_e4m3fn:
+      return DType::e4m3;
+    case at::kFloat8_e5m2:
+      return DType::e5m2;
     default:
       return std::nullopt;
   }
@@ -122,6 +131,8 @@ Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& o
   problem.c = factors.reads_c ? broadcast_matrix(call.c) : Matrix{problem.dtype(), {}, true};
   problem.has_c = factors.reads_c;
   if (can_fuse_activation(call)) problem.activation = call.activation;
+  problem.scale_a = scale_of(call.scale_a);
+  problem.scale_b = scale_of(call.scale_b);
   return problem;
 }
 

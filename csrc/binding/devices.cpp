@@ -22,10 +22,14 @@ at::Tensor run_on_device(c10::DispatchKeySet /*keys*/, const Call& call) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(mygemm, Meta, library) { implement_operators<run_on_meta>(library); }
+TORCH_LIBRARY_IMPL(mygemm, Meta, library) {
+  implement_operators<run_on_meta>(library);
+  implement_scaled_mm<run_on_meta>(library);
+}
 
 TORCH_LIBRARY_IMPL(mygemm, CompositeExplicitAutograd, library) {
   implement_operators<run_on_device>(library);
+  implement_scaled_mm<run_on_device>(library);
 }
 
 }  // namespace mygemm::binding

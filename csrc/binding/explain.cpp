@@ -68,12 +68,16 @@ planner::Explanation explain_call(const Call& call) {
 }
 
 ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
-                           std::optional<at::ScalarType> out_dtype,
-                           std::optional<std::string_view> precision,
-                           std::optional<std::string_view> kernel) {
+                           const std::optional<at::Tensor>& scale_a,
+                           const std::optional<at::Tensor>& scale_b, OptionalDtype out_dtype,
+                           OptionalName precision, OptionalName kernel) {
+  const Keywords keywords{out_dtype, precision, kernel};
+  if (scale_a || scale_b) {
+    return to_columns(explain_call(
+        scaled_call(a, b, tensor_or_none(scale_a), tensor_or_none(scale_b), kNoTensor, keywords)));
+  }
   const Operator op = operator_for(a.dim(), /*with_c=*/false);
-  return to_columns(
-      explain_call({op, as_received(a), as_received(b), {out_dtype, precision, kernel}}));
+  return to_columns(explain_call({op, as_received(a), as_received(b), keywords}));
 }
 
 }  // namespace
@@ -81,8 +85,8 @@ ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   library.def("_kernels() -> str[]", &planner::kernel_names);
   library.def(
-      "_explain(Tensor a, Tensor b, ScalarType? out_dtype, str? precision, str? kernel) -> "
-      "(str, str, str[], float[], int[], str[], str[])",
+      "_explain(Tensor a, Tensor b, Tensor? scale_a, Tensor? scale_b, ScalarType? out_dtype, "
+      "str? precision, str? kernel) -> (str, str, str[], float[], int[], str[], str[])",
       &explain);
   for (const c10::DispatchKey view : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     library.impl("_explain", torch::dispatch(view, torch::CppFunction::makeFallthrough()));

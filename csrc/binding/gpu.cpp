@@ -70,6 +70,10 @@ at::Tensor allocate_result(const Call& call, const Problem& problem) {
                                    /*memory_format_opt=*/std::nullopt);
 }
 
+const float* scale_address(const at::Tensor& scale) {
+  return scale.defined() ? scale.const_data_ptr<float>() : nullptr;
+}
+
 /// What does not change about a GPU. One that the library has no code for is all zeros, rather
 /// than an error: its products can still be left to PyTorch.
 const Device& known_gpu(c10::Device device) {
@@ -99,7 +103,9 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
                           problem.has_c ? call.c.const_data_ptr() : nullptr,
                           result.mutable_data_ptr(),
                           factors.alpha,
-                          factors.beta};
+                          factors.beta,
+                          scale_address(call.scale_a),
+                          scale_address(call.scale_b)};
   problem.d.aligned = is_aligned(operands.d);  // A user can plug in any allocator.
 
   CachedScratch scratch;

@@ -1,68 +1,84 @@
-// The schemas of the public operators.
+// The schemas of the operators that are one product each.
 #include "binding/operators.h"
-
-#include <ATen/core/dispatch/Dispatcher.h>
-
-#include <string>
 
 namespace mygemm::binding {
 namespace {
 
-using Name = std::optional<std::string_view>;
-using Signature = at::Tensor(const at::Tensor&, const at::Tensor&, std::optional<at::ScalarType>,
-                             Name, Name);
-using SignatureWithC = at::Tensor(const at::Tensor&, const at::Tensor&, const at::Tensor&,
-                                  const at::Scalar&, const at::Scalar&,
-                                  std::optional<at::ScalarType>, Name, Name);
+using at::Tensor;
+using Signature = Tensor(const Tensor&, const Tensor&, OptionalDtype, OptionalName, OptionalName);
+using SignatureWithC = Tensor(const Tensor&, const Tensor&, const Tensor&, const at::Scalar&,
+                              const at::Scalar&, OptionalDtype, OptionalName, OptionalName);
+using SignatureWithActivation = Tensor(const Tensor&, const Tensor&, const std::optional<Tensor>&,
+                                       std::string_view, OptionalDtype, OptionalName, OptionalName);
+using SignatureWithScales = Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&,
+                                   const std::optional<Tensor>&, OptionalDtype, OptionalName);
 
-std::string schema_of(Operator op) {
-  return c10::str(name_of(op),
-                  takes_c(op) ? "(Tensor c, Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1, "
-                              : "(Tensor a, Tensor b, *, ",
-                  "ScalarType? out_dtype=None, str? precision=None, str? kernel=None) -> Tensor");
-}
-
-template <class Function>
-c10::TypedOperatorHandle<Function> find_operator(Operator op) {
-  const std::string name = c10::str("mygemm::", name_of(op));
-  return c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), "").typed<Function>();
+/// flexible_layout: any strides will do, so Inductor need not copy an operand for us.
+void define(torch::Library& library, const std::string& schema) {
+  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag, at::Tag::flexible_layout});
 }
 
 /// Calls `invoke` with the operator's handle and the arguments in the order of its schema.
 template <class Invoke>
-at::Tensor unfold(const Call& call, const Invoke& invoke) {
-  static const auto mm = find_operator<Signature>(Operator::mm);
-  static const auto bmm = find_operator<Signature>(Operator::bmm);
-  static const auto addmm = find_operator<SignatureWithC>(Operator::addmm);
-  static const auto baddbmm = find_operator<SignatureWithC>(Operator::baddbmm);
+Tensor unfold(const Call& call, const Invoke& invoke) {
+  static const auto mm = find_operator<Signature>("mm");
+  static const auto bmm = find_operator<Signature>("bmm");
+  static const auto addmm = find_operator<SignatureWithC>("addmm");
+  static const auto baddbmm = find_operator<SignatureWithC>("baddbmm");
+  static const auto mm_activation = find_operator<SignatureWithActivation>("_mm_activation");
+  static const auto scaled_mm = find_operator<SignatureWithScales>("scaled_mm");
 
   const auto& [out_dtype, precision, kernel] = call.keywords;
   if (takes_c(call.op)) {
     return invoke(call.op == Operator::addmm ? addmm : baddbmm, call.c, call.a, call.b, call.beta,
                   call.alpha, out_dtype, precision, kernel);
   }
+  const std::optional<Tensor> bias = call.c.defined() ? std::optional(call.c) : std::nullopt;
+  if (call.op == Operator::linear) {
+    return invoke(mm_activation, call.a, call.b, bias, activation_name(call.activation), out_dtype,
+                  precision, kernel);
+  }
+  if (call.op == Operator::scaled_mm) {
+    return invoke(scaled_mm, call.a, call.b, call.scale_a, call.scale_b, bias, out_dtype, kernel);
+  }
   return invoke(call.op == Operator::mm ? mm : bmm, call.a, call.b, out_dtype, precision, kernel);
 }
 
 }  // namespace
 
-at::Tensor dispatch(const Call& call) {
+Tensor dispatch(const Call& call) {
   return unfold(
       call, [](const auto& handle, const auto&... arguments) { return handle.call(arguments...); });
 }
 
-at::Tensor redispatch(c10::DispatchKeySet keys, const Call& call) {
+Tensor redispatch(c10::DispatchKeySet keys, const Call& call) {
   return unfold(call, [keys](const auto& handle, const auto&... arguments) {
     return handle.redispatch(keys, arguments...);
   });
 }
 
+Tensor run_unfused(const Call& call) {
+  return activate(dispatch(call.without_activation()), call.activation);
+}
+
+void define_operator(torch::Library& library, const char* start, const char* returns) {
+  define(library,
+         c10::str(start, "ScalarType? out_dtype=None, str? precision=None, str? kernel=None) -> ",
+                  returns));
+}
+
 // Each name has one overload. With two, torch.ops would try them in turn on every call.
 TORCH_LIBRARY(mygemm, library) {
-  for (const Operator op : {Operator::mm, Operator::bmm, Operator::addmm, Operator::baddbmm}) {
-    // flexible_layout: any strides will do, so Inductor need not copy an operand for us.
-    library.def(schema_of(op).c_str(), {at::Tag::pt2_compliant_tag, at::Tag::flexible_layout});
-  }
+  define_operator(library, "mm(Tensor a, Tensor b, *, ");
+  define_operator(library, "bmm(Tensor a, Tensor b, *, ");
+  define_operator(library,
+                  "addmm(Tensor c, Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1, ");
+  define_operator(library,
+                  "baddbmm(Tensor c, Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1, ");
+  define_operator(library, "_mm_activation(Tensor a, Tensor b, Tensor? bias, str activation, *, ");
+  define(library,
+         "scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
+         "ScalarType? out_dtype=None, *, str? kernel=None) -> Tensor");
 }
 
 }  // namespace mygemm::binding

@@ -2,8 +2,12 @@
 // device) is one function rather than one for each operator.
 #pragma once
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include <string>
+
+#include "binding/activation.h"
 #include "binding/call.h"
 
 namespace mygemm::binding {
@@ -14,6 +18,18 @@ at::Tensor dispatch(const Call& call);
 /// Runs the call through the layers in `keys` alone.
 at::Tensor redispatch(c10::DispatchKeySet keys, const Call& call);
 
+/// Dispatches the product and then PyTorch's activation.
+at::Tensor run_unfused(const Call& call);
+
+/// Defines an operator whose schema is `start` followed by the options that all share.
+void define_operator(torch::Library& library, const char* start, const char* returns = "Tensor");
+
+template <class Function>
+c10::TypedOperatorHandle<Function> find_operator(const char* name) {
+  const std::string qualified = c10::str("mygemm::", name);
+  return c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), "").typed<Function>();
+}
+
 /// `keys` holds the layer's own dispatch key and those below it.
 using Layer = at::Tensor (*)(c10::DispatchKeySet keys, const Call& call);
 
@@ -21,29 +37,61 @@ namespace detail {
 
 template <Layer kLayer, Operator kOperator>
 at::Tensor enter(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
-                 std::optional<at::ScalarType> out_dtype, std::optional<std::string_view> precision,
-                 std::optional<std::string_view> kernel) {
+                 OptionalDtype out_dtype, OptionalName precision, OptionalName kernel) {
   return kLayer(keys, {kOperator, a, b, {out_dtype, precision, kernel}});
 }
 
 template <Layer kLayer, Operator kOperator>
 at::Tensor enter_with_c(c10::DispatchKeySet keys, const at::Tensor& c, const at::Tensor& a,
                         const at::Tensor& b, const at::Scalar& beta, const at::Scalar& alpha,
-                        std::optional<at::ScalarType> out_dtype,
-                        std::optional<std::string_view> precision,
-                        std::optional<std::string_view> kernel) {
+                        OptionalDtype out_dtype, OptionalName precision, OptionalName kernel) {
   return kLayer(keys, {kOperator, a, b, {out_dtype, precision, kernel}, c, beta, alpha});
+}
+
+template <Layer kLayer>
+at::Tensor enter_with_activation(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
+                                 const std::optional<at::Tensor>& bias, std::string_view activation,
+                                 OptionalDtype out_dtype, OptionalName precision,
+                                 OptionalName kernel) {
+  return kLayer(keys, {Operator::linear,
+                       a,
+                       b,
+                       {out_dtype, precision, kernel},
+                       tensor_or_none(bias),
+                       kUnit,
+                       kUnit,
+                       activation_of(activation)});
+}
+
+template <Layer kLayer>
+at::Tensor enter_with_scales(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
+                             const at::Tensor& scale_a, const at::Tensor& scale_b,
+                             const std::optional<at::Tensor>& bias, OptionalDtype out_dtype,
+                             OptionalName kernel) {
+  return kLayer(keys,
+                scaled_call(a, b, scale_a, scale_b, tensor_or_none(bias), {out_dtype, {}, kernel}));
 }
 
 }  // namespace detail
 
-/// Registers kLayer for every operator, under the library's dispatch key.
+template <Layer kLayer>
+void implement_mm_activation(torch::Library& library) {
+  library.impl("_mm_activation", TORCH_FN(detail::enter_with_activation<kLayer>));
+}
+
+template <Layer kLayer>
+void implement_scaled_mm(torch::Library& library) {
+  library.impl("scaled_mm", TORCH_FN(detail::enter_with_scales<kLayer>));
+}
+
+/// Registers kLayer, under the library's dispatch key, for every product that has derivatives.
 template <Layer kLayer>
 void implement_operators(torch::Library& library) {
   library.impl("mm", TORCH_FN((detail::enter<kLayer, Operator::mm>)));
   library.impl("bmm", TORCH_FN((detail::enter<kLayer, Operator::bmm>)));
   library.impl("addmm", TORCH_FN((detail::enter_with_c<kLayer, Operator::addmm>)));
   library.impl("baddbmm", TORCH_FN((detail::enter_with_c<kLayer, Operator::baddbmm>)));
+  implement_mm_activation<kLayer>(library);
 }
 
 }  // namespace mygemm::binding

@@ -29,6 +29,7 @@ bool pytorch_allows_tf32() {
 Precision precision_of(const Call& call) {
   // Other dtypes ignore the option rather than refuse it, since autocast can turn the operands of
   // a call that was written for fp32 into 16-bit ones.
+  if (call.op == Operator::scaled_mm) return Precision::fp32;
   const at::ScalarType dtype = at::promoteTypes(call.a.scalar_type(), call.b.scalar_type());
   if (dtype != at::kFloat && dtype != at::kComplexFloat) return Precision::fp32;
   if (call.keywords.precision) return parse_precision(*call.keywords.precision);

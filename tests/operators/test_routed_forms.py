@@ -8,7 +8,7 @@ from operator_cases import assert_equal, routed_calls, small_integers
 
 import torch_gemm
 
-M, N, K, BATCH = 24, 40, 16, 3
+M, N, K, BATCH = 32, 96, 64, 3  # cuBLAS takes int8 in few sizes.
 SHAPES = {
     "mm": [(M, K), (K, N)],
     "bmm": [(BATCH, M, K), (BATCH, K, N)],
@@ -165,7 +165,7 @@ def test_an_out_that_is_an_operand_gets_the_right_answer(routed):
 
 FAULTS = {
     "rank": lambda tensor: tensor[None],
-    "size": lambda tensor: tensor[..., 1:],
+    "size": lambda tensor: tensor[..., 32:],
     "dtype": lambda tensor: tensor.double(),
     "mixed": lambda tensor: tensor.bfloat16(),
     "bool": lambda tensor: tensor.bool(),
