@@ -1,4 +1,6 @@
 // The functions of mygemm/operators.h.
+#include "binding/linear.h"
+#include "binding/matmul.h"
 #include "binding/operators.h"
 #include "mygemm/operators.h"
 
@@ -29,6 +31,24 @@ at::Tensor baddbmm(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b
                    const at::Scalar& beta, const at::Scalar& alpha, OutDType out_dtype,
                    Name precision, Name kernel) {
   return dispatch({Operator::baddbmm, a, b, {out_dtype, precision, kernel}, c, beta, alpha});
+}
+
+at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, OutDType out_dtype, Name precision,
+                  Name kernel) {
+  return binding::matmul(a, b, {out_dtype, precision, kernel});
+}
+
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
+                  const std::optional<at::Tensor>& bias, Name activation, OutDType out_dtype,
+                  Name precision, Name kernel) {
+  return binding::linear(x, weight, bias, activation, {out_dtype, precision, kernel});
+}
+
+at::Tensor scaled_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
+                     const at::Tensor& scale_b, const std::optional<at::Tensor>& bias,
+                     at::ScalarType out_dtype, Name kernel) {
+  return dispatch(binding::scaled_call(a, b, scale_a, scale_b, binding::tensor_or_none(bias),
+                                       {out_dtype, std::nullopt, kernel}));
 }
 
 }  // namespace mygemm

@@ -36,5 +36,25 @@ at::Tensor baddbmm(const at::Tensor& c, const at::Tensor& a, const at::Tensor& b
                    std::optional<std::string_view> precision = {},
                    std::optional<std::string_view> kernel = {});
 
+/// a @ b with the ranks and broadcasting of at::matmul.
+at::Tensor matmul(const at::Tensor& a, const at::Tensor& b,
+                  std::optional<at::ScalarType> out_dtype = {},
+                  std::optional<std::string_view> precision = {},
+                  std::optional<std::string_view> kernel = {});
+
+/// activation(x @ weight.T + bias). The activations are "relu", "gelu", "gelu_tanh" and "silu".
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
+                  const std::optional<at::Tensor>& bias = {},
+                  std::optional<std::string_view> activation = {},
+                  std::optional<at::ScalarType> out_dtype = {},
+                  std::optional<std::string_view> precision = {},
+                  std::optional<std::string_view> kernel = {});
+
+/// (a @ b) * scale_a * scale_b + bias, for int8 or 8-bit floats. It has no derivative.
+at::Tensor scaled_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
+                     const at::Tensor& scale_b, const std::optional<at::Tensor>& bias = {},
+                     at::ScalarType out_dtype = at::kBFloat16,
+                     std::optional<std::string_view> kernel = {});
+
 }  // namespace mygemm
 #pragma GCC visibility pop

@@ -1,4 +1,5 @@
 // Each function of mygemm/operators.h hands every argument on, and has its gradient.
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/allclose.h>
 #include <ATen/ops/baddbmm.h>
@@ -46,6 +47,14 @@ int main() {
   expect_same("bmm", mygemm::bmm(a, b), a.bmm(b), a);
   expect_same("addmm", mygemm::addmm(c, a[0], b[0], 2, 3), at::addmm(c, a[0], b[0], 2, 3), a);
   expect_same("baddbmm", mygemm::baddbmm(c, a, b, 2, 3), at::baddbmm(c, a, b, 2, 3), a);
+  expect_same("matmul", mygemm::matmul(a, b[0]), a.matmul(b[0]), a);
+  expect_same("linear", mygemm::linear(a, b[0].t(), c, "relu"), (a.matmul(b[0]) + c).relu(), a);
+
+  const at::Tensor bytes = (4 * random({5, 5})).to(at::kChar);
+  const at::Tensor wide = bytes.to(at::kFloat);
+  const at::Tensor rows = wide[0], columns = wide[1], bias = wide[2];
+  TORCH_CHECK(mygemm::scaled_mm(bytes, bytes, rows, columns, bias, at::kFloat)
+                  .equal(wide.mm(wide) * rows.unsqueeze(1) * columns + bias));
 
   const at::Tensor narrow = random({3, 3}).to(at::kBFloat16);
   TORCH_CHECK(mygemm::mm(narrow, narrow, at::kFloat).scalar_type() == at::kFloat);
