@@ -3,7 +3,7 @@
 Importing the package registers the operators in ``torch.ops.mygemm`` and changes nothing else.
 """
 
-from torch_gemm import _library, _vmap, nn
+from torch_gemm import _distributed, _flops, _library, _vmap, nn
 from torch_gemm._explain import Candidate, Explanation, Refusal, explain, kernels
 from torch_gemm._library import cmake_prefix_path
 from torch_gemm._operators import (
@@ -57,3 +57,5 @@ __all__ = [
 
 _library.load()
 _vmap.register()
+_flops.register()
+_distributed.register()

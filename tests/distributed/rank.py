@@ -1,0 +1,187 @@
+"""One of two gloo ranks: `rank.py RANK RENDEZVOUS_FILE`.
+
+Every rank draws the same numbers, so each can compute what one process would.
+"""
+
+import copy
+import datetime
+import itertools
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import torch_gemm
+
+# isort: split
+# After torch_gemm, so that its rules arrive through the import hook.
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+RANKS = 2
+WHOLE = Replicate()
+
+
+def whole(tensor):
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def spread(mesh, tensors, placements):
+    return [
+        distribute_tensor(tensor.detach(), mesh, [placement], src_data_rank=None).requires_grad_(
+            tensor.requires_grad
+        )
+        for tensor, placement in zip(tensors, placements, strict=True)
+    ]
+
+
+def every_placement(mesh, ours, theirs, *shapes):
+    """Odd sizes leave the ranks uneven shards."""
+    tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    expected = theirs(*tensors)
+    gradients = torch.autograd.grad(expected.square().sum(), tensors)
+    choices = [[WHOLE, *(Shard(dim) for dim, size in enumerate(s) if size > 1)] for s in shapes]
+    for placements in itertools.product(*choices):
+        inputs = spread(mesh, tensors, placements)
+        result = whole(ours(*inputs))
+        result.square().sum().backward()
+        assert_close([result, *(whole(t.grad) for t in inputs)], [expected, *gradients])
+
+
+def products(mesh):
+    every_placement(mesh, torch_gemm.mm, torch.mm, (5, 7), (7, 3))
+    every_placement(mesh, torch_gemm.bmm, torch.bmm, (3, 5, 4), (3, 4, 2))
+    every_placement(mesh, torch_gemm.matmul, torch.matmul, (4, 7), (7,))
+
+
+def products_with_c(mesh):
+    def scaled(operator):
+        return lambda *tensors: operator(*tensors, beta=3, alpha=-2)
+
+    for c in ((5, 3), (3,), (5, 1)):
+        every_placement(mesh, scaled(torch_gemm.addmm), scaled(torch.addmm), c, (5, 7), (7, 3))
+    shapes = (3, 1, 2), (3, 5, 4), (3, 4, 2)
+    every_placement(mesh, scaled(torch_gemm.baddbmm), scaled(torch.baddbmm), *shapes)
+
+
+def matching_shards_stay_where_they_are(mesh):
+    a, b = torch.randn(2, 4, 6), torch.randn(2, 6, 8)
+    for left, right, result in [
+        (WHOLE, WHOLE, WHOLE),
+        (Shard(0), Shard(0), Shard(0)),
+        (Shard(1), WHOLE, Shard(1)),
+        (WHOLE, Shard(2), Shard(2)),
+        (Shard(2), Shard(1), Partial()),
+    ]:
+        assert torch_gemm.bmm(*spread(mesh, (a, b), (left, right))).placements == (result,)
+
+
+def integers_and_wider_results(mesh):
+    c, a, b = (torch.randint(-9, 9, shape) for shape in ((4, 8), (4, 6), (6, 8)))
+    inputs = spread(mesh, (c, a, b), (WHOLE, Shard(1), Shard(0)))
+    assert_close(whole(torch_gemm.addmm(*inputs)), torch.addmm(c, a, b))
+    narrow = spread(mesh, (a.bfloat16(), b.bfloat16()), (Shard(0), WHOLE))
+    assert torch_gemm.mm(*narrow).dtype == torch.bfloat16
+    assert torch_gemm.mm(*narrow, out_dtype=torch.float32).dtype == torch.float32
+
+
+def activations(mesh):
+    def ours(*tensors):
+        return torch_gemm.linear(*tensors, activation="silu")
+
+    def theirs(*tensors):
+        return F.silu(F.linear(*tensors))
+
+    every_placement(mesh, ours, theirs, (5, 7), (3, 7), (3,))
+    # Without gradients the activation is fused, and must never meet a partial sum.
+    for shapes in (((4, 6), (8, 6)), ((4, 6), (8, 6), (8,))):
+        tensors = [torch.randn(shape) for shape in shapes]
+        for x, weight in itertools.product((WHOLE, Shard(0), Shard(1)), repeat=2):
+            inputs = spread(mesh, tensors, (x, weight, WHOLE)[: len(tensors)])
+            assert_close(whole(ours(*inputs)), theirs(*tensors))
+
+
+def scaled_products(mesh):
+    a, b = (torch.randint(-9, 9, shape, dtype=torch.int8) for shape in ((4, 6), (6, 4)))
+    for shapes in (((), ()), ((4, 1), (1, 4)), ((4,), (4,)), ((4, 1), (1, 4), (4,))):
+        tensors = [a, b, *(torch.rand(shape) for shape in shapes)]
+        expected = torch_gemm.scaled_mm(*tensors, out_dtype=torch.float32)
+        for operands in itertools.product((WHOLE, Shard(0), Shard(1)), repeat=2):
+            inputs = spread(mesh, tensors, (*operands, *[WHOLE] * len(shapes)))
+            assert_close(whole(torch_gemm.scaled_mm(*inputs, out_dtype=torch.float32)), expected)
+
+
+def compare_with_one_process(parallelise, splits_batch):
+    """Once with our layers, and once with PyTorch's under routing."""
+    for routed in (False, True):
+        plain = torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.GELU(), torch.nn.Linear(8, 4))
+        model = copy.deepcopy(plain)
+        if not routed:
+            model[0] = torch_gemm.nn.Linear(6, 8, activation="gelu")
+            model[1] = torch.nn.Identity()
+            model[2] = torch_gemm.nn.Linear(8, 4)
+            model.load_state_dict(plain.state_dict())
+        x = torch.randn(4, 3, 6)
+        plain(x).square().mean().backward()
+
+        model = parallelise(model)
+        torch_gemm.routing_report(reset=True)
+        with torch_gemm.enabled(routed, force=True):
+            model(x.chunk(RANKS)[dist.get_rank()] if splits_batch else x).square().mean().backward()
+        assert bool(torch_gemm.routing_report().routed) == routed
+        assert_close(
+            [whole(weight.grad) for weight in model.parameters()],
+            [weight.grad for weight in plain.parameters()],
+        )
+
+
+def ddp(mesh):
+    compare_with_one_process(torch.nn.parallel.DistributedDataParallel, splits_batch=True)
+
+
+def fsdp2(mesh):
+    compare_with_one_process(lambda model: fully_shard(model, mesh=mesh), splits_batch=True)
+
+
+def column_then_row_parallel(mesh):
+    plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    compare_with_one_process(lambda m: parallelize_module(m, mesh, plan), splits_batch=False)
+
+
+SCENARIOS = (
+    products,
+    products_with_c,
+    matching_shards_stay_where_they_are,
+    integers_and_wider_results,
+    activations,
+    scaled_products,
+    ddp,
+    fsdp2,
+    column_then_row_parallel,
+)
+
+
+def main(rank, rendezvous):
+    torch.set_num_threads(1)
+    torch_gemm._routing._cpu_too = True
+    dist.init_process_group(
+        "gloo",
+        init_method=rendezvous.as_uri(),
+        rank=rank,
+        world_size=RANKS,
+        timeout=datetime.timedelta(seconds=120),
+    )
+    mesh = init_device_mesh("cpu", (RANKS,))
+    for scenario in SCENARIOS:
+        torch.manual_seed(0)
+        scenario(mesh)
+    dist.destroy_process_group()
+    print("Every scenario passed")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,45 @@
+"""Formulas for ``torch.utils.flop_counter``. As for aten's products, only the product counts."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import torch
+
+from torch_gemm._lazy import after_import
+
+Shape = Sequence[int]
+
+
+def register() -> None:
+    """Waits for the counter's module, which imports Triton."""
+    after_import("torch.utils.flop_counter", _register_formulas)
+
+
+def _register_formulas() -> None:
+    from torch.utils.flop_counter import register_flop_formula
+
+    # matmul and linear are made of these, and so is every backward pass.
+    formulas: dict[str, Any] = {
+        "mm": _product,
+        "bmm": _product,
+        "addmm": _product_after_c,
+        "baddbmm": _product_after_c,
+        "scaled_mm": _product,
+        "_mm_activation": _product,
+        "_matmul_into": _product_into,
+    }
+    for name, formula in formulas.items():
+        register_flop_formula(getattr(torch.ops.mygemm, name))(formula)
+
+
+def _product(a: Shape, *others: object, out_shape: Shape, **options: object) -> int:
+    return 2 * prod(out_shape) * a[-1]
+
+
+def _product_after_c(c: Shape, a: Shape, b: Shape, *, out_shape: Shape, **options: object) -> int:
+    return _product(a, out_shape=out_shape)
+
+
+def _product_into(a: Shape, b: Shape, out: Shape, **options: object) -> int:
+    return _product(a, out_shape=out)
