@@ -12,17 +12,18 @@ CXX_FILES = $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -
 python = $(shell cat build/python.txt)
 tools = PATH="$(dir $(python)):$$PATH"
 
-.PHONY: help test bench build lint format check clean environment configure
+.PHONY: help test bench bench-models build lint format check clean environment configure
 .NOTPARALLEL:
 
 help:
-	@echo 'make test     build, then run the C++ and Python tests (ARGS goes to pytest)'
-	@echo 'make bench    build, then time the kernels against torch.matmul (ARGS="--help")'
-	@echo 'make build    build the library into torch_gemm/'
-	@echo 'make lint     check format, types, layers and clang-tidy'
-	@echo 'make format   rewrite the sources in the standard format'
-	@echo 'make check    all that CI checks: lint, a strict build and the tests'
-	@echo 'make clean    remove what was built, but keep .venv'
+	@echo 'make test          build, then run the C++ and Python tests (ARGS goes to pytest)'
+	@echo 'make bench         build, then time the kernels against torch.matmul (ARGS="--help")'
+	@echo 'make bench-models  build, then time whole models with routing and without'
+	@echo 'make build         build the library into torch_gemm/'
+	@echo 'make lint          check format, types, layers and clang-tidy'
+	@echo 'make format        rewrite the sources in the standard format'
+	@echo 'make check         all that CI checks: lint, a strict build and the tests'
+	@echo 'make clean         remove what was built, but keep .venv'
 
 test: build
 	$(tools) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(MAX_JOBS)
@@ -32,6 +33,9 @@ test: build
 
 bench: build
 	$(python) -m benchmarks $(ARGS)
+
+bench-models: build
+	$(python) -m benchmarks.models $(ARGS)
 
 build: configure
 	$(tools) cmake --build $(BUILD) --parallel $(MAX_JOBS) \

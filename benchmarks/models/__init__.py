@@ -1,0 +1,1 @@
+"""Whole steps of unmodified models, with torch_gemm.enable() and without."""

@@ -1,0 +1,174 @@
+"""The models, built on the device from their configurations, with random weights and inputs."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import torch_gemm
+
+Forward = Callable[[], Tensor]
+
+_LLAMA_3_8B = {
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 8192,
+}
+_TINY_LLAMA = {
+    "vocab_size": 96,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+_TINY_GPT2 = {"vocab_size": 97, "n_embd": 32, "n_layer": 1, "n_head": 2}
+_TINY_VIT = {"embed_dim": 32, "depth": 1, "num_heads": 2}
+_DECODE_CONTEXT = 512
+
+
+@dataclasses.dataclass
+class Workload:
+    """A step is `forward`, then for a model in training a backward pass and its optimiser."""
+
+    forward: Forward
+    #: The dtype of the products, which decides how closely the two sides must agree.
+    dtype: torch.dtype
+    trained: torch.nn.Module | None = None
+    optimizer: torch.optim.Optimizer | None = None
+    in_graph: bool = False
+    #: What our side runs in place of `forward`, where it does more than turn routing on.
+    rewritten: Forward | None = None
+
+    def compiled(self) -> "Workload":
+        rewritten = self.rewritten and torch.compile(self.rewritten, dynamic=False)
+        forward = torch.compile(self.forward, dynamic=False)
+        return dataclasses.replace(self, forward=forward, rewritten=rewritten)
+
+    def run(self, ours: bool) -> Tensor:
+        """A step that leaves the weights as they are. Returns the loss, or the output."""
+        forward = self.rewritten if ours and self.rewritten else self.forward
+        if self.trained is None:
+            with torch.no_grad():
+                return forward()
+        self.trained.zero_grad()
+        loss = forward()
+        loss.backward()
+        return loss.detach()
+
+    def step(self, ours: bool) -> None:
+        self.run(ours)
+        if self.optimizer:
+            self.optimizer.step()
+
+    def results(self, ours: bool) -> dict[str, Tensor]:
+        """All that a step computes. The seed gives every call the same dropout masks."""
+        torch.manual_seed(0)
+        result = self.run(ours)
+        if self.trained is None:
+            return {"output": result}
+        gradients = {name: weight.grad for name, weight in self.trained.named_parameters()}
+        return {"loss": result} | {name: g for name, g in gradients.items() if g is not None}
+
+
+# transformers and timm take seconds to import, so each is imported by the workloads that use it.
+
+
+def _gpt2(dtype: torch.dtype, tiny: bool) -> Workload:
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    sizes: dict[str, Any] = _TINY_GPT2 if tiny else {}
+    model: Any = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
+    model.loss_type = "ForCausalLM"  # The default, which it would otherwise warn about.
+    tokens = torch.randint(model.config.vocab_size, (2, 16) if tiny else (8, 1024))
+
+    def forward() -> Tensor:
+        with torch.autocast(tokens.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            return model(tokens, labels=tokens).loss
+
+    # A low rate keeps the model from learning its one batch by heart while it is timed.
+    return Workload(forward, dtype, model, torch.optim.AdamW(model.parameters(), 1e-5, fused=True))
+
+
+def _vit(tiny: bool) -> Workload:
+    import timm
+
+    sizes: dict[str, Any] = _TINY_VIT if tiny else {}
+    model = timm.create_model("vit_base_patch16_224", **sizes).eval()
+    images = torch.randn(2 if tiny else 128, 3, 224, 224)
+    return Workload(lambda: model(images), torch.float32)
+
+
+def _llama(tiny: bool) -> Any:
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    sizes: dict[str, Any] = _TINY_LLAMA if tiny else _LLAMA_3_8B
+    config = LlamaConfig(**sizes, num_hidden_layers=1 if tiny else 4)
+    return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+
+
+def _llama_training(tiny: bool) -> Workload:
+    model = _llama(tiny)
+    tokens = torch.randint(model.config.vocab_size, (2, 16) if tiny else (4, 2048))
+    return Workload(lambda: model(tokens, labels=tokens).loss, torch.bfloat16, model)
+
+
+def _llama_decode(batch: int, tiny: bool) -> Workload:
+    from transformers import StaticCache
+
+    model = _llama(tiny).eval()
+    tokens = torch.randint(model.config.vocab_size, (batch, 8 if tiny else _DECODE_CONTEXT))
+    cache: Any = StaticCache(model.config, max_cache_len=tokens.shape[1])
+    with torch.no_grad():
+        model(tokens[:, :-1], past_key_values=cache, logits_to_keep=1)
+    token = tokens[:, -1:].contiguous()
+    lengths = [layer.cumulative_length for layer in cache.layers]
+
+    def forward() -> Tensor:
+        logits = model(token, past_key_values=cache).logits
+        torch._foreach_sub_(lengths, 1)  # Every step decodes the same position.
+        return logits
+
+    return Workload(forward, torch.bfloat16, in_graph=True)
+
+
+def _fused_linear(tiny: bool) -> Workload:
+    m, n, k = (16, 24, 8) if tiny else (8192, 3072, 768)
+    x, weight, bias = (torch.randn(size, dtype=torch.bfloat16) for size in ((m, k), (n, k), (n,)))
+    weight /= k**0.5
+    return Workload(
+        lambda: F.gelu(F.linear(x, weight, bias), approximate="tanh"),
+        torch.bfloat16,
+        in_graph=True,
+        rewritten=lambda: torch_gemm.linear(x, weight, bias, activation="gelu_tanh"),
+    )
+
+
+#: Each builder takes whether to shrink the model, and uses the default device.
+WORKLOADS: dict[str, tuple[str, Callable[[bool], Workload]]] = {
+    "gpt2-bf16": (
+        "GPT-2 small, training, bf16 autocast, 8x1024 tokens, fused AdamW",
+        functools.partial(_gpt2, torch.bfloat16),
+    ),
+    "gpt2-fp32": ("the same in fp32", functools.partial(_gpt2, torch.float32)),
+    "vit-fp32": ("ViT-B/16, fp32 inference, batch 128", _vit),
+    "llama-train": (
+        "Llama-3-8B's shapes, 4 layers, bf16, forward and backward, 4x2048 tokens",
+        _llama_training,
+    ),
+    "llama-decode-1": (
+        f"the same, one decode step in a CUDA graph, static cache of {_DECODE_CONTEXT} tokens",
+        functools.partial(_llama_decode, 1),
+    ),
+    "llama-decode-16": ("the same at batch 16", functools.partial(_llama_decode, 16)),
+    "linear-gelu": (
+        "fused linear with gelu_tanh against gelu(F.linear(...)), bf16, 8192x3072x768",
+        _fused_linear,
+    ),
+}
