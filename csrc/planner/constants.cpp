@@ -147,6 +147,7 @@ constexpr Constants fitted() {
   c.wgmma.edge_bytes = 165.2;
   c.wgmma.crowding = 0.07132;
   c.wgmma.tensor_store = 357.4;
+  c.wgmma.transposed_store = 450;
   c.wgmma.row_copy = 1140;
   c.wgmma.general_store = 1185;
   c.wgmma.column_store = 2689;

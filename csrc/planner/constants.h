@@ -115,6 +115,7 @@ struct WgmmaConstants {
   double crowding;          ///< Two blocks that could have had an SM each share one.
   // For each patch that a warp stores.
   double tensor_store;
+  double transposed_store;
   double row_copy;
   double general_store;
   double column_store;     ///< The general route to a column-major D.

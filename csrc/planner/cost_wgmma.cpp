@@ -75,7 +75,9 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
   }
   double patch = width * general;
   const wgmma::Route route = wgmma::route_of(problem, schedule);
-  if (route != wgmma::Route::general) {
+  if (route == wgmma::Route::transposed) {
+    patch = c.transposed_store;
+  } else if (route != wgmma::Route::general) {
     const double by_engine =
         route == wgmma::Route::tensor_store
             ? std::min(patches_across, real(variant.tile_n / wgmma::kStoreColumns))

@@ -18,13 +18,19 @@ MYGEMM_DEVICE std::uint32_t peer_address(const void* local, int rank) {
   return address;
 }
 
-/// cuda::ptx has this only with a release at cluster scope, which costs a full memory fence. To say
-/// "I have finished reading" needs none.
-MYGEMM_DEVICE void arrive_at_peer(const std::uint64_t* barrier, int rank) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];"
-               :
-               : "r"(peer_address(barrier, rank))
-               : "memory");
+/// Arrives, if `wanted`, on block `rank`'s barriers[index]. cuda::ptx has this only with a release
+/// at cluster scope, which costs a full memory fence; to say "I have finished reading" needs none.
+/// As a predicate, `wanted` keeps a branch out of the caller's loop.
+MYGEMM_DEVICE void arrive_at_peer(const std::uint64_t* barriers, int rank, int index, bool wanted) {
+  asm volatile(
+      "{\n"
+      ".reg .pred wanted;\n"
+      "setp.ne.b32 wanted, %1, 0;\n"
+      "@wanted mbarrier.arrive.shared::cluster.b64 _, [%0];\n"
+      "}"
+      :
+      : "r"(peer_address(barriers, rank) + index * 8), "r"(int{wanted})
+      : "memory");
 }
 
 /// A barrier of the whole cluster that orders shared memory alone. The plain one also fences global

@@ -16,4 +16,13 @@ MYGEMM_DEVICE void stmatrix(void* row, const std::uint32_t (&fragments)[4]) {
                : "memory");
 }
 
+/// The same, but what lane l names is where column l % 8 of that matrix goes.
+MYGEMM_DEVICE void stmatrix_transposed(void* line, const std::uint32_t (&fragments)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(shared_address(line)), "r"(fragments[0]), "r"(fragments[1]), "r"(fragments[2]),
+                 "r"(fragments[3])
+               : "memory");
+}
+
 }  // namespace mygemm::ptx

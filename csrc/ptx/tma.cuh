@@ -1,9 +1,11 @@
-// The copy engine's loads, whose cache policy cuda::ptx cannot set, and its prefetches (sm_90).
+// The copy engine's loads and stores, whose cache policy cuda::ptx cannot set, and its prefetches
+// (sm_90).
 #pragma once
 
 #include <cuda.h>
 
 #include <cstdint>
+#include <cuda/ptx>
 
 #include "ptx/shared_memory.cuh"
 
@@ -16,7 +18,7 @@ struct BoxOrigin {
   int entry;
 };
 
-/// How a load treats L2. Data that is read once should not push out data that will be read again.
+/// How a copy treats L2. Data that is used once should not push out data that will be read again.
 /// Everything else must go without a policy: even evict_normal stops the GPU from merging the
 /// requests of neighbouring SMs for one line, which nearly doubles the traffic out of L2.
 enum class Reuse : std::uint8_t { once, often };
@@ -56,6 +58,24 @@ MYGEMM_DEVICE void load_box(void* destination, const CUtensorMap& map, BoxOrigin
 }
 
 #undef MYGEMM_LOAD_BOX
+
+/// Copies a box from shared memory, as part of the calling thread's current bulk group.
+MYGEMM_DEVICE void store_box(const CUtensorMap& map, BoxOrigin origin, const void* source,
+                             Reuse reuse) {
+  if (reuse == Reuse::often) {
+    const std::int32_t coordinates[] = {origin.along_line, origin.line, origin.entry};
+    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_global, cuda::ptx::space_shared, &map,
+                                    coordinates, source);
+    return;
+  }
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint"
+      " [%0, {%1, %2, %3}], [%4], %5;"
+      :
+      : "l"(&map), "r"(origin.along_line), "r"(origin.line), "r"(origin.entry),
+        "r"(shared_address(source)), "l"(evict_first_policy())
+      : "memory");
+}
 
 MYGEMM_DEVICE void prefetch_box_to_l2(const CUtensorMap& map, BoxOrigin origin) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"

@@ -10,10 +10,11 @@
 
 namespace mygemm::wgmma {
 
-/// Named barriers. Ping-pong consumer i waits for its turn on kTurnBarrier + i.
+/// Named barriers. Consumer i has kTurnBarrier + i, if it plays ping-pong, and kStoreBarrier + i.
 inline constexpr int kConsumerBarrier = 1;
 inline constexpr int kRealignBarrier = 2;
 inline constexpr int kTurnBarrier = 3;
+inline constexpr int kStoreBarrier = 5;
 
 template <class ElementType, int kIndex>
 struct Config {

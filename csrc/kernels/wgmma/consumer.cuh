@@ -3,8 +3,10 @@
 
 #include <cstdint>
 
+#include "kernels/wgmma/finisher.cuh"
 #include "kernels/wgmma/pipeline.cuh"
 #include "kernels/wgmma/store_narrow.cuh"
+#include "kernels/wgmma/store_transposed.cuh"
 #include "kernels/wgmma/store_wide.cuh"
 #include "ptx/dependent_launch.cuh"
 #include "ptx/warpgroup.cuh"
@@ -18,7 +20,8 @@ class Consumer {
   MYGEMM_DEVICE Consumer(const Block<Config>& block, int warp) : block_(block), warp_(warp) {}
 
   MYGEMM_DEVICE void run() {
-    ptx::wait_for_previous_kernel();
+    const Setup& setup = block_.arguments.setup;
+    if (warp_ == 0 && setup.stores_by_engine && ptx::elect_one()) ptx::prefetch_map(setup.map_d);
     int turn = 0;
     for (unsigned index = block_.cluster; block_.has_job(index); index = block_.next(index)) {
       const Job job = block_.job(index);
@@ -33,8 +36,9 @@ class Consumer {
         ptx::barrier_sync(kTurnBarrier + warpgroup(), kTurnThreads);
       typename Config::Sums sums;
       multiply(sums, job.steps, Config::kPingPong && block_.has_job(block_.next(index)));
+      ptx::wait_for_previous_kernel();
       if constexpr (Config::kCanReduceInCluster) {
-        if (block_.arguments.setup.jobs.reduces_in_cluster) {
+        if (setup.jobs.reduces_in_cluster) {
           const WarpOutput<Config> output = output_of(job);
           WideStore<Config>{output}.reduce_in_cluster(sums, block_.pipeline.shared, block_.rank,
                                                       warp_);
@@ -44,7 +48,7 @@ class Consumer {
       store(sums, output_of(job));
     }
     // The copy engine may still be reading this warp's staging memory.
-    if (ptx::fresh_lane() == 0) cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<0>{});
+    wait_until_drained(ptx::fresh_lane(), /*both_buffers=*/true);
   }
 
  private:
@@ -95,6 +99,8 @@ class Consumer {
 #pragma unroll 1
     do {
       const int stage_offset = at_.stage * static_cast<int>(sizeof(typename Config::Stage));
+      const std::uint64_t a = layout::moved(first_a, stage_offset);
+      const std::uint64_t b = layout::moved(first_b, stage_offset);
       pipeline.wait_full(at_);
       ptx::wgmma_fence();
 #pragma unroll
@@ -105,19 +111,23 @@ class Consumer {
           for (int col = 0; col < Config::kTileN; col += Config::kInstructionCols) {
             ptx::wgmma<typename Config::Element, kMajorA == Major::mn, kMajorB == Major::mn>(
                 reinterpret_cast<float(&)[Config::kInstructionCols / 2]>(sums[i][col / 2]),
-                layout::moved(first_a, stage_offset + kTileA.offset(i * kInstructionRows, k)),
-                layout::moved(first_b, stage_offset + kTileB.offset(col, k)), k > 0 ? 1 : step);
+                layout::moved(a, kTileA.offset(i * kInstructionRows, k)),
+                layout::moved(b, kTileB.offset(col, k)), k > 0 ? 1 : step);
           }
         }
       }
       ptx::wgmma_commit();
-      // One group stays in flight, so the Tensor Cores never wait for this warp. The group before
-      // it has then finished, and its stage is free.
-      // Realigning lengthens a stage's round trip, so there it is better to free a stage at once.
-      ptx::wgmma_wait<Config::kRealigns ? 0 : 1>();
-      if (Config::kRealigns) previous_stage = at_.stage;
-      if (Config::kRealigns || step > 0) pipeline.release(previous_stage, lane);
-      previous_stage = at_.stage;
+      if constexpr (Config::kRealigns) {
+        // Realigning lengthens a stage's round trip, so it is best to free the stage at once.
+        ptx::wgmma_wait<0>();
+        pipeline.release(at_.stage, lane);
+      } else {
+        // One group stays in flight, so the Tensor Cores never wait for this warp. The group before
+        // it has then finished, and its stage is free.
+        ptx::wgmma_wait<1>();
+        pipeline.release(previous_stage, lane, step > 0);
+        previous_stage = at_.stage;
+      }
       at_.advance();
     } while (++step < steps);
 
@@ -128,12 +138,16 @@ class Consumer {
     if (!Config::kRealigns) pipeline.release(previous_stage, lane);
   }
 
-  MYGEMM_DEVICE void store(const typename Config::Sums& sums,
-                           const WarpOutput<Config>& output) const {
-    if (block_.arguments.setup.route == Route::general) {
-      WideStore<Config>{output}.run(sums);
+  MYGEMM_DEVICE void store(typename Config::Sums& sums, const WarpOutput<Config>& output) const {
+    const Route route = block_.arguments.setup.route;
+    if (route == Route::general) return WideStore<Config>{output}.run(sums);
+    Finisher<Config>{output}.run(sums);
+    if (route == Route::tensor_store) {
+      NarrowStore<Config, true>{output}.run(sums);
+    } else if (route == Route::transposed) {
+      TransposedStore<Config>{output, warp_}.run(sums);
     } else {
-      NarrowStore<Config>{output}.run(sums);
+      NarrowStore<Config, false>{output}.run(sums);
     }
   }
 

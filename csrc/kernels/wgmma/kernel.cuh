@@ -20,48 +20,32 @@
 
 namespace mygemm::wgmma {
 
-template <class Config>
+/// The defaulted parameters spell the tile out in a profile.
+template <class Config, int kTileM = Config::kTileM, int kTileN = Config::kTileN>
 __global__ __launch_bounds__(Config::kThreads,
                              Config::kBlocksPerSm) void gemm(const __grid_constant__
                                                              typename Config::Arguments arguments) {
-  const Setup& setup = arguments.setup;
-  // The shuffle shows the compiler that the index is the same across the warp.
-  const int warp = __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpSize, 0);
-  const bool multicast = setup.jobs.multicast != Multicast::none;
-  const auto [cluster, rank] = setup.jobs.blocks_per_cluster.divide(static_cast<int>(blockIdx.x));
-  const Block<Config> block{
-      arguments,
-      {ptx::shared_storage<typename Config::Shared>(), setup.jobs.blocks_per_slice(), rank / 2 * 2},
-      cluster,
-      rank};
-
-  if (warp == 0) block.pipeline.initialize(static_cast<int>(threadIdx.x));
+  const int warp = uniform_warp_index();
+  const auto block = Block<Config>::of(arguments);
   const Producer<Config, Side::a> producer_a(block);
   const Producer<Config, Side::b> producer_b(block);
-  if (warp == Config::kProducerWarp && ptx::elect_one()) {
-    producer_a.prefetch_maps();
-    producer_b.prefetch_maps();
-    if (Config::kTileN >= kStoreColumns && setup.route == Route::tensor_store) {
-      ptx::prefetch_map(setup.map_d);
-    }
-  }
-  __syncthreads();
-  if (multicast) {
-    // Neither block may touch the other's barriers before they exist. The fence in initialize()
-    // has already released them to the cluster.
-    cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed);
-    cuda::ptx::barrier_cluster_wait();
-  }
+  if (warp == Config::kProducerWarp) producer_a.prefetch_maps();
+  if (warp == Config::kProducerWarp + 1) producer_b.prefetch_maps();
+  block.pipeline.start_initializing(warp);
 
   if (warp >= Config::kProducerWarp) {
     if constexpr (Config::kTradesRegisters) ptx::shrink_registers<Config::kProducerRegisters>();
-    if (warp == Config::kProducerWarp && ptx::elect_one()) producer_a.run();
-    if (warp == Config::kProducerWarp + 1 && ptx::elect_one()) producer_b.run();
+    const Job first = block.job(block.cluster);
+    block.pipeline.wait_until_initialized();
+    if (warp == Config::kProducerWarp && ptx::elect_one()) producer_a.run(first);
+    if (warp == Config::kProducerWarp + 1 && ptx::elect_one()) producer_b.run(first);
   } else if (warp < Config::kConsumerWarps) {
+    block.pipeline.wait_until_initialized();
     if constexpr (Config::kTradesRegisters) ptx::grow_registers<Config::kConsumerRegisters>();
     Consumer<Config>(block, warp).run();
   } else if constexpr (Config::kRealigns) {
     ptx::shrink_registers<Config::kRealignerRegisters>();
+    block.pipeline.wait_until_initialized();
     realign(block, static_cast<int>(threadIdx.x) % kWarpgroupSize);
   }
 }

@@ -19,22 +19,11 @@ namespace {
 template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, 1)
     pieces_kernel(const __grid_constant__ typename Config::Arguments arguments) {
-  // The shuffle shows the compiler that the index is the same across the warp.
-  const int warp = __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpSize, 0);
+  const int warp = uniform_warp_index();
   const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
-  const bool multicast = arguments.setup.jobs.multicast != Multicast::none;
-  const Block<Config> block{arguments,
-                            {ptx::shared_storage<typename Config::Shared>(), multicast ? 2 : 1},
-                            static_cast<int>(cuda::ptx::get_sreg_clusterid_x()),
-                            static_cast<int>(cuda::ptx::get_sreg_cluster_ctarank())};
-
-  if (warp == 0) block.pipeline.initialize(lane);
-  __syncthreads();
-  if (multicast) {
-    // Neither block may touch the other's barriers before they exist.
-    cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed);
-    cuda::ptx::barrier_cluster_wait();
-  }
+  const auto block = Block<Config>::of(arguments);
+  block.pipeline.start_initializing(warp);
+  block.pipeline.wait_until_initialized();
 
   if (warp >= Config::kProducerWarp) {
     ptx::shrink_registers<Config::kProducerRegisters>();

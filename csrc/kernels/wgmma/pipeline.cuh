@@ -6,6 +6,7 @@
 
 #include "kernels/wgmma/config.cuh"
 #include "ptx/cluster.cuh"
+#include "ptx/warpgroup.cuh"
 
 namespace mygemm::wgmma {
 
@@ -33,19 +34,30 @@ struct Pipeline {
   using Position = Cursor<Config::kStages>;
 
   typename Config::Shared& shared;
-  int blocks;           ///< That receive a stage's data: two with multicast, else one.
-  int first_block = 0;  ///< The rank of the first of those two.
+  int blocks;       ///< That receive a stage's data: two with multicast, else one.
+  int first_block;  ///< The rank of the first of those.
 
-  /// Called by one warp. The block, or with multicast the cluster, must synchronise afterwards.
-  MYGEMM_DEVICE void initialize(int lane) const {
-    static_assert(Config::kStages <= kWarpSize);
-    if (lane < Config::kStages) {
-      // Full: B's producer, and A's or else each realigning warp. Empty: each multiplying warp.
-      cuda::ptx::mbarrier_init(&shared.full[lane], Config::kRealigns ? 5 : 2);
-      cuda::ptx::mbarrier_init(&shared.empty[lane], 4 * Config::kConsumersPerTile * blocks);
-      if constexpr (Config::kRealigns) cuda::ptx::mbarrier_init(&shared.landed[lane], 1);
+  /// Called by every warp. Barriers can only be made one at a time, so each kind has its own warp.
+  MYGEMM_DEVICE void start_initializing(int warp) const {
+    // Full: B's producer, and A's or else each realigning warp. Empty: each multiplying warp.
+    if (warp == 0) initialize(shared.full, Config::kRealigns ? 5 : 2);
+    if (warp == 1) initialize(shared.empty, 4 * Config::kConsumersPerTile * blocks);
+    if constexpr (Config::kRealigns) {
+      if (warp == 2) initialize(shared.landed, 1);
     }
-    cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
+    cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed);
+  }
+
+  /// Called by every warp, as late as it can. Neither this block's barriers nor, with multicast,
+  /// the other's may be touched before.
+  MYGEMM_DEVICE void wait_until_initialized() const { cuda::ptx::barrier_cluster_wait(); }
+
+  /// Called by one producer after its last load. The other block's consumers arrive on this block's
+  /// barriers, so it must outlive them.
+  MYGEMM_DEVICE void outlive_peer(Position at) const {
+    if (blocks == 1) return;
+#pragma unroll 1
+    for (int i = 0; i < Config::kStages; ++i, at.advance()) wait_empty(at);
   }
 
   MYGEMM_DEVICE void wait_full(Position at) const { wait(shared.full[at.stage], at.lap); }
@@ -57,12 +69,9 @@ struct Pipeline {
 
   /// Called by a whole warp whose multiplies have finished reading the stage. With multicast each
   /// producer writes into both blocks, so both must hear of it.
-  MYGEMM_DEVICE void release(int stage, int lane) const {
-    if (blocks == 1) {
-      if (lane == 0) cuda::ptx::mbarrier_arrive(&shared.empty[stage]);
-    } else if (lane < 2) {
-      ptx::arrive_at_peer(&shared.empty[stage], first_block + lane);
-    }
+  MYGEMM_DEVICE void release(int stage, int lane, bool wanted = true) const {
+    ptx::arrive_at_peer(shared.empty, first_block + (lane & (blocks - 1)), stage,
+                        wanted && lane < blocks);
   }
 
   /// A producer's arrival: the phase cannot end until `bytes` more have been copied.
@@ -72,11 +81,24 @@ struct Pipeline {
   }
 
  private:
+  static MYGEMM_DEVICE void initialize(std::uint64_t (&barriers)[Config::kStages], int arrivals) {
+    if (!ptx::elect_one()) return;
+#pragma unroll
+    for (std::uint64_t& barrier : barriers) cuda::ptx::mbarrier_init(&barrier, arrivals);
+    // This is the release that the relaxed arrival after it lacks.
+    cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
+  }
+
   static MYGEMM_DEVICE void wait(std::uint64_t& barrier, std::uint32_t parity) {
     while (!cuda::ptx::mbarrier_try_wait_parity(&barrier, parity)) {
     }
   }
 };
+
+/// The shuffle shows the compiler that the index is the same across the warp.
+MYGEMM_DEVICE int uniform_warp_index() {
+  return __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpSize, 0);
+}
 
 /// What every role of a block starts from.
 template <class Config>
@@ -85,6 +107,16 @@ struct Block {
   Pipeline<Config> pipeline;
   int cluster;
   int rank;
+
+  static MYGEMM_DEVICE Block of(const typename Config::Arguments& arguments) {
+    const JobList& jobs = arguments.setup.jobs;
+    const auto [cluster, rank] = jobs.blocks_per_cluster.divide(static_cast<int>(blockIdx.x));
+    const int blocks = jobs.blocks_per_slice();
+    return {arguments,
+            {ptx::shared_storage<typename Config::Shared>(), blocks, rank & -blocks},
+            cluster,
+            rank};
+  }
 
   /// Unsigned, because the index after the last job may pass 2^31.
   MYGEMM_DEVICE bool has_job(unsigned index) const {

@@ -17,13 +17,16 @@ class Producer {
  public:
   MYGEMM_DEVICE explicit Producer(const Block<Config>& block) : block_(block) {}
 
+  /// Called by a whole warp.
   MYGEMM_DEVICE void prefetch_maps() const {
-    for (int i = 0; i < (kSkewed ? layout::SkewedTile::kPhases : 1); ++i)
+    if (!ptx::elect_one()) return;
+    for (int i = 0; i < (kSkewed ? layout::SkewedTile::kPhases : 1); ++i) {
       ptx::prefetch_map(maps()[i]);
+    }
   }
 
-  MYGEMM_DEVICE void run() const {
-    source().major == Major::k ? run<Major::k>() : run<Major::mn>();
+  MYGEMM_DEVICE void run(const Job& first) const {
+    source().major == Major::k ? run<Major::k>(first) : run<Major::mn>(first);
   }
 
  private:
@@ -40,15 +43,12 @@ class Producer {
   }
 
   template <Major kMajor>
-  MYGEMM_DEVICE void run() const {
+  MYGEMM_DEVICE void run(Job job) const {
     // The previous kernel may still be writing either operand, so nothing can be loaded yet. But L2
     // is coherent: fetching into it is harmless, and keeps memory busy between the two kernels.
-    unsigned index = block_.cluster;
-    Job job = block_.job(index);
     prefetch<kMajor>(job);
-    ptx::wait_for_previous_kernel();
-    if (!setup().holds_next_kernel) ptx::let_next_kernel_start();
 
+    unsigned index = block_.cluster;
     Position at;
     while (true) {
       if (!kSkewed && source().multicast) {
@@ -62,12 +62,7 @@ class Producer {
     }
 
     ptx::let_next_kernel_start();
-
-    // The other block's consumers arrive on this block's barriers, so it must outlive them.
-    if (kIsA && block_.pipeline.blocks > 1) {
-#pragma unroll 1
-      for (int i = 0; i < Config::kStages; ++i, at.advance()) block_.pipeline.wait_empty(at);
-    }
+    if (kIsA) block_.pipeline.outlive_peer(at);
   }
 
   /// The clusters that read one tile at the same time take its steps in turn.
@@ -103,11 +98,15 @@ class Producer {
       std::uint64_t* arrived = (kSkewed ? pipeline.shared.landed : pipeline.shared.full) + at.stage;
       pipeline.wait_empty(at);
       pipeline.expect(*arrived, source().bytes);
+      // Only the first job needs this. Inside the loop it follows the loop's set-up, which is then
+      // off the path from the previous kernel's end to the first load.
+      if (step == 0) ptx::wait_for_previous_kernel();
       for_each_box<kMajor>(job, step,
                            [&](const CUtensorMap& map, ptx::BoxOrigin origin, int offset) {
                              ptx::load_box<kMulticast, kReuse>(tile + offset, map, origin, arrived,
                                                                pipeline.first_block);
                            });
+      if (step == 0 && !setup().holds_next_kernel) ptx::let_next_kernel_start();
     }
   }
 

@@ -19,17 +19,17 @@ class RowCopier {
  public:
   /// `d` is where the first row's part of the tile starts. `rows` and `cols` of it lie inside D.
   /// The leftmost patch is staged in turn `first_turn`.
-  MYGEMM_DEVICE RowCopier(const unsigned char* staging, int first_turn, std::uint16_t* d,
-                          std::int64_t pitch, int rows, int cols, int lane)
+  MYGEMM_DEVICE RowCopier(const unsigned char* staging, int first_turn, std::uint16_t* d, int pitch,
+                          int rows, int cols, int lane)
       : staging_(staging),
         first_turn_(first_turn),
-        lower_distance_(kHalfRows * pitch),
+        lower_distance_(std::int64_t{kHalfRows} * pitch),
         rows_(rows - lane / kLanesPerRow),
         cols_(cols),
         lane_(lane) {
 #pragma unroll
     for (int i = 0; i < kPasses; ++i) {
-      std::uint16_t* start = d + row(i) * pitch;
+      std::uint16_t* start = d + std::int64_t{row(i)} * pitch;
       Pass& pass = passes_[i];
       pass.col = slot() * kChunkElements - skew_bytes(start) / kElementBytes;
       pass.d = start + pass.col;

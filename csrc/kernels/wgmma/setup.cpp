@@ -12,6 +12,8 @@ using layout::Lines;
 using layout::Major;
 using layout::SkewedTile;
 
+/// Of every GPU that has wgmma, near enough.
+constexpr std::int64_t kL2Bytes = 50 << 20;
 /// About what memory could deliver in the gap between two kernels.
 constexpr std::int64_t kPrefetchBytes = 4 << 20;
 constexpr int kMaxPrefetches = 16;  // Steps, by one block.
@@ -133,12 +135,15 @@ Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
 
   setup.route = route_of(problem, schedule);
   setup.quads = quads_of(problem);
-  if (setup.route == Route::tensor_store && variant.tile_n >= kStoreColumns) {
+  setup.stores_by_engine = setup.route == Route::transposed ||
+                           (setup.route == Route::tensor_store && variant.tile_n >= kStoreColumns);
+  if (setup.stores_by_engine) {
     setup.map_d = encode_tensor_map(operands.d, layout::lines_of_output(problem.d, problem),
                                     {kStoreColumns, kWarpRows, true});
   }
+  setup.d_outgrows_l2 = problem.m * problem.n > kL2Bytes / 2 / problem.batch;
   const Strides& c = problem.c.strides;
-  setup.c_in_vectors = problem.c.aligned && c.col == 1 && c.row % 8 == 0 && c.batch % 8 == 0;
+  setup.c_in_pairs = problem.c.aligned && c.col == 1 && c.row % 2 == 0 && c.batch % 2 == 0;
   return setup;
 }
 

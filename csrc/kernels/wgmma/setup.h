@@ -81,14 +81,16 @@ JobList list_jobs(const Launch& launch, const Division& division);
 /// The arguments that do not depend on the element type or the variant's style.
 struct Setup {
   CUtensorMap map_b;
-  CUtensorMap map_d;  ///< Set for Route::tensor_store.
+  CUtensorMap map_d;  ///< Set if stores_by_engine.
   Source a;
   Source b;
   JobList jobs;
   Route route;
   Quads quads;
+  bool stores_by_engine;
+  bool d_outgrows_l2;      ///< So nothing is gained by keeping it there, and the operands lose.
   bool holds_next_kernel;  ///< Until the last load has been issued.
-  bool c_in_vectors;       ///< C's rows can be read 16 bytes at a time.
+  bool c_in_pairs;         ///< C's rows can be read two elements at a time.
   /// By phase, the bytes between a skewed line's aligned start and its data.
   std::uint8_t skew_bytes[layout::SkewedTile::kPhases];
 };

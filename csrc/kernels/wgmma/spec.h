@@ -112,6 +112,7 @@ constexpr bool can_realign(const layout::Lines& lines) {
 enum class Route : std::uint8_t {
   tensor_store,  ///< 16-bit rows, all aligned: rounded in registers, stored by the copy engine.
   row_copy,      ///< 16-bit rows at any address: rounded in registers, stored by the warp.
+  transposed,    ///< 16-bit columns, all aligned: as tensor_store, but staged by the warpgroup.
   general,       ///< Anything: staged as fp32, finished by the common epilogue.
 };
 
@@ -119,11 +120,10 @@ constexpr Route route_of(const Problem& problem, const Schedule& schedule) {
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   const bool narrow =
       problem.d.dtype == problem.dtype() && (!problem.has_c || problem.c.dtype == problem.dtype());
-  if (!narrow || problem.activation != Activation::none || schedule.splits > 1 ||
-      d.major != layout::Major::k || !d.dense()) {
-    return Route::general;
-  }
-  return can_load(d) && d.length % d.vector_elements() == 0 ? Route::tensor_store : Route::row_copy;
+  if (!narrow || schedule.splits > 1 || !d.dense() || d.pitch > kMaxExtent) return Route::general;
+  const bool aligned = can_load(d) && d.length % d.vector_elements() == 0;
+  if (d.major == layout::Major::k) return aligned ? Route::tensor_store : Route::row_copy;
+  return aligned ? Route::transposed : Route::general;
 }
 
 /// What the general route writes. All but the last have no C and no activation.

@@ -2,6 +2,11 @@
 // filled while the other drains.
 #pragma once
 
+#include <cstdint>
+#include <cuda/ptx>
+#include <type_traits>
+
+#include "kernels/common/numeric.cuh"
 #include "kernels/wgmma/spec.h"
 
 namespace mygemm::wgmma {
@@ -26,5 +31,42 @@ MYGEMM_DEVICE int staged_offset(int row, int col) {
 
 /// The same element of the patch that is `count` turns later.
 MYGEMM_DEVICE int after_turns(int offset, int count) { return offset ^ (count % 2 * kPatchBytes); }
+
+/// Rounds a warp's 16 x 16 results from column `col` on, as four 8 x 8 matrices in the
+/// accumulators' order: upper left, lower left, upper right, lower right.
+template <class Element, int kCount>
+MYGEMM_DEVICE void round_block(std::uint32_t (&pairs)[4], const float (&results)[kCount], int col) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 pair{results[col / 2 + 2 * i], results[col / 2 + 2 * i + 1]};
+    if constexpr (std::is_same_v<Element, __half>) {
+      const __half2 rounded = __float22half2_rn(pair);
+      pairs[i] = reinterpret_cast<const std::uint32_t&>(rounded);
+    } else {
+      const __nv_bfloat162 rounded = __float22bfloat162_rn(pair);
+      pairs[i] = reinterpret_cast<const std::uint32_t&>(rounded);
+    }
+  }
+}
+
+/// The engine reads through the asynchronous proxy. Every writer must call this before the barrier
+/// that lets the store start.
+MYGEMM_DEVICE void show_to_copy_engine() { cuda::ptx::fence_proxy_async(cuda::ptx::space_shared); }
+
+/// Every patch counts as a group, stored or not, so that "all but the last" always includes the
+/// buffer whose turn is next.
+MYGEMM_DEVICE void count_patch(int lane) {
+  if (lane == 0) cuda::ptx::cp_async_bulk_commit_group();
+}
+
+/// Lane 0 issues the engine's stores, so it alone can tell when they have read their buffer.
+MYGEMM_DEVICE void wait_until_drained(int lane, bool both_buffers) {
+  if (lane != 0) return;
+  if (both_buffers) {
+    cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<0>{});
+  } else {
+    cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<1>{});
+  }
+}
 
 }  // namespace mygemm::wgmma

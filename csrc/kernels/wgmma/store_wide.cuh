@@ -17,21 +17,25 @@ struct WideStore {
 
   const Output& output;
 
-  MYGEMM_DEVICE void run(const typename Config::Sums& sums) const {
+  /// The writer is long, so all of a row block's patches share one copy of it: the sums move up a
+  /// patch after each.
+  MYGEMM_DEVICE void run(typename Config::Sums& sums) const {
+    constexpr int kPatchSums = kStoreColumns / 2;
     const QuadWriter<Config> writer(output);
 #pragma unroll
     for (int i = 0; i < Config::kRowBlocks; ++i) {
+      if (output.rows_from(output.row(i)) <= 0) break;
+#pragma unroll 1
+      for (int col = 0; col < output.cols(); col += kStoreColumns) {
+        stage(output.staging, sums[i], 0);
 #pragma unroll
-      for (int j = 0; j < Output::kPatchesAcross; ++j) {
-        if (output.rows_from(output.row(i)) <= 0 || j * kStoreColumns >= output.cols()) break;
-        stage(output.staging, sums[i], j);
+        for (int j = kPatchSums; j < Config::kTileN / 2; ++j) sums[i][j - kPatchSums] = sums[i][j];
         __syncwarp();
 #pragma unroll 1
         for (int pass = 0; pass < kPasses; ++pass) {
           const Place place = place_of(pass);
           const Quad quad = *reinterpret_cast<const Quad*>(output.staging + place.offset());
-          writer.write(quad, output.tile_row + i * kInstructionRows + place.row,
-                       j * kStoreColumns + place.col);
+          writer.write(quad, output.tile_row + i * kInstructionRows + place.row, col + place.col);
         }
         __syncwarp();
       }

@@ -7,7 +7,9 @@
 #pragma once
 
 #include "kernels/wgmma/config.cuh"
+#include "ptx/dependent_launch.cuh"
 #include "ptx/prefetch.cuh"
+#include "ptx/tma.cuh"
 
 namespace mygemm::wgmma {
 
@@ -38,10 +40,22 @@ struct WarpOutput {
     return smaller(static_cast<int>(epilogue().n) - job.col, Config::kTileN);
   }
 
+  /// A new tile, or a row block after one that skipped patches, may not find it its buffer's turn.
+  MYGEMM_DEVICE bool may_be_out_of_turn(int i, int j) const {
+    return j == 0 && (i == 0 || cols() < Config::kTileN);
+  }
+
+  /// For lane 0 alone. The origin is in D's own order: along a line of memory, and then the line.
+  MYGEMM_DEVICE void store_patch(int along_line, int line, const void* patch) const {
+    ptx::store_box(arguments.setup.map_d, {along_line, line, job.output_entry}, patch,
+                   arguments.setup.d_outgrows_l2 ? ptx::Reuse::once : ptx::Reuse::often);
+  }
+
   /// Called before the main loop, which then hides the time that C takes to arrive.
   MYGEMM_DEVICE void prefetch_c() const {
     const Epilogue<Element>& e = epilogue();
     if (e.c == nullptr || e.c_strides.col != 1) return;
+    ptx::wait_for_previous_kernel();
     const int element_bytes = e.wide_c ? 4 : 2;
     constexpr int kLineBytes = 128;
 #pragma unroll 1
