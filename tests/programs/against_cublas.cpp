@@ -114,14 +114,17 @@ class Comparison {
                pick_options(),
                false};
         if (types.parts() == 2) c.alpha *= Factor(1, -1), c.beta *= Factor(2, 1);
-        // An infinity makes float32's Tensor Core path compute a row again, with C in place.
-        c.has_infinity = types.in == CUDA_R_32F && k > 0 && c.alpha != 0.0 && pick({0, 1}) == 1;
         // cuBLAS takes int8 only as A' * B in columns, aligned, and with plain factors.
         if (types.in == CUDA_R_8I) {
           if ((choice != 3 && choice != 4) || m % 4 + n % 4 + k % 4 != 0 || k == 0) continue;
           c.padding = 16, c.alpha = 1, c.beta = pick({0, 1});
         }
         compare(types, c);
+        if (types.in == CUDA_R_32F && k > 0) {
+          // An infinity makes float32's Tensor Core path compute a row again, with C in place.
+          c.has_infinity = true, c.alpha = c.beta = 2, c.options = {workspace_, kWorkspaceBytes};
+          compare(types, c);
+        }
       }
     }
   }
