@@ -10,7 +10,7 @@ from torch.autograd import DeviceType
 import torch_gemm
 from benchmarks.models.workloads import Workload
 
-_PRODUCTS = {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm"}
+_PRODUCTS = {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "mygemm::_mm_activation"}
 _PRINTED_KERNELS = 16
 
 

@@ -6,6 +6,7 @@ import functools
 import gc
 import statistics
 import time
+import warnings
 
 import torch
 
@@ -49,6 +50,7 @@ def prepare(name: str, modes: list[str]) -> None:
     by routing alone, and what Inductor tunes on a busy GPU cannot favour either.
     """
     has_gpu = torch.cuda.is_available()
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # The fp32 rows mean fp32.
     torch.manual_seed(0)
     with torch.device("cuda" if has_gpu else "cpu"):
         eager = WORKLOADS[name][1](not has_gpu)
