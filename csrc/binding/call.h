@@ -32,15 +32,29 @@ constexpr Operator operator_for(std::int64_t rank, bool with_c) {
   return with_c ? Operator::addmm : Operator::mm;
 }
 
-using OptionalDtype = std::optional<at::ScalarType>;
 using OptionalName = std::optional<std::string_view>;
 
 /// The options that end every schema, as the caller wrote them.
 struct Keywords {
-  OptionalDtype out_dtype;
+  std::optional<at::ScalarType> out_dtype;
   OptionalName precision;
   OptionalName kernel;
 };
+
+/// out_dtype as a schema holds it: an int, which takes a torch.dtype just as well. AOTInductor
+/// (2.11) hands a ScalarType over in another numbering, so that float16 would arrive as float32.
+using DtypeCode = std::optional<std::int64_t>;
+
+inline DtypeCode code_of(std::optional<at::ScalarType> dtype) {
+  return dtype ? DtypeCode(static_cast<std::int64_t>(*dtype)) : std::nullopt;
+}
+
+inline Keywords keywords_of(DtypeCode out_dtype, OptionalName precision, OptionalName kernel) {
+  if (!out_dtype) return {std::nullopt, precision, kernel};
+  TORCH_CHECK_VALUE(*out_dtype >= 0 && *out_dtype < static_cast<int>(at::ScalarType::Undefined),
+                    "mygemm: out_dtype must be a torch.dtype, not ", *out_dtype);
+  return {static_cast<at::ScalarType>(*out_dtype), precision, kernel};
+}
 
 // What mm and bmm put in place of the arguments that they lack.
 inline const at::Tensor kNoTensor;

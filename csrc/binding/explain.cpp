@@ -69,9 +69,9 @@ planner::Explanation explain_call(const Call& call) {
 
 ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
                            const std::optional<at::Tensor>& scale_a,
-                           const std::optional<at::Tensor>& scale_b, OptionalDtype out_dtype,
+                           const std::optional<at::Tensor>& scale_b, DtypeCode out_dtype,
                            OptionalName precision, OptionalName kernel) {
-  const Keywords keywords{out_dtype, precision, kernel};
+  const Keywords keywords = keywords_of(out_dtype, precision, kernel);
   if (scale_a || scale_b) {
     return to_columns(explain_call(
         scaled_call(a, b, tensor_or_none(scale_a), tensor_or_none(scale_b), kNoTensor, keywords)));
@@ -85,7 +85,7 @@ ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   library.def("_kernels() -> str[]", &planner::kernel_names);
   library.def(
-      "_explain(Tensor a, Tensor b, Tensor? scale_a, Tensor? scale_b, ScalarType? out_dtype, "
+      "_explain(Tensor a, Tensor b, Tensor? scale_a, Tensor? scale_b, int? out_dtype, "
       "str? precision, str? kernel) -> (str, str, str[], float[], int[], str[], str[])",
       &explain);
   for (const c10::DispatchKey view : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {

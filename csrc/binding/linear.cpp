@@ -31,7 +31,7 @@ Tensor as_matrix(const Tensor& tensor) {
 }
 
 Tensor decompose(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
-                 OptionalName activation_name, OptionalDtype out_dtype, OptionalName precision,
+                 OptionalName activation_name, DtypeCode out_dtype, OptionalName precision,
                  OptionalName kernel) {
   check_layer(x, weight);
   const Activation activation = activation_of(activation_name);
@@ -47,14 +47,9 @@ Tensor decompose(const Tensor& x, const Tensor& weight, const std::optional<Tens
   }
   const Operator op =
       activation == Activation::none ? operator_for(2, c.defined()) : Operator::linear;
-  const Tensor result = dispatch({op,
-                                  as_matrix(x),
-                                  weight.dim() == 2 ? weight.t() : weight.unsqueeze(1),
-                                  {out_dtype, precision, kernel},
-                                  c,
-                                  kUnit,
-                                  kUnit,
-                                  activation});
+  const Tensor result =
+      dispatch({op, as_matrix(x), weight.dim() == 2 ? weight.t() : weight.unsqueeze(1),
+                keywords_of(out_dtype, precision, kernel), c, kUnit, kUnit, activation});
   if (is_flat) return result;
   // A fused relu keeps its result for the backward pass, which must notice a later write to it.
   return activation == Activation::relu ? result.view_symint(sizes)
@@ -65,11 +60,11 @@ Tensor decompose(const Tensor& x, const Tensor& weight, const std::optional<Tens
 template <c10::DeviceType kDevice>
 Tensor decompose_with_autocast(const Tensor& x, const Tensor& weight,
                                const std::optional<Tensor>& bias, OptionalName activation,
-                               OptionalDtype out_dtype, OptionalName precision,
-                               OptionalName kernel) {
+                               DtypeCode out_dtype, OptionalName precision, OptionalName kernel) {
   const Autocast cast(kDevice);
-  return linear(cast(x), cast(weight), bias ? cast.addend(*bias, out_dtype) : bias, activation,
-                {out_dtype, precision, kernel});
+  const Keywords keywords = keywords_of(out_dtype, precision, kernel);
+  return linear(cast(x), cast(weight), bias ? cast.addend(*bias, keywords.out_dtype) : bias,
+                activation, keywords);
 }
 
 /// vmap may turn the product into a batched one, which has no fused form.
@@ -80,7 +75,7 @@ Tensor run_with_vmap(c10::DispatchKeySet /*keys*/, const Call& call) { return ru
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
               std::optional<std::string_view> activation, const Keywords& keywords) {
   static const auto handle = find_operator<decltype(decompose)>("linear");
-  return handle.call(x, weight, bias, activation, keywords.out_dtype, keywords.precision,
+  return handle.call(x, weight, bias, activation, code_of(keywords.out_dtype), keywords.precision,
                      keywords.kernel);
 }
 

@@ -16,9 +16,9 @@ namespace {
 
 using at::Tensor;
 
-Tensor decompose(const Tensor& a, const Tensor& b, OptionalDtype out_dtype, OptionalName precision,
+Tensor decompose(const Tensor& a, const Tensor& b, DtypeCode out_dtype, OptionalName precision,
                  OptionalName kernel) {
-  const Keywords keywords{out_dtype, precision, kernel};
+  const Keywords keywords = keywords_of(out_dtype, precision, kernel);
   if (a.dim() == 2 && b.dim() == 2) return dispatch({Operator::mm, a, b, keywords});
   const Folding folding(a, b);
   return folding.unfold(dispatch(folding.call(keywords))).contiguous();
@@ -26,10 +26,10 @@ Tensor decompose(const Tensor& a, const Tensor& b, OptionalDtype out_dtype, Opti
 
 /// mm would cast too, but only after an operand has been expanded.
 template <c10::DeviceType kDevice>
-Tensor decompose_with_autocast(const Tensor& a, const Tensor& b, OptionalDtype out_dtype,
+Tensor decompose_with_autocast(const Tensor& a, const Tensor& b, DtypeCode out_dtype,
                                OptionalName precision, OptionalName kernel) {
   const Autocast cast(kDevice);
-  return matmul(cast(a), cast(b), {out_dtype, precision, kernel});
+  return matmul(cast(a), cast(b), keywords_of(out_dtype, precision, kernel));
 }
 
 // The out= form is an operator of its own that returns nothing, the only kind of mutation that
@@ -40,10 +40,10 @@ bool overlaps(const Tensor& input, const Tensor& out) {
   return status == at::MemOverlapStatus::Full || status == at::MemOverlapStatus::Partial;
 }
 
-void write_result(const Tensor& a, const Tensor& b, const Tensor& out, OptionalDtype out_dtype,
+void write_result(const Tensor& a, const Tensor& b, const Tensor& out, DtypeCode out_dtype,
                   OptionalName precision, OptionalName kernel) {
   const Folding folding(a, b);
-  const Call call = folding.call({out_dtype, precision, kernel});
+  const Call call = folding.call(keywords_of(out_dtype, precision, kernel));
   check_arguments(call);
   check_dense("matmul", out, "out");
   TORCH_CHECK(out.device() == a.device() && out.scalar_type() == call.out_dtype(),
@@ -51,6 +51,10 @@ void write_result(const Tensor& a, const Tensor& b, const Tensor& out, OptionalD
               ", not ", spelled(out.scalar_type()), " on ", out.device());
   TORCH_CHECK(out.is_meta() || (!overlaps(a, out) && !overlaps(b, out)),
               "mygemm::matmul: out must not share memory with a or b");
+  const bool is_traced = out.is_meta() && out.key_set().has(c10::DispatchKey::Python);
+  TORCH_CHECK(!is_traced || out.sym_sizes() == folding.result_sizes(),
+              "mygemm::matmul: compiled code cannot resize out from ", out.sym_sizes(), " to ",
+              folding.result_sizes());
   at::native::resize_output_symint(out, folding.result_sizes());
   if (out.is_meta()) return;
 
@@ -62,13 +66,13 @@ void write_result(const Tensor& a, const Tensor& b, const Tensor& out, OptionalD
 }
 
 void write_below(c10::DispatchKeySet keys, const Tensor& a, const Tensor& b, const Tensor& out,
-                 OptionalDtype out_dtype, OptionalName precision, OptionalName kernel) {
+                 DtypeCode out_dtype, OptionalName precision, OptionalName kernel) {
   static const auto handle = find_operator<decltype(write_result)>("_matmul_into");
   handle.redispatch(keys, a, b, out, out_dtype, precision, kernel);
 }
 
 void write_refusing_derivatives(c10::DispatchKeySet keys, const Tensor& a, const Tensor& b,
-                                const Tensor& out, OptionalDtype out_dtype, OptionalName precision,
+                                const Tensor& out, DtypeCode out_dtype, OptionalName precision,
                                 OptionalName kernel) {
   TORCH_CHECK(!is_differentiated(a) && !is_differentiated(b) && !is_differentiated(out),
               "mygemm::matmul: out= cannot be differentiated, but an argument requires grad or has "
@@ -78,7 +82,7 @@ void write_refusing_derivatives(c10::DispatchKeySet keys, const Tensor& a, const
 }
 
 void write_and_bump_version(c10::DispatchKeySet keys, const Tensor& a, const Tensor& b,
-                            const Tensor& out, OptionalDtype out_dtype, OptionalName precision,
+                            const Tensor& out, DtypeCode out_dtype, OptionalName precision,
                             OptionalName kernel) {
   const at::AutoDispatchBelowADInplaceOrView guard;
   write_below(keys & c10::after_ADInplaceOrView_keyset, a, b, out, out_dtype, precision, kernel);
@@ -89,7 +93,7 @@ void write_and_bump_version(c10::DispatchKeySet keys, const Tensor& a, const Ten
 
 Tensor matmul(const Tensor& a, const Tensor& b, const Keywords& keywords) {
   static const auto handle = find_operator<decltype(decompose)>("matmul");
-  return handle.call(a, b, keywords.out_dtype, keywords.precision, keywords.kernel);
+  return handle.call(a, b, code_of(keywords.out_dtype), keywords.precision, keywords.kernel);
 }
 
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {

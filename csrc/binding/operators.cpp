@@ -5,13 +5,13 @@ namespace mygemm::binding {
 namespace {
 
 using at::Tensor;
-using Signature = Tensor(const Tensor&, const Tensor&, OptionalDtype, OptionalName, OptionalName);
+using Signature = Tensor(const Tensor&, const Tensor&, DtypeCode, OptionalName, OptionalName);
 using SignatureWithC = Tensor(const Tensor&, const Tensor&, const Tensor&, const at::Scalar&,
-                              const at::Scalar&, OptionalDtype, OptionalName, OptionalName);
+                              const at::Scalar&, DtypeCode, OptionalName, OptionalName);
 using SignatureWithActivation = Tensor(const Tensor&, const Tensor&, const std::optional<Tensor>&,
-                                       std::string_view, OptionalDtype, OptionalName, OptionalName);
+                                       std::string_view, DtypeCode, OptionalName, OptionalName);
 using SignatureWithScales = Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&,
-                                   const std::optional<Tensor>&, OptionalDtype, OptionalName);
+                                   const std::optional<Tensor>&, DtypeCode, OptionalName);
 
 /// flexible_layout: any strides will do, so Inductor need not copy an operand for us.
 void define(torch::Library& library, const std::string& schema) {
@@ -28,7 +28,8 @@ Tensor unfold(const Call& call, const Invoke& invoke) {
   static const auto mm_activation = find_operator<SignatureWithActivation>("_mm_activation");
   static const auto scaled_mm = find_operator<SignatureWithScales>("scaled_mm");
 
-  const auto& [out_dtype, precision, kernel] = call.keywords;
+  const auto& [dtype, precision, kernel] = call.keywords;
+  const DtypeCode out_dtype = code_of(dtype);
   if (takes_c(call.op)) {
     return invoke(call.op == Operator::addmm ? addmm : baddbmm, call.c, call.a, call.b, call.beta,
                   call.alpha, out_dtype, precision, kernel);
@@ -62,23 +63,23 @@ Tensor run_unfused(const Call& call) {
 }
 
 void define_operator(torch::Library& library, const char* start, const char* returns) {
-  define(library,
-         c10::str(start, "ScalarType? out_dtype=None, str? precision=None, str? kernel=None) -> ",
-                  returns));
+  define(library, c10::str(start, "int? out_dtype=None, str? precision=None, str? kernel=None) -> ",
+                           returns));
 }
 
 // Each name has one overload. With two, torch.ops would try them in turn on every call.
+// The factors default to 1.0 because AOTInductor miscounts an integer argument that is left out.
 TORCH_LIBRARY(mygemm, library) {
   define_operator(library, "mm(Tensor a, Tensor b, *, ");
   define_operator(library, "bmm(Tensor a, Tensor b, *, ");
   define_operator(library,
-                  "addmm(Tensor c, Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1, ");
+                  "addmm(Tensor c, Tensor a, Tensor b, *, Scalar beta=1.0, Scalar alpha=1.0, ");
   define_operator(library,
-                  "baddbmm(Tensor c, Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1, ");
+                  "baddbmm(Tensor c, Tensor a, Tensor b, *, Scalar beta=1.0, Scalar alpha=1.0, ");
   define_operator(library, "_mm_activation(Tensor a, Tensor b, Tensor? bias, str activation, *, ");
   define(library,
          "scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
-         "ScalarType? out_dtype=None, *, str? kernel=None) -> Tensor");
+         "int? out_dtype=None, *, str? kernel=None) -> Tensor");
 }
 
 }  // namespace mygemm::binding

@@ -37,39 +37,32 @@ namespace detail {
 
 template <Layer kLayer, Operator kOperator>
 at::Tensor enter(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
-                 OptionalDtype out_dtype, OptionalName precision, OptionalName kernel) {
-  return kLayer(keys, {kOperator, a, b, {out_dtype, precision, kernel}});
+                 DtypeCode out_dtype, OptionalName precision, OptionalName kernel) {
+  return kLayer(keys, {kOperator, a, b, keywords_of(out_dtype, precision, kernel)});
 }
 
 template <Layer kLayer, Operator kOperator>
 at::Tensor enter_with_c(c10::DispatchKeySet keys, const at::Tensor& c, const at::Tensor& a,
                         const at::Tensor& b, const at::Scalar& beta, const at::Scalar& alpha,
-                        OptionalDtype out_dtype, OptionalName precision, OptionalName kernel) {
-  return kLayer(keys, {kOperator, a, b, {out_dtype, precision, kernel}, c, beta, alpha});
+                        DtypeCode out_dtype, OptionalName precision, OptionalName kernel) {
+  return kLayer(keys, {kOperator, a, b, keywords_of(out_dtype, precision, kernel), c, beta, alpha});
 }
 
 template <Layer kLayer>
 at::Tensor enter_with_activation(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
                                  const std::optional<at::Tensor>& bias, std::string_view activation,
-                                 OptionalDtype out_dtype, OptionalName precision,
-                                 OptionalName kernel) {
-  return kLayer(keys, {Operator::linear,
-                       a,
-                       b,
-                       {out_dtype, precision, kernel},
-                       tensor_or_none(bias),
-                       kUnit,
-                       kUnit,
-                       activation_of(activation)});
+                                 DtypeCode out_dtype, OptionalName precision, OptionalName kernel) {
+  return kLayer(keys, {Operator::linear, a, b, keywords_of(out_dtype, precision, kernel),
+                       tensor_or_none(bias), kUnit, kUnit, activation_of(activation)});
 }
 
 template <Layer kLayer>
 at::Tensor enter_with_scales(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
                              const at::Tensor& scale_a, const at::Tensor& scale_b,
-                             const std::optional<at::Tensor>& bias, OptionalDtype out_dtype,
+                             const std::optional<at::Tensor>& bias, DtypeCode out_dtype,
                              OptionalName kernel) {
-  return kLayer(keys,
-                scaled_call(a, b, scale_a, scale_b, tensor_or_none(bias), {out_dtype, {}, kernel}));
+  return kLayer(keys, scaled_call(a, b, scale_a, scale_b, tensor_or_none(bias),
+                                  keywords_of(out_dtype, {}, kernel)));
 }
 
 }  // namespace detail

@@ -200,3 +200,5 @@ def test_one_graph_serves_every_size(device):
             expected = exact("matmul", a, b).detach()
             out = torch.empty_like(expected)
             assert_equal((compiled(a, b, out), out), (expected, expected))
+    with pytest.raises(RuntimeError, match="compiled code cannot resize out"):
+        compiled(a, b, out.new_empty(0))

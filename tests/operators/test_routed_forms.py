@@ -107,6 +107,19 @@ def test_in_place(routed, name, destination, dtype):
     assert_unchanged(function, is_routed=True)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("destination", ["contiguous", "reversed", "padded", "stepped"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex64])
+@pytest.mark.parametrize(("m", "n", "k"), [(1100, 1040, 520), (8, 2048, 2048), (128, 136, 8192)])
+def test_in_place_on_the_fast_kernels(destination, dtype, m, n, k):
+    c, a, b = (small_integers(shape, dtype, "cuda") for shape in [(m, n), (m, k), (k, n)])
+    wide = torch.promote_types(dtype, torch.float64)
+    expected = torch.addmm(c.to(wide), a.to(wide), b.to(wide), beta=3, alpha=-2).to(dtype)
+    c = DESTINATIONS[destination](c).copy_(c)
+    with torch_gemm.enabled(force=True):
+        assert_equal(c.addmm_(a, b, beta=3, alpha=-2), expected)
+
+
 @pytest.mark.parametrize("name", SUMS)
 def test_in_place_does_not_broadcast(routed, name):
     _, a, b = inputs(name, routed)

@@ -118,6 +118,14 @@ def test_integers_simply_work(routed, dtype):
         assert routed_calls() == 1
 
 
+def test_integers_work_under_inductor(routed):
+    a, b = arguments("mm", routed, torch.int32, m=40, n=24, k=33)
+    expected = exact("mm", a, b)
+    with torch_gemm.enabled():
+        assert_equal(torch.compile(lambda a, b: a @ b, fullgraph=True)(a, b), expected)
+    assert routed_calls() > 0
+
+
 @pytest.mark.parametrize("m", [1, 17])
 def test_int_mm_has_no_rules_on_sizes(routed, m):
     a, b = (torch.randint(-128, 128, s, dtype=torch.int8, device=routed) for s in [(m, 9), (9, 5)])

@@ -1,0 +1,124 @@
+"""torch.export, AOTInductor, activation checkpointing and the profiler."""
+
+import re
+from functools import partial
+
+import pytest
+import torch
+from operator_cases import arguments, assert_equal
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+
+import torch_gemm
+
+
+class Model(torch.nn.Module):
+    def __init__(self, device):
+        super().__init__()
+        self.first = torch_gemm.nn.Linear(8, 16, device=device, activation="gelu_tanh")
+        self.second = torch_gemm.nn.Linear(16, 4, bias=False, device=device, activation="relu")
+        self.last = torch_gemm.nn.Linear(4, 4, device=device, precision="ieee")
+
+    def forward(self, x):
+        y = self.last(self.second(self.first(x)))
+        return torch_gemm.matmul(y.sin(), y.mT).tanh()
+
+
+def export(model, device):
+    sizes = {0: torch.export.Dim("batch", max=64), 1: torch.export.Dim("tokens", max=512)}
+    return torch.export.export(
+        model, (torch.randn(3, 5, 8, device=device),), dynamic_shapes=[sizes]
+    )
+
+
+def operators_in(program):
+    return {str(node.target) for node in program.graph.nodes if "mygemm" in str(node.target)}
+
+
+def gradients(function, model, x):
+    return torch.autograd.grad(function(x).sum(), list(model.parameters()))
+
+
+def test_export_saves_loads_and_trains(device, tmp_path):
+    model = Model(device)
+    program = export(model, device)
+    assert operators_in(program) == {"mygemm.linear.default", "mygemm.matmul.default"}
+    torch.export.save(program, tmp_path / "model.pt2")
+    loaded = torch.export.load(tmp_path / "model.pt2").module()
+    x = torch.randn(2, 9, 8, device=device)
+    assert_equal(loaded(x), model(x))
+    assert_equal(gradients(loaded, loaded, x), gradients(model, model, x))
+
+
+class EveryOperator(Model):
+    def forward(self, x):
+        y = super().forward(x)
+        z = torch_gemm.baddbmm(y, y, y) + torch_gemm.baddbmm(y, y, y, beta=2, alpha=0.5)
+        signs = x.flatten(0, 1).sign().to(torch.int8)
+        counts = torch_gemm.mm(signs, signs.T, out_dtype=torch.int32)
+        scale = x.new_full((1,), 0.5)
+        out = torch_gemm.matmul(x, x.mT, out=torch.empty_like(y))
+        return z, counts, torch_gemm.scaled_mm(signs, signs.T, scale, scale), out
+
+
+def test_aot_inductor(device, tmp_path):
+    model = EveryOperator(device).requires_grad_(False)
+    path = torch._inductor.aoti_compile_and_package(
+        export(model, device), package_path=str(tmp_path / "model.pt2")
+    )
+    compiled = torch._inductor.aoti_load_package(path)
+    x = torch.randn(2, 9, 8, device=device)
+    torch.testing.assert_close(compiled(x), model(x))
+    assert count_calls(lambda: compiled(x), "mygemm::_mm_activation") == 2
+
+
+def count_calls(function, name):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function()
+    return sum(event.name == name for event in profile.events())
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_checkpointing(device, use_reentrant):
+    model, x = Model(device), torch.randn(3, 5, 8, device=device, requires_grad=True)
+    expected = gradients(model, model, x)
+    checkpoint(model, x, use_reentrant=use_reentrant).sum().backward()
+    assert_equal(tuple(parameter.grad for parameter in model.parameters()), expected)
+
+
+def test_selective_checkpointing_saves_every_product(device):
+    model, x = Model(device), torch.randn(3, 5, 8, device=device)
+    recomputed = []
+
+    class Watch(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            recomputed.append(function.namespace == "mygemm")
+            return function(*args, **(kwargs or {}))
+
+    def products_in_backward(result):
+        recomputed.clear()
+        with Watch():
+            grads = torch.autograd.grad(result.sum(), list(model.parameters()))
+        return sum(recomputed), grads
+
+    def saving(operators):
+        contexts = partial(create_selective_checkpoint_contexts, operators)
+        return checkpoint(model, x, use_reentrant=False, context_fn=contexts)
+
+    count, expected = products_in_backward(model(x))
+    assert_equal(products_in_backward(saving(torch_gemm.product_operators())), (count, expected))
+    assert_equal(products_in_backward(saving([])), (count + 4, expected))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["tiled", "wmma", "mma", "wgmma"])
+def test_the_profiler_names_the_family_and_the_tile(family):
+    if family in ("mma", "wgmma") and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs capability 9.0")
+    a, b = arguments("mm", "cuda", torch.float16, m=2048, n=2048, k=512)
+    plan = torch_gemm.explain(a, b, kernel=family).kernel
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch_gemm.mm(a, b, kernel=plan)
+        torch.cuda.synchronize()
+    rows, columns = re.search(r"(\d+)x(\d+)", plan).groups()
+    names = [event.name for event in profile.events()]
+    assert any(re.search(rf"mygemm::{family}::.*\b{rows}, {columns}\b", n) for n in names), names
