@@ -131,7 +131,7 @@ at::Tensor Folding::unfold(const at::Tensor& product) const {
     return at::_unsafe_view_symint(product, result_sizes_);
   }
   c10::SymDimVector sizes;
-  c10::DimVector inverse(order_.size());
+  c10::DimVector inverse = order_;
   for (const std::int64_t dim : order_) {
     inverse[dim] = static_cast<std::int64_t>(sizes.size());
     sizes.push_back(matrix_sizes_[dim]);
