@@ -11,13 +11,29 @@
 
 namespace mygemm::gemv {
 
+/// With kWhole, one aligned load. Otherwise element by element, and zeros after the `left` first.
+template <bool kWhole, class Element>
+MYGEMM_DEVICE Run<Element> load_run(const Element* first, std::int64_t step, int left) {
+  if constexpr (kWhole) {
+    return *reinterpret_cast<const Run<Element>*>(first);
+  } else {
+    Run<Element> run = {};
+#pragma unroll
+    for (int i = 0; i < kWidth<Element>; ++i) {
+      if (i < left) run[i] = first[i * step];
+    }
+    return run;
+  }
+}
+
 template <class Element, int kRows>
 struct AxpyThread {
   using Sum = Accumulator<Element>;
 
   const Element* rows[kRows];
   const Element* columns;
-  std::int64_t columns_left;
+  std::int64_t column_step;
+  int columns_left;
   Sum sums[kRows][kWidth<Element>];
 
   /// Takes kCount rows of B, `stride` apart, loading all of them before it uses any.
@@ -26,8 +42,8 @@ struct AxpyThread {
     Run<Element> b[kCount];
 #pragma unroll
     for (int j = 0; j < kCount; ++j) {
-      b[j] = load_run<kWhole>(columns + (k + j * stride) * arguments.b_strides.row,
-                              arguments.b_strides.col, columns_left);
+      b[j] = load_run<kWhole>(columns + (k + j * stride) * arguments.b_strides.row, column_step,
+                              columns_left);
     }
 #pragma unroll
     for (int j = 0; j < kCount; ++j) {
@@ -52,7 +68,10 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   const Epilogue<Element>& epilogue = arguments.epilogue;
   const auto share = Share<Element>::of(arguments);
-  const int strip_col = threadIdx.x % arguments.lanes * kWidth<Element>;
+  // Without vectors, a thread's columns lie `lanes` apart, so that a warp's loads still coalesce.
+  const int spread = arguments.b_in_vectors ? 1 : arguments.lanes;
+  const int strip_col =
+      threadIdx.x % arguments.lanes * (arguments.b_in_vectors ? kWidth<Element> : 1);
   const int stride = kThreads / arguments.lanes;
 
   // Rows past the edge repeat the last one; the epilogue drops their sums.
@@ -62,7 +81,9 @@ __global__ void __launch_bounds__(kThreads, 2)
     thread.rows[i] = share.a + smaller<std::int64_t>(i, epilogue.m - 1) * arguments.a_strides.row;
   }
   thread.columns = share.b + (share.col + strip_col) * arguments.b_strides.col;
-  thread.columns_left = epilogue.n - share.col - strip_col;
+  thread.column_step = spread * arguments.b_strides.col;
+  thread.columns_left =
+      ceil_div(larger(static_cast<int>(epilogue.n - share.col) - strip_col, 0), spread);
   const std::int64_t end = thread.columns_left > 0 ? share.slice.end : 0;
   std::int64_t k = share.slice.begin + threadIdx.x / arguments.lanes;
 #pragma unroll
@@ -90,7 +111,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     for (int e = 0; e < kWidth<Element>; ++e) {
       const Sum sum = sum_over_lanes(thread.sums[i][e], arguments.lanes);
       if (threadIdx.x % kWarpSize < static_cast<unsigned>(arguments.lanes)) {
-        warp_sums[threadIdx.x / kWarpSize][i][strip_col + e] = sum;
+        warp_sums[threadIdx.x / kWarpSize][i][strip_col + e * spread] = sum;
       }
     }
   }

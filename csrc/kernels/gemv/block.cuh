@@ -1,4 +1,4 @@
-// What both forms of the matrix-vector kernel share: arguments, a block's share of the work, loads.
+// What both forms of the matrix-vector kernel share: arguments, and a block's share of the work.
 #pragma once
 
 #include <cstdint>
@@ -52,21 +52,6 @@ struct Share {
             layout::k_slice(arguments.k, arguments.splits, output_entry % arguments.splits)};
   }
 };
-
-/// With kWhole, one aligned load. Otherwise element by element, and zeros after the `left` first.
-template <bool kWhole, class Element>
-MYGEMM_DEVICE Run<Element> load_run(const Element* first, std::int64_t step, std::int64_t left) {
-  if constexpr (kWhole) {
-    return *reinterpret_cast<const Run<Element>*>(first);
-  } else {
-    Run<Element> run = {};
-#pragma unroll
-    for (int i = 0; i < kWidth<Element>; ++i) {
-      if (i < left) run[i] = first[i * step];
-    }
-    return run;
-  }
-}
 
 /// Adds `value` over the lanes that differ only in bits `lowest` and above, in a fixed order.
 template <class Sum>

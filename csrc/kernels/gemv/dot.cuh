@@ -18,23 +18,22 @@ struct DotThread {
   const Element* columns[kTeamColumns];
   Sum sums[kRows][kTeamColumns];
 
-  template <bool kWhole>
-  MYGEMM_DEVICE void accumulate(const Arguments<Element>& arguments, std::int64_t k,
-                                std::int64_t left) {
-    const std::int64_t a_step = kWhole ? 1 : arguments.a_strides.col;
-    const std::int64_t b_step = kWhole ? 1 : arguments.b_strides.row;
-    Run<Element> b[kTeamColumns];
+  /// Adds kCount neighbouring terms from `k` on: one aligned vector, or one element at any strides.
+  template <int kCount>
+  MYGEMM_DEVICE void accumulate(std::int64_t k, std::int64_t a_step, std::int64_t b_step) {
+    using Terms = Vector<Element, kCount>;
+    Terms b[kTeamColumns];
 #pragma unroll
     for (int j = 0; j < kTeamColumns; ++j) {
-      b[j] = load_run<kWhole>(columns[j] + k * b_step, b_step, left);
+      b[j] = *reinterpret_cast<const Terms*>(columns[j] + k * b_step);
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const Run<Element> a = load_run<kWhole>(rows[i] + k * a_step, a_step, left);
+      const Terms a = *reinterpret_cast<const Terms*>(rows[i] + k * a_step);
 #pragma unroll
       for (int j = 0; j < kTeamColumns; ++j) {
 #pragma unroll
-        for (int e = 0; e < kWidth<Element>; ++e) {
+        for (int e = 0; e < kCount; ++e) {
           sums[i][j] = multiply_add(convert<Sum>(a[e]), convert<Sum>(b[j][e]), sums[i][j]);
         }
       }
@@ -69,16 +68,20 @@ __global__ void __launch_bounds__(kThreads, sizeof(Element) < 16 ? 2 : 1)
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
 
-  const int stride = arguments.lanes * kWidth<Element>;
+  const std::int64_t end = share.slice.end;
+  std::int64_t rest = share.slice.begin;
   if (arguments.a_in_vectors && arguments.b_in_vectors) {
+    rest = end / kWidth<Element> * kWidth<Element>;
 #pragma unroll(kRows == 1 ? 2 : 1)
-    for (; k + kWidth<Element> <= share.slice.end; k += stride) {
-      thread.template accumulate<true>(arguments, k, kWidth<Element>);
+    for (; k < rest; k += arguments.lanes * kWidth<Element>) {
+      thread.template accumulate<kWidth<Element>>(k, 1, 1);
     }
   }
-#pragma unroll 1
-  for (; k < share.slice.end; k += stride) {
-    thread.template accumulate<false>(arguments, k, share.slice.end - k);
+  // Here neighbouring threads take neighbouring elements, so their loads still coalesce, and even a
+  // short K is one round of loads.
+#pragma unroll(kWidth <Element> < 4 ? 2 : kRows == 1 ? 8 : 4)
+  for (k = rest + member; k < end; k += arguments.lanes) {
+    thread.template accumulate<1>(k, arguments.a_strides.col, arguments.b_strides.row);
   }
 
   const int warp = threadIdx.x / kWarpSize;
