@@ -26,8 +26,10 @@ Places places(Side side, int lane, int element_bytes) {
   return all;
 }
 
-// The values follow the PTX manual's "Matrix Fragments for mma.*", where lane 14 has groupID 3 and
-// threadID_in_group 2. The last two places of B are those of a second instruction, 8 columns on.
+// The values come from the row and column formulas in the PTX ISA's sections "Matrix Fragments for
+// mma.m16n8k8", "... mma.m16n8k16 with floating point type" and "... mma.m16n8k32". There lane 14
+// has groupID 3 and threadID_in_group 2. The last two places of B are those of a second
+// instruction, 8 columns on.
 
 TEST(MmaFragment, M16N8K16Of16BitFloats) {
   EXPECT_EQ(step_depth(2), 16);

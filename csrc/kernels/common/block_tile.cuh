@@ -9,6 +9,7 @@
 #include "kernels/common/epilogue.cuh"
 #include "kernels/common/factor.h"
 #include "kernels/common/launch_kernel.cuh"
+#include "layout/divisor.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
 #include "layout/tile_order.h"
@@ -28,8 +29,9 @@ struct TileArguments {
   Source<Element> b;
   Epilogue<Element> epilogue;
   bool d_rows_have_vectors;
-  int k;
-  int splits;
+  layout::KSlices slices;
+  layout::Divisor splits;
+  layout::Divisor tiles;
   layout::TileOrder order;
   int first_entry;
 };
@@ -44,16 +46,16 @@ struct BlockTile {
   int k_length;
 };
 
+/// It divides nothing: with one block on an SM, the whole SM would wait for that.
 template <class Config, class Element>
-MYGEMM_DEVICE BlockTile this_block_tile(const TileArguments<Element>& arguments) {
-  const unsigned tiles = arguments.order.count();
-  const unsigned splits = arguments.splits;
-  const int slice = static_cast<int>(blockIdx.x / tiles % splits);
-  const int entry = arguments.first_entry + static_cast<int>(blockIdx.x / tiles / splits);
-  const layout::TilePosition tile = arguments.order[static_cast<int>(blockIdx.x % tiles)];
-  const layout::KSlice k = layout::k_slice(arguments.k, arguments.splits, slice);
+MYGEMM_DEVICE BlockTile block_tile(const TileArguments<Element>& arguments, unsigned block) {
+  const layout::Divisor::Result by_tile = arguments.tiles.divide(static_cast<int>(block));
+  const layout::Divisor::Result by_slice = arguments.splits.divide(by_tile.quotient);
+  const int entry = arguments.first_entry + by_slice.quotient;
+  const layout::TilePosition tile = arguments.order[by_tile.remainder];
+  const layout::KSlice k = arguments.slices[by_slice.remainder];
   return {entry,
-          std::int64_t{entry} * arguments.splits + slice,
+          std::int64_t{entry} * arguments.splits.divisor + by_slice.remainder,
           tile.row * Config::kTileM,
           tile.col * Config::kTileN,
           static_cast<int>(k.begin),
@@ -87,19 +89,21 @@ void launch_tiles(const Launch& launch, int shared_bytes) {
   constexpr int kBandRows = 16;
   const int rows = static_cast<int>(ceil_div(problem.m, Config::kTileM));
   const int cols = static_cast<int>(ceil_div(problem.n, Config::kTileN));
+  const int splits = launch.schedule.splits;
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   TileArguments<Element> arguments{source(launch.operands.a, layout::lines_of_a(problem)),
                                    source(launch.operands.b, layout::lines_of_b(problem)),
                                    Epilogue<Element>::of(problem, launch.operands),
                                    d.major == layout::Major::k && d.vectorizable(),
-                                   static_cast<int>(problem.k),
-                                   launch.schedule.splits,
+                                   layout::KSlices::of(problem.k, splits),
+                                   layout::Divisor::of(splits),
+                                   layout::Divisor::of(rows * cols),
                                    {rows, cols, smaller(rows, kBandRows)},
                                    0};
 
   // One entry with more tiles than a grid has blocks would be terabytes. A whole batch can have
   // that many, and then takes several launches.
-  const std::int64_t blocks_per_entry = std::int64_t{rows} * cols * arguments.splits;
+  const std::int64_t blocks_per_entry = std::int64_t{rows} * cols * splits;
   const std::int64_t most_entries = larger<std::int64_t>(kMaxExtent / blocks_per_entry, 1);
   for (std::int64_t first = 0; first < problem.batch; first += most_entries) {
     arguments.first_entry = static_cast<int>(first);

@@ -119,10 +119,19 @@ class TileCopier {
       ptx::cp_async_16(to, from, smaller(count, kWidth) * static_cast<int>(sizeof(Element)));
       return;
     }
-    Vector<Element, kWidth> chunk;
+    auto& chunk = *reinterpret_cast<Vector<Element, kWidth>*>(to);
+    // No asynchronous copy is smaller than 4 bytes. Elements that large imply sm_80.
+    if constexpr (sizeof(Element) >= 4) {
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i, from += step()) chunk[i] = i < count ? *from : Element{};
-    *reinterpret_cast<Vector<Element, kWidth>*>(to) = chunk;
+      for (int i = 0; i < kWidth; ++i, from += step()) {
+        ptx::cp_async_element(i < count, &chunk[i], from);
+      }
+    } else {
+      Vector<Element, kWidth> loaded;
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i, from += step()) loaded[i] = i < count ? *from : Element{};
+      chunk = loaded;
+    }
   }
 
   const Source<Element>& source_;

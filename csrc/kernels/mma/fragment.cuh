@@ -12,8 +12,14 @@
 
 namespace mygemm::mma {
 
+template <class Config>
+struct Stage {
+  unsigned char a[Config::kTileM * Config::kTileK * sizeof(typename Config::Element)];
+  unsigned char b[Config::kTileN * Config::kTileK * sizeof(typename Config::Element)];
+};
+
 template <class Element>
-using Register = std::conditional_t<sizeof(Element) == 8, double, std::uint32_t>;
+using Register = std::conditional_t<sizeof(Element) == 8, Element, std::uint32_t>;
 
 template <class Element>
 using Fragment = Register<Element>[layout::kQuadrants];
@@ -24,9 +30,9 @@ class FragmentReader {
   using Tile = layout::SwizzledTile;
 
  public:
-  MYGEMM_DEVICE FragmentReader(int first_line, int lane) {
+  MYGEMM_DEVICE FragmentReader(int first_line, int lane, int first_k = 0) {
     constexpr Tile tile = Copier::tile();
-    offset_ = tile.offset_of(first_line, 0) ^
+    offset_ = tile.offset_of(first_line, first_k) ^
               (tile.suits_ldmatrix() ? layout::ldmatrix_offset(tile, kSide, lane)
                                      : layout::element_offset(tile, kSide, lane, 0));
   }
@@ -66,12 +72,18 @@ class FragmentReader {
   int offset_;
 };
 
-/// Makes a loaded fragment fit to multiply. Only float32 needs anything.
+/// Makes a loaded fragment fit to multiply. Only float32 needs anything: the Tensor Core truncates
+/// it to tf32, so adding half a unit of tf32 first makes that a rounding. Unlike an integer
+/// addition this leaves Inf and NaN alone, and unlike cvt it needs no predicate for each value to
+/// wait on.
 template <class Element>
 MYGEMM_DEVICE void round_fragment(Fragment<Element>& fragment) {
   if constexpr (std::is_same_v<Element, float>) {
 #pragma unroll
-    for (std::uint32_t& bits : fragment) bits = ptx::round_to_tf32(bits);
+    for (std::uint32_t& bits : fragment) {
+      const float power_of_two = __uint_as_float(bits & 0xFF800000U);
+      bits = __float_as_uint(::fmaf(power_of_two, 0x1p-11F, __uint_as_float(bits)));
+    }
   }
 }
 

@@ -44,12 +44,6 @@ struct Configuration {
 };
 
 template <class Config>
-struct Stage {
-  unsigned char a[Config::kTileM * Config::kTileK * sizeof(typename Config::Element)];
-  unsigned char b[Config::kTileN * Config::kTileK * sizeof(typename Config::Element)];
-};
-
-template <class Config>
 union SharedMemory {
   Stage<Config> stages[Config::kStages];
   typename WarpTile<Config>::Strip strips[Config::kThreads / kWarpSize];
@@ -84,76 +78,70 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
     copy_tile(stages[stage]);
     ptx::cp_async_commit();
   }
-  ptx::cp_async_wait<kStages - 2>();
-  __syncthreads();
 
-  int reading = 0;
   int writing = kStages - 1;
-  const auto from = [](const auto& reader, const unsigned char* stage, int step) {
-    return [=](Fragment<Element>& to, int index) { reader.read(to, stage, index, step); };
-  };
-  sums.load(from(a_reader, stages[reading].a, 0), from(b_reader, stages[reading].b, 0));
-
-  const auto multiply_tile = [&](const auto& before_step) {
+  const auto take_turn = [&](const auto& before_steps, const auto& after_step) {
+    // Every turn commits a group, even an empty one, so the count always means this turn's tile.
+    ptx::cp_async_wait<kStages - 2>();
+    // Everyone's share of that tile has landed. And since the last step's fragments are in
+    // registers already, the stage of the one before is free to be overwritten.
+    __syncthreads();
+    const int reading = writing == kStages - 1 ? 0 : writing + 1;
+    before_steps();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      if (step == kSteps - 1) {
-        // Every tile commits a group, even an empty one, so the count always means the next tile.
-        ptx::cp_async_commit();
-        ptx::cp_async_wait<kStages - 2>();
-        // Everyone's share of the next tile has landed. And since the last step's fragments are
-        // in registers already, this tile's stage is free to be overwritten.
-        __syncthreads();
-        writing = reading;
-        reading = reading == kStages - 1 ? 0 : reading + 1;
-      }
-      before_step(step);
+      const auto from = [step](const auto& reader, const unsigned char* tile) {
+        return [=](Fragment<Element>& to, int index) { reader.read(to, tile, index, step); };
+      };
       // No lane waits here. It stops the compiler from hoisting loads until the registers run out.
-      if constexpr (kSteps > 2) __syncwarp();
-      const int next = (step + 1) % kSteps;
-      sums.multiply_and_load(step, from(a_reader, stages[reading].a, next),
-                             from(b_reader, stages[reading].b, next));
+      // With 16-bit elements they last, and the loads are better left among the multiplies.
+      if constexpr (sizeof(Element) != 2) __syncwarp();
+      sums.multiply_and_load(step, from(a_reader, stages[reading].a),
+                             from(b_reader, stages[reading].b));
+      after_step(step);
     }
+    ptx::cp_async_commit();
+    writing = reading;
   };
 
   // Any other instruction delays the Tensor Core's, so the usual case has a loop of its own,
-  // without checks and with its copies between the multiplies. Plain copies would stall there.
+  // without checks. Its copies are spread over all steps, since the fragments' loads would queue
+  // behind a burst of them. Plain copies would stall there.
   if (ptx::kCodeCapability >= 80 && a.has_whole_tiles() && b.has_whole_tiles()) {
-    constexpr int kParts = kSteps - 1;
+    const auto copy_part = [&](int step) {
+      a.copy_part(stages[writing].a, step, kSteps);
+      b.copy_part(stages[writing].b, step, kSteps);
+    };
 #pragma unroll 1
-    for (; k_to_copy >= Config::kTileK; k_to_copy -= Config::kTileK) {
-      multiply_tile([&](int step) {
-        if (step >= kParts) return;
-        a.copy_part(stages[writing].a, step, kParts);
-        b.copy_part(stages[writing].b, step, kParts);
-      });
-    }
+    for (; k_to_copy >= Config::kTileK; k_to_copy -= Config::kTileK) take_turn([] {}, copy_part);
   }
   // The multiplies trail the copies by all stages but one.
 #pragma unroll 1
   while (k_to_copy > -(kStages - 1) * Config::kTileK) {
-    copy_tile(stages[writing]);
-    multiply_tile([](int /*step*/) {});
+    take_turn([&] { copy_tile(stages[writing]); }, [](int /*step*/) {});
   }
 }
 
-template <class Config>
+/// The defaults spell the kernel out in a profile.
+template <class Config, class Element = typename Config::Element, int kTileM = Config::kTileM,
+          int kTileN = Config::kTileN>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
-    mma_kernel(const __grid_constant__ TileArguments<typename Config::Element> arguments) {
+    mma_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   if constexpr (Config::kHasInstruction) {
     auto& shared = ptx::shared_storage<SharedMemory<Config>>();
-    const BlockTile block = this_block_tile<Config>(arguments);
+    const BlockTile block = block_tile<Config>(arguments, blockIdx.x);
     WarpTile<Config> sums;
     dispatch_orders(arguments, [&](auto a_is_k_major, auto b_is_k_major) {
       main_loop<Config, a_is_k_major.value, b_is_k_major.value>(arguments, block, shared.stages,
                                                                 sums);
     });
     ptx::let_next_kernel_start();
+    sums.finish();
     if (can_store_directly<Config>(arguments, block)) {
       sums.store_directly(arguments.epilogue, block);
       return;
     }
-    // The strips overlay the stages. No copy is under way, but a warp may still be reading ahead.
+    // The strips overlay the stages. No copy is under way, but another warp may still be reading.
     __syncthreads();
     sums.store(arguments, block, shared.strips[sums.warp()]);
   } else {

@@ -17,8 +17,10 @@ struct Variant {
   std::string_view name;
   int tile_m;
   int tile_n;
-  int k_bytes;  ///< The depth of a stage.
-  int warp_m;   ///< The outputs of one warp.
+  /// The depth of a stage. Under 128, a warp's copy of a K-major operand would touch eight cache
+  /// lines, and take a pass through shared memory for each.
+  int k_bytes;
+  int warp_m;  ///< The outputs of one warp.
   int warp_n;
   int stages;
   int blocks_per_sm;  ///< That the registers allow; shared memory may allow fewer.
@@ -28,7 +30,7 @@ struct Variant {
 inline constexpr Variant kVariants[] = {
     {"mma_32x64", 32, 64, 128, 16, 32, 4, 3, Serves::all},
     {"mma_64x64", 64, 64, 128, 32, 32, 3, 3, Serves::four_byte_sums},
-    {"mma_128x128", 128, 128, 64, 64, 64, 3, 2, Serves::four_byte_sums},
+    {"mma_128x128", 128, 128, 128, 64, 64, 3, 2, Serves::four_byte_sums},
     {"mma_128x256", 128, 256, 128, 64, 64, 3, 1, Serves::sixteen_bit_floats},
     {"mma_64x128_f64", 64, 128, 256, 32, 32, 3, 1, Serves::float64},
     {"mma_128x128_f64", 128, 128, 128, 64, 32, 4, 1, Serves::float64},

@@ -127,13 +127,15 @@ class RegisterTile {
   Run sums_[kRows][kCols / kWidth] = {};
 };
 
-template <class Config>
+/// The defaults spell the kernel out in a profile.
+template <class Config, class Element = typename Config::Element, int kTileM = Config::kTileM,
+          int kTileN = Config::kTileN>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
-    tiled_kernel(const __grid_constant__ TileArguments<typename Config::Element> arguments) {
+    tiled_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   constexpr int kTileK = Config::kTileK;
   static_assert(sizeof(Buffer<Config>[2]) == Config::kSharedBytes);
   auto& buffers = ptx::shared_storage<Buffer<Config>[2]>();
-  const BlockTile tile = this_block_tile<Config>(arguments);
+  const BlockTile tile = block_tile<Config>(arguments, blockIdx.x);
   Loader<Config, Config::kTileM> a(arguments.a, tile, tile.row);
   Loader<Config, Config::kTileN> b(arguments.b, tile, tile.col);
   RegisterTile<Config> registers;

@@ -145,12 +145,14 @@ MYGEMM_DEVICE void store(const WarpTile& tile, const BlockTile& block,
   }
 }
 
-template <class Config>
+/// The defaults spell the kernel out in a profile.
+template <class Config, class Element = typename Config::Element, int kTileM = Config::kTileM,
+          int kTileN = Config::kTileN>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
-    wmma_kernel(const __grid_constant__ TileArguments<typename Config::Element> arguments) {
+    wmma_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   if constexpr (Config::kHasInstruction) {
     auto& shared = ptx::shared_storage<SharedMemory<Config>>();
-    const BlockTile block = this_block_tile<Config>(arguments);
+    const BlockTile block = block_tile<Config>(arguments, blockIdx.x);
     constexpr int kWarpCols = Config::kTileN / kWarpSide;
     const int warp_index = static_cast<int>(threadIdx.x / kWarpSize);
     WarpTile tile{warp_index / kWarpCols * kWarpSide, warp_index % kWarpCols * kWarpSide, {}};

@@ -12,8 +12,9 @@ namespace mygemm::ptx {
 namespace detail {
 
 struct PendingCopy {
-  uint4* destination;
+  void* destination;
   uint4 value;
+  int size;
   int group;
 };
 
@@ -26,21 +27,31 @@ inline CopyQueue copy_queues[1024];
 
 inline CopyQueue& copy_queue() { return copy_queues[emulation::thread_index()]; }
 
+/// Writes `size` bytes: `bytes` from global memory, and then zeros.
+inline void start_copy(void* shared, const void* global, int size, int bytes) {
+  emulation::require_aligned(shared, size);
+  emulation::require_aligned(global, size);
+  if (bytes < 0 || bytes > size) emulation::fail("cp.async of a bad size");
+  uint4 value = {};
+  if (bytes > 0) std::memcpy(&value, global, bytes);
+  if (__CUDA_ARCH__ < 800) {
+    std::memcpy(shared, &value, size);
+  } else {
+    std::memset(shared, 0xff, size);
+    copy_queue().copies.push_back({shared, value, size, copy_queue().open_group});
+  }
+}
+
 }  // namespace detail
 
 inline void cp_async_16(void* shared, const void* global, int bytes = 16) {
-  emulation::require_aligned(shared, 16);
-  emulation::require_aligned(global, 16);
-  if (bytes < 0 || bytes > 16) emulation::fail("cp.async of a bad size");
-  uint4 value = {};
-  std::memcpy(&value, global, bytes);
-  auto* const destination = static_cast<uint4*>(shared);
-  if (__CUDA_ARCH__ < 800) {
-    *destination = value;
-  } else {
-    *destination = {~0U, ~0U, ~0U, ~0U};
-    detail::copy_queue().copies.push_back({destination, value, detail::copy_queue().open_group});
-  }
+  detail::start_copy(shared, global, 16, bytes);
+}
+
+template <class Element>
+void cp_async_element(bool wanted, Element* shared, const Element* global) {
+  if (__CUDA_ARCH__ < 800) emulation::fail("this GPU lacks the instruction");
+  detail::start_copy(shared, global, sizeof(Element), wanted ? sizeof(Element) : 0);
 }
 
 inline void cp_async_16_if(bool wanted, void* shared, const void* global) {
@@ -60,7 +71,7 @@ template <int kPending>
 void cp_async_wait() {
   auto& [copies, open_group] = detail::copy_queue();
   for (; !copies.empty() && copies.front().group < open_group - kPending; copies.pop_front()) {
-    *copies.front().destination = copies.front().value;
+    std::memcpy(copies.front().destination, &copies.front().value, copies.front().size);
   }
 }
 

@@ -64,9 +64,4 @@ inline constexpr auto mma_m16n8k32_u8 =
 inline constexpr auto mma_m8n8k4_f64 = detail::mma<80, double, 1, 1, double, double>;
 inline constexpr auto mma_m16n8k8_f64 = detail::mma<90, double, 2, 2, double, double>;
 
-inline std::uint32_t round_to_tf32(std::uint32_t bits) {
-  const float value = __uint_as_float(bits);
-  return value != value ? 0x7fffe000 : (bits + 0x1000) & 0xffffe000;
-}
-
 }  // namespace mygemm::ptx
