@@ -26,7 +26,7 @@ struct ScratchConstants {
   double reduce_us_per_slice;
 };
 
-/// tiled, wmma and mma.
+/// tiled, wmma, mma and its pieces.
 struct TileConstants {
   double start_us;
   double multiply;  ///< Over the unit's rate.
@@ -136,6 +136,7 @@ struct Constants {
   TileConstants tiled;
   TileConstants wmma;
   TileConstants mma;
+  TileConstants mma_pieces;
   TinyConstants tiny;
   GemvConstants dot;
   GemvConstants axpy;

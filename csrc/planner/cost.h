@@ -16,6 +16,7 @@ CostFunction tiny_cost;
 CostFunction gemv_cost;
 CostFunction wmma_cost;
 CostFunction mma_cost;
+CostFunction mma_pieces_cost;
 CostFunction wgmma_cost;
 
 /// The plan's pack and reduce kernels, on one panel.

@@ -1,5 +1,6 @@
-// The cost of tiled, wmma and mma, which differ only in what multiplies a tile.
+// The cost of tiled, wmma, mma and its pieces, which differ only in what multiplies a tile.
 #include "kernels/mma/spec.h"
+#include "kernels/mma_pieces/spec.h"
 #include "kernels/tiled/spec.h"
 #include "kernels/wmma/spec.h"
 #include "planner/cost.h"
@@ -48,7 +49,8 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
   blocks.count = real(problem.batch) * ceil_ratio(real(problem.m), tile.m) *
                  ceil_ratio(real(problem.n), tile.n) * schedule.splits;
   blocks.resident = std::clamp(device.shared_bytes_per_sm / tile.shared_bytes, 1, tile.resident);
-  blocks.busy = steps * step + stores + c.block;
+  // A block that has its SM to itself keeps nobody waiting: its latency is all there is.
+  blocks.busy = blocks.resident == 1 ? 0 : steps * step + stores + c.block;
   blocks.latency = steps * step_alone + stores + c.block_latency +
                    real(tile.m * tile.n) / tile.threads * c.store_latency;
   return c.start_us +
@@ -108,6 +110,22 @@ double mma_cost(const Problem& problem, const Schedule& schedule, const Device& 
                        size_of(dtype) * (1.0 / variant.warp_m + 1.0 / variant.warp_n),
                        kVectorBytes / size_of(dtype)};
   return tile_cost(tile, problem, schedule, device, constants.mma, constants.memory);
+}
+
+double mma_pieces_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                       const Constants& constants) {
+  const mma_pieces::Variant& variant = mma_pieces::kVariants[schedule.variant];
+  // Every byte that reaches a register is cut there, so the fragments' cost includes the cutting.
+  const TileShape tile{variant.tile_m,
+                       variant.tile_n,
+                       mma_pieces::tile_k(variant),
+                       mma_pieces::threads(variant),
+                       variant.blocks_per_sm,
+                       mma_pieces::shared_bytes(variant),
+                       piece_rate(device) / mma_pieces::products(variant),
+                       size_of(variant.dtype) * (1.0 / variant.warp_m + 1.0 / variant.warp_n),
+                       kVectorBytes / size_of(variant.dtype)};
+  return tile_cost(tile, problem, schedule, device, constants.mma_pieces, constants.memory);
 }
 
 }  // namespace mygemm::planner

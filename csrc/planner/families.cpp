@@ -3,6 +3,7 @@
 #include "core/math.h"
 #include "kernels/gemv/spec.h"
 #include "kernels/mma/spec.h"
+#include "kernels/mma_pieces/spec.h"
 #include "kernels/naive/spec.h"
 #include "kernels/pieces/spec.h"
 #include "kernels/tiled/spec.h"
@@ -44,6 +45,11 @@ double gemv_splits(const Problem& problem, int variant, const Device& device) {
                          2 * device.sm_count);
 }
 
+double mma_pieces_splits(const Problem& problem, int variant, const Device& device) {
+  return mma_pieces::kVariants[variant].blocks_per_sm *
+         tile_splits<mma_pieces::kVariants>(problem, variant, device);
+}
+
 double pieces_splits(const Problem& problem, int variant, const Device& device) {
   return tile_splits<pieces::kVariants>(pieces::real_sizes(problem), variant, device);
 }
@@ -75,8 +81,18 @@ const std::vector<FamilyRules>& all_families() {
        [](DType dtype) { return !pieces::takes(dtype); }},
       {Family::pieces, "wgmma", names<pieces::kVariants>(), Summation::of_pieces, kStepsOfPieces,
        pieces::refusal, pieces_splits, pieces_cost, pieces::takes},
+      {Family::mma_pieces, "mma", names<mma_pieces::kVariants>(), Summation::of_pieces,
+       kTransposeAndSplit, variant_refusal<mma_pieces::kVariants>, mma_pieces_splits,
+       mma_pieces_cost, mma_pieces::takes},
   };
   return families;
+}
+
+std::optional<pieces::Scheme> scheme_of(const Plan& plan) {
+  const int variant = plan.schedule.variant;
+  if (plan.family == Family::pieces) return pieces::kVariants[variant].scheme;
+  if (plan.family == Family::mma_pieces) return mma_pieces::kVariants[variant].scheme;
+  return std::nullopt;
 }
 
 }  // namespace mygemm::planner

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "core/options.h"
 #include "core/plan.h"
 #include "core/problem.h"
+#include "kernels/pieces/spec.h"
 #include "planner/cost.h"
 
 namespace mygemm::planner {
@@ -41,7 +43,7 @@ struct FamilyRules {
   /// How many slices would give each place on the GPU one block; a fraction for a large problem.
   double (*splits_to_fill)(const Problem&, int variant, const Device&);
   CostFunction* microseconds;
-  /// Set where two families share a name: whether this is the one that answers for a dtype.
+  /// Set where two families share a name: whether this one answers for a dtype.
   bool (*answers_for)(DType) = nullptr;
 };
 
@@ -51,5 +53,8 @@ const std::vector<FamilyRules>& all_families();
 inline const FamilyRules& rules_of(Family family) {
   return all_families()[static_cast<std::size_t>(family)];
 }
+
+/// How the plan's kernel cuts float32 into pieces, if it does.
+std::optional<pieces::Scheme> scheme_of(const Plan& plan);
 
 }  // namespace mygemm::planner

@@ -1,5 +1,6 @@
 #include "planner/names.h"
 
+#include <algorithm>
 #include <charconv>
 #include <stdexcept>
 
@@ -15,10 +16,11 @@ constexpr int kMaxSplits = 1 << 16;
   throw std::invalid_argument("unknown kernel \"" + std::string(name) + "\"; " + choices);
 }
 
-/// Families that share a name are neighbours, and are listed as one.
+/// Families that share a name are listed as one.
 bool opens_its_name(const FamilyRules& rules) {
-  const auto index = static_cast<std::size_t>(rules.family);
-  return index == 0 || all_families()[index - 1].name != rules.name;
+  const auto named_alike = [&](const FamilyRules& other) { return other.name == rules.name; };
+  return std::find_if(all_families().begin(), all_families().end(), named_alike)->family ==
+         rules.family;
 }
 
 bool parse_split(std::string_view step, std::string_view word, Reduction reduction,

@@ -75,7 +75,7 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
        << candidates.size() << (candidates.size() == 1 ? " plan." : " plans.");
   if (fold_batch(problem).batch != problem.batch) text << " The batch is folded into M.";
   if (plan.transpose) text << " The kernel computes the transposed product.";
-  if (plan.family == Family::pieces) text << describe(pieces::kVariants[schedule.variant].scheme);
+  if (const auto scheme = scheme_of(plan)) text << describe(*scheme);
   if (recasts(problem, plan)) {
     text << (recast::is_mixed(problem)
                  ? " The bfloat16 operand is widened first."

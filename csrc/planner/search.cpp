@@ -147,9 +147,9 @@ class Search {
   }
 
   const char* option_refusal(const Plan& plan) const {
-    if (plan.family == Family::pieces) {
-      const pieces::Scheme scheme = pieces::kVariants[plan.schedule.variant].scheme;
-      if (const char* reason = pieces::precision_refusal(scheme, options_.precision)) return reason;
+    if (const auto scheme = scheme_of(plan)) {
+      const char* reason = pieces::precision_refusal(*scheme, options_.precision);
+      if (reason != nullptr) return reason;
     }
     if (rules_of(plan.family).summation == Summation::tensor_core && dtype_ == DType::f32 &&
         options_.precision != Precision::tf32) {

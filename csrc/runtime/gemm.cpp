@@ -8,6 +8,7 @@
 #include "core/math.h"
 #include "kernels/gemv/launch.h"
 #include "kernels/mma/launch.h"
+#include "kernels/mma_pieces/launch.h"
 #include "kernels/naive/launch.h"
 #include "kernels/pack/launch.h"
 #include "kernels/pieces/launch.h"
@@ -42,6 +43,7 @@ void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* p
     case Family::gemv:  return gemv::launch(launch);
     case Family::wmma:  return wmma::launch(launch);
     case Family::mma:   return mma::launch(launch);
+    case Family::mma_pieces: return mma_pieces::launch(launch);
 #ifdef MYGEMM_WITH_WGMMA
     case Family::wgmma: return wgmma::launch(launch);
     case Family::pieces: return launch_in_pieces(launch, packed_a, packed_b);

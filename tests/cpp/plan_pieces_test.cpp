@@ -5,6 +5,7 @@
 
 #include "devices.h"
 #include "kernels/pieces/spec.h"
+#include "planner/families.h"
 #include "planner/names.h"
 #include "planner/planner.h"
 #include "problems.h"
@@ -13,6 +14,66 @@ namespace mygemm::test {
 namespace {
 
 using planner::choose;
+
+/// On consumer GPUs six products through mma.sync take longer than one on CUDA cores. On a B200,
+/// with the A100's mma.sync and twice its CUDA cores, it is too close to insist on either.
+void expect_the_faster_cores(const Problem& problem, const Gpu& gpu) {
+  SCOPED_TRACE(gpu.name);
+  const Device& device = gpu.device;
+  const Plan plan = choose(problem, device, {});
+  if (device.has_wgmma) {
+    EXPECT_EQ(plan.family, Family::pieces);
+  } else if (device.capability == 100) {
+    EXPECT_LT(choose(problem, device, forcing("mma")).microseconds, 1.15 * plan.microseconds);
+  } else {
+    const bool pays = device.code_capability == 80;
+    EXPECT_EQ(plan.family, pays ? Family::mma_pieces : Family::tiled);
+  }
+}
+
+TEST(Pieces, LargeProductsUseThemOnlyOnGpusWhereTheyBeatCudaCores) {
+  for (const Gpu& gpu : kGpus) {
+    for (const DType dtype : {DType::f32, DType::c64}) {
+      expect_the_faster_cores(product(dtype, 4096, 4096, 4096), gpu);
+    }
+  }
+}
+
+TEST(Pieces, Fp16x3RunsOnMmaOnlyOnRequest) {
+  Options options;
+  for (const DType dtype : {DType::f32, DType::c64}) {
+    for (const Precision precision : {Precision::fp32, Precision::fp16x3}) {
+      options.precision = precision;
+      const Plan plan = choose(product(dtype, 4096, 4096, 4096), kA100, options);
+      EXPECT_EQ(planner::scheme_of(plan),
+                precision == Precision::fp32 ? pieces::Scheme::bf16x6 : pieces::Scheme::fp16x3);
+      EXPECT_EQ(plan.scratch_bytes, 0);
+    }
+  }
+}
+
+TEST(Pieces, Fp16x3PaysOnEveryDataCentreGpu) {
+  Options options;
+  options.precision = Precision::fp16x3;
+  for (const Gpu& gpu : kGpus) {
+    const Device& device = gpu.device;
+    const bool pays = device.code_capability >= 80 && device.max_threads_per_sm == 2048;
+    const Plan plan = choose(product(DType::f32, 4096, 4096, 4096), device, options);
+    EXPECT_EQ(planner::scheme_of(plan) == pieces::Scheme::fp16x3, pays) << gpu;
+  }
+}
+
+TEST(Pieces, FewRowsOrColumnsAreCutInRegisters) {
+  for (const Device& device : {kA100, kH100}) {
+    for (const std::int64_t few : {8, 16, 32, 64}) {
+      const Plan rows = choose(product(DType::f32, few, 8192, 4096), device, {});
+      const Plan columns = choose(product(DType::f32, 8192, few, 4096), device, {});
+      EXPECT_EQ(rows.family, Family::mma_pieces) << few;
+      EXPECT_EQ(columns.family, Family::mma_pieces) << few;
+      EXPECT_FALSE(few <= 16 && (rows.transpose || !columns.transpose)) << few;
+    }
+  }
+}
 
 TEST(Pieces, EveryVariantFitsAnH100) {
   for (const pieces::Variant& variant : pieces::kVariants) {
@@ -41,7 +102,7 @@ TEST(Pieces, GiveWayWithoutScratchOrInBatchInvariantMode) {
   no_scratch.scratch_limit = 0;
   Options invariant;
   invariant.batch_invariant = true;
-  EXPECT_EQ(choose(problem, kH100, no_scratch).family, Family::tiled);
+  EXPECT_EQ(choose(problem, kH100, no_scratch).family, Family::mma_pieces);
   EXPECT_EQ(choose(problem, kH100, invariant).family, Family::tiled);
 }
 
@@ -75,9 +136,8 @@ TEST(Conversion, AMixedProductHasAPlanOnEveryGpuWithOrWithoutScratch) {
     for (const bool narrow_a : {true, false}) {
       Problem problem = product(DType::f32, 4096, 4096, 4096);
       (narrow_a ? problem.a : problem.b).dtype = DType::bf16;
+      expect_the_faster_cores(problem, gpu);
       Options options;
-      EXPECT_EQ(choose(problem, gpu.device, options).family,
-                gpu.device.has_wgmma ? Family::pieces : Family::tiled);
       options.scratch_limit = 0;
       EXPECT_EQ(choose(problem, gpu.device, options).family, Family::naive);
     }

@@ -10,6 +10,7 @@
 
 #include "devices.h"
 #include "kernels/mma/spec.h"
+#include "kernels/mma_pieces/spec.h"
 #include "kernels/tiled/spec.h"
 #include "kernels/wgmma/spec.h"
 #include "kernels/wmma/spec.h"
@@ -35,6 +36,9 @@ int shared_bytes(const Plan& plan, const Device& device) {
   if (plan.family == Family::tiled) return tiled::shared_bytes(tiled::kVariants[variant]);
   if (plan.family == Family::wmma) return wmma::shared_bytes(wmma::kVariants[variant]);
   if (plan.family == Family::wgmma) return wgmma::kVariants[variant].shared_bytes();
+  if (plan.family == Family::mma_pieces) {
+    return mma_pieces::shared_bytes(mma_pieces::kVariants[variant]);
+  }
   if (plan.family != Family::mma) return 0;
   return mma::shared_bytes(mma::kVariants[variant], device.code_capability);
 }
@@ -139,6 +143,13 @@ TEST_P(EachGpu, Float32IsRoundedToTf32OnlyOnRequest) {
 TEST_P(EachGpu, ASmallOutputWithALongKIsSplitToFillTheGpu) {
   EXPECT_GT(choose(product(DType::f16, 64, 64, 1 << 18), device_, {}).schedule.splits, 8);
   EXPECT_EQ(choose(product(DType::f16, 8192, 8192, 1024), device_, {}).schedule.splits, 1);
+}
+
+TEST(Planner, ALargeProductOnMmaTakesTheTileThatCopiesLeast) {
+  for (const Device& device : {kA100, kH100}) {
+    const Plan plan = choose(product(DType::bf16, 4096, 4096, 4096), device, forcing("mma"));
+    EXPECT_EQ(planner::name_of(plan), "mma_128x256+plain");
+  }
 }
 
 TEST(CarveOut, PersistentGridsStayWithinTheSmsThatAreLeft) {

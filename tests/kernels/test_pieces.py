@@ -27,16 +27,27 @@ each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], 
 each_exact_range = pytest.mark.parametrize("precision", ["fp32", "fp16x3"])
 
 
-@pytest.fixture(autouse=True)
-def has_pieces():
-    if not every_plan(*pair((8, 8, 8), torch.float32, "cuda"), "wgmma"):
-        pytest.skip("float32 in pieces needs wgmma, which this GPU or build lacks")
+def has_pieces(family):
+    return bool(every_plan(*pair((8, 8, 8), torch.float32, "cuda"), family))
 
 
-def plans_of(a, b, precision):
+@pytest.fixture(params=["wgmma", "mma"])
+def family(request):
+    if not has_pieces(request.param):
+        pytest.skip(f"this GPU or build cannot run float32 in pieces on {request.param}")
+    return request.param
+
+
+@pytest.fixture
+def needs_wgmma():
+    if not has_pieces("wgmma"):
+        pytest.skip("this GPU or build lacks wgmma")
+
+
+def plans_of(a, b, precision, family="wgmma"):
     """Each variant and kind of step of the scheme that is made for `precision`."""
     scheme = "bf16x6" if precision == "fp32" else precision
-    plans = every_plan(a, b, "wgmma", precision=precision)
+    plans = every_plan(a, b, family, precision=precision)
     return each_variant_and_kind([plan for plan in plans if variant(plan).endswith(scheme)])
 
 
@@ -64,13 +75,13 @@ def same_values(left, right):
 @pytest.mark.parametrize(
     "exponents", [(120, 134), (0, 24), (0, 170), (165, 175), (0, 254), (254, 254)], ids=str
 )
-def test_one_hot_matrices_return_every_bit(exponents):
+def test_one_hot_matrices_return_every_bit(family, exponents):
     values = any_bits((264, 328), *exponents)
     # Pieces that round up to the next power of two, and the ends of the range.
     values[:8].view(torch.int32).bitwise_or_(0x7FFFF0)
     values[8, :3] = values.new_tensor([2.0**-149, -(2.0**-126), LARGEST])
     columns, rows = (torch.randint(extent, (400,), device="cuda") for extent in (328, 264))
-    with Checker("wgmma") as checker:
+    with Checker(family) as checker:
         for orders in ("nt", "tn"):
             identity = torch.eye(328, device="cuda")
             checker.check(*arrange(values, identity, orders), values)
@@ -78,11 +89,11 @@ def test_one_hot_matrices_return_every_bit(exponents):
             checker.check(*arrange(identity[rows, :264], values, orders), values[rows])
 
 
-def test_complex_units_return_every_bit():
+def test_complex_units_return_every_bit(family):
     values = torch.view_as_complex(any_bits((136, 200, 2), 0, 170))
     identity = torch.eye(200, dtype=torch.complex64, device="cuda")
     turned = torch.complex(-values.imag, values.real)
-    with Checker("wgmma") as checker:
+    with Checker(family) as checker:
         checker.check(values, identity, values)
         checker.check(values, 1j * identity, turned)
         checker.check(1j * identity, values.mT, turned.mT)
@@ -115,18 +126,18 @@ DATA = {
     ],
     ids=str,
 )
-def test_fp32_errs_no_more_than_pytorch(dtype, shape):
+def test_fp32_errs_no_more_than_pytorch(family, dtype, shape):
     normal = pair(shape, dtype, "cuda", random_values)
     for name, reshape in DATA.items():
         a, b = reshape(*normal)
-        ours, theirs = multiply(a, b, "wgmma")[:64], torch.mm(a, b)[:64]
+        ours, theirs = multiply(a, b, family)[:64], torch.mm(a, b)[:64]
         assert error_of(ours, a[:64], b) <= error_of(theirs, a[:64], b), name
 
 
 @each_dtype
-def test_fp16x3_keeps_22_bits_at_any_scale_of_rows_and_columns(dtype):
+def test_fp16x3_keeps_22_bits_at_any_scale_of_rows_and_columns(family, dtype):
     normal = pair((2, 136, 264, 1000), dtype, "cuda", random_values)
-    with Checker("wgmma") as checker:
+    with Checker(family) as checker:
         for orders, (scale_a, scale_b) in zip(
             ORDERS, [(1, 1), (2.0**-70, 2.0**5), (1, 2.0**-40), (2.0**50, 1)], strict=True
         ):
@@ -137,17 +148,18 @@ def test_fp16x3_keeps_22_bits_at_any_scale_of_rows_and_columns(dtype):
             checker.check(*arrange(a, b, orders), exact, bound=bound, precision="fp16x3")
 
 
-def test_fp16x3_keeps_39_bits_below_the_peak_of_a_row():
+def test_fp16x3_keeps_39_bits_below_the_peak_of_a_row(family):
     values = any_bits((136, 264), 90, 130)
     peaks = values.abs().amax(1, keepdim=True)
     bound = torch.maximum(2.0**-22 * values.abs(), 2.0**-39 * peaks)
-    with Checker("wgmma") as checker:
+    with Checker(family) as checker:
         checker.check(
             values, torch.eye(264, device="cuda"), values, bound=bound, precision="fp16x3"
         )
 
 
 @pytest.mark.parametrize("orders", ORDERS)
+@pytest.mark.usefixtures("needs_wgmma")
 def test_tf32_rounds_to_nearest(orders):
     above, below = (torch.full((136, 136), 1 + x * 2.0**-12, device="cuda") for x in (3, 1))
     with Checker("wgmma") as checker:
@@ -161,7 +173,7 @@ def test_tf32_rounds_to_nearest(orders):
 @each_dtype
 @each_exact_range
 @pytest.mark.parametrize("count", [1, 9, 3000])
-def test_odd_values_give_what_cuda_cores_give(dtype, precision, count):
+def test_odd_values_give_what_cuda_cores_give(family, dtype, precision, count):
     """Small integers elsewhere, so that any order of summation gives one answer."""
     odd = torch.tensor([math.inf, -math.inf, math.nan], device="cuda")
     c = pair((3, 200, 1, 328), dtype, "cuda")[0]
@@ -176,18 +188,18 @@ def test_odd_values_give_what_cuda_cores_give(dtype, precision, count):
             b = b[:1].expand_as(b)
         expected = multiply(a, b, "naive", c, alpha=2, beta=3)
         assert not expected.isfinite().all()
-        for plan in plans_of(a, b, precision):
+        for plan in plans_of(a, b, precision, family):
             result = multiply(a, b, plan.name, c, alpha=2, beta=3, precision=precision)
             assert same_values(result.view(torch.float32), expected.view(torch.float32)), plan
 
 
 @each_exact_range
-def test_the_largest_values_overflow_as_on_cuda_cores(precision):
+def test_the_largest_values_overflow_as_on_cuda_cores(family, precision):
     a, b = pair((136, 264, 200), torch.float32, "cuda", random_values)
     a[3, 5], a[70, :2], a[100], b[:, 9] = LARGEST, -LARGEST, a[100] * 1e25, b[:, 9] * 1e20
     expected = multiply(a, b, "naive")
     assert expected[3].isinf().any() and expected[3].isfinite().any()
-    for plan in plans_of(a, b, precision):
+    for plan in plans_of(a, b, precision, family):
         if "split" not in step_kinds(plan):
             result = multiply(a, b, plan.name, precision=precision)
             assert same_values(result[[3, 70, 100]], expected[[3, 70, 100]]), plan
@@ -195,9 +207,9 @@ def test_the_largest_values_overflow_as_on_cuda_cores(precision):
 
 
 @each_exact_range
-def test_subnormals_are_not_flushed(precision):
+def test_subnormals_are_not_flushed(family, precision):
     a, b = pair((136, 264, 200), torch.float32, "cuda")
-    with Checker("wgmma") as checker:
+    with Checker(family) as checker:
         for power_a, power_b in ((-149, 0), (0, -140), (-75, -74), (-149, 40)):
             x, y = (a.double() * 2.0**power_a).float(), (b.double() * 2.0**power_b).float()
             expected = exact_product(x, y)
@@ -206,10 +218,10 @@ def test_subnormals_are_not_flushed(precision):
 
 
 @each_exact_range
-def test_an_odd_value_changes_only_its_own_row_or_column(precision):
+def test_an_odd_value_changes_only_its_own_row_or_column(family, precision):
     """CUDA cores would give other bits, so this shows that the rest stayed on Tensor Cores."""
     a, b = pair((1024, 1024, 1024), torch.float32, "cuda", random_values)
-    graph, result = capture(lambda: multiply(a, b, "wgmma", precision=precision))
+    graph, result = capture(lambda: multiply(a, b, family, precision=precision))
     graph.replay()
     clean, clean_a, clean_b = result.clone(), a.clone(), b.clone()
     assert (clean != multiply(a, b, "naive")).float().mean() > 0.5
@@ -232,15 +244,16 @@ def test_an_odd_value_changes_only_its_own_row_or_column(precision):
 
 @each_dtype
 @pytest.mark.parametrize("precision", ["fp32", "fp16x3", "tf32"])
-def test_the_same_bits_every_time(dtype, precision):
+def test_the_same_bits_every_time(family, dtype, precision):
     a, b = pair((1544, 1800, 1096), dtype, "cuda", random_values)
     a[::7, 3] = 1e15
-    for plan in plans_of(a, b, precision):
+    for plan in plans_of(a, b, precision, family):
         first, *others = (multiply(a, b, plan.name, precision=precision) for _ in range(4))
         assert torch.equal(torch.stack(others), first.expand(3, -1, -1)), plan
 
 
 @pytest.mark.parametrize("shape", [(130, 200_000, 1000), (200, 136, 700_001)], ids=str)
+@pytest.mark.usefixtures("needs_wgmma")
 def test_scratch_stays_within_a_gibibyte(shape):
     a, b = pair(shape, torch.float32, "cuda")
     c = pair((shape[0], 1, shape[1]), torch.float32, "cuda")[0]
@@ -258,7 +271,8 @@ def test_scratch_stays_within_a_gibibyte(shape):
     assert same_values(result, expected)
 
 
-def test_without_scratch_cuda_cores_take_over():
+@pytest.mark.usefixtures("needs_wgmma")
+def test_without_scratch_another_kernel_takes_over():
     torch.cuda.empty_cache()
     a, b = pair((1024, 1024, 16384), torch.float32, "cuda")
     expected = exact_product(a, b)
@@ -285,14 +299,18 @@ def test_what_stays_on_cuda_cores():
         a, b = torch.empty(m, k, device="cuda"), torch.empty(n, k, device="cuda").mT
         return torch_gemm.explain(a, b, **options).family
 
-    assert family(2048, 2048, 2048) == "wgmma"
+    if torch.cuda.get_device_capability() not in ((8, 0), (9, 0)) or not has_pieces("mma"):
+        assert family(2048, 2048, 2048) == "tiled"
+        return
+    assert family(2048, 2048, 2048) == ("wgmma" if has_pieces("wgmma") else "mma")
     assert family(2048, 2048, 2048, precision="ieee") == "tiled"
     with torch_gemm.batch_invariant():
         assert family(2048, 2048, 2048) == "tiled"
-    for shape in ((128, 128, 128), (1, 4096, 4096), (16, 4096, 4096), (8192, 16, 4096)):
-        assert family(*shape) != "wgmma", shape
+    assert family(1, 4096, 4096) == "gemv"
+    assert family(16, 4096, 4096) == family(8192, 16, 4096) == "mma"
 
 
+@pytest.mark.usefixtures("needs_wgmma")
 def test_a_scheme_runs_only_at_a_precision_that_it_meets():
     a, b = pair((256, 256, 256), torch.float32, "cuda")
     allowed = {"fp32": {"bf16x6"}, "ieee": set()}
@@ -303,6 +321,8 @@ def test_a_scheme_runs_only_at_a_precision_that_it_meets():
 
 
 def test_no_precision_follows_pytorchs_old_and_new_setting():
+    if not has_pieces("mma"):
+        pytest.skip("this GPU or build has no tf32")
     a, b = pair((1024, 1024, 1024), torch.float32, "cuda", random_values)
     results = {name: torch_gemm.mm(a, b, precision=name) for name in ("fp32", "tf32")}
     assert not torch.equal(*results.values())
@@ -320,10 +340,10 @@ def test_no_precision_follows_pytorchs_old_and_new_setting():
         torch.set_float32_matmul_precision("highest")
 
 
-def test_conjugate_views_and_complex_gradients():
+def test_conjugate_views_and_complex_gradients(family):
     a, b = (x.requires_grad_() for x in pair((1024, 1032, 520), torch.complex64, "cuda"))
     grad = pair((1024, 1, 1032), torch.complex64, "cuda")[0]
-    ours, exact = multiply(a.conj(), b, "wgmma"), exact_product(a.conj(), b)
+    ours, exact = multiply(a.conj(), b, family), exact_product(a.conj(), b)
     assert torch.equal(ours, exact)
     gradients = (torch.autograd.grad(result, (a, b), grad) for result in (ours, exact))
     assert all(torch.equal(*both) for both in zip(*gradients, strict=True))

@@ -121,7 +121,7 @@ std::vector<Product> products_for(DType dtype, int variant, const Tile& tile) {
       // Whole chunks: a full tile that takes the ring of stages round once, or else a short one.
       const bool full = a != b;
       Product& regular = full ? add(tile.m, tile.n, (tile.stages + 1) * tile.k)
-                              : add(tile.m - 16, tile.n - 16, tile.stages * tile.k + 3);
+                              : add(larger(tile.m - 16, 8), tile.n - 16, tile.stages * tile.k + 3);
       regular.a.order = a;
       regular.b.order = b;
       regular.wide_d = a == Order::row_major;

@@ -17,3 +17,11 @@ struct __nv_bfloat16 {
 
   explicit operator float() const { return __uint_as_float(unsigned{bits} << 16); }
 };
+
+struct alignas(4) __nv_bfloat162 {
+  __nv_bfloat16 x, y;
+};
+
+inline __nv_bfloat162 __floats2bfloat162_rn(float low, float high) {
+  return {__nv_bfloat16(low), __nv_bfloat16(high)};
+}

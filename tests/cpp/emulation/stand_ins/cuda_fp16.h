@@ -29,3 +29,11 @@ struct __half {
     return finite ? __uint_as_float(moved) * 0x1p112F : __uint_as_float(moved | 0x7f800000);
   }
 };
+
+struct alignas(4) __half2 {
+  __half x, y;
+};
+
+inline __half2 __floats2half2_rn(float low, float high) { return {__half(low), __half(high)}; }
+inline float __low2float(__half2 pair) { return static_cast<float>(pair.x); }
+inline float __high2float(__half2 pair) { return static_cast<float>(pair.y); }

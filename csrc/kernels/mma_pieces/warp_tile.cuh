@@ -1,0 +1,143 @@
+// The sums that one warp owns, and the two ways to add a stage to them.
+#pragma once
+
+#include "kernels/common/launch.h"
+#include "kernels/mma/fragment.cuh"
+#include "kernels/mma_pieces/cut.cuh"
+#include "layout/mma_fragment.h"
+
+namespace mygemm::mma_pieces {
+
+template <class Config>
+class WarpTile {
+  using Element = typename Config::Element;
+  using Side = layout::Side;
+  static constexpr int kFragmentsA = Config::kWarpM / layout::kFragmentLines;
+  static constexpr int kFragmentsB = Config::kWarpN / layout::kFragmentLines;
+  static constexpr int kInstructions = Config::kWarpN / layout::kSumCols;  ///< Side by side.
+  static constexpr int kWarpsAcross = Config::kTileN / Config::kWarpN;
+  static constexpr int kWarpsDown = Config::kTileM / Config::kWarpM;
+  static constexpr int kParts = kIsComplex<Element> ? 2 : 1;
+
+ public:
+  static MYGEMM_DEVICE int team() { return warp() / (kWarpsAcross * kWarpsDown) % Config::kTeams; }
+
+  /// Adds this team's short sum of the stage. A complex product is four real ones.
+  template <class CopierA, class CopierB>
+  MYGEMM_DEVICE void add_pieces(const mma::Stage<Config>& stage) {
+    const int first_k = team() * kShortSum;
+    const mma::FragmentReader<Element, CopierA, Side::a> a_reader(row(), lane(), first_k);
+    const mma::FragmentReader<Element, CopierB, Side::b> b_reader(col(), lane(), first_k);
+    Values values[kParts];
+    Cut<Config::kScheme, Side::b> b[kParts][kFragmentsB];
+#pragma unroll
+    for (int j = 0; j < kFragmentsB; ++j) {
+      read(values, b_reader, stage.b, j);
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) b[part][j].take(values[part], lane());
+    }
+#pragma unroll
+    for (int i = 0; i < kFragmentsA; ++i) {
+      // No lane waits here. It stops the compiler from hoisting loads until the registers run out.
+      if (i > 0) __syncwarp();
+      read(values, a_reader, stage.a, i);
+#pragma unroll
+      for (int a_part = 0; a_part < kParts; ++a_part) {
+        Cut<Config::kScheme, Side::a> a;
+        a.take(values[a_part], lane());
+#pragma unroll
+        for (int b_part = 0; b_part < kParts; ++b_part) {
+          add_short_sums(a, b[b_part], a_part + b_part == 2 ? -1 : 1, [&](int j, int s) -> float& {
+            return part_of(sums_[i][j][s], a_part ^ b_part);
+          });
+        }
+      }
+    }
+  }
+
+  /// Adds the whole stage with fused multiply-adds in the order of K, which gives naive's bits.
+  template <class CopierA, class CopierB>
+  MYGEMM_DEVICE void add_on_cuda_cores(const mma::Stage<Config>& stage) {
+#pragma unroll 1
+    for (int k = 0; k < Config::kTileK; ++k) {
+      const int a_offset = CopierA::tile().offset_of(row() + layout::sum_row(lane(), 0), k);
+      const int b_offset = CopierB::tile().offset_of(col() + layout::sum_col(lane(), 0), k);
+      for_each_sum([&](Element& sum, int down, int across) {
+        sum = multiply_add(element<CopierA>(stage.a, a_offset, down),
+                           element<CopierB>(stage.b, b_offset, across), sum);
+      });
+    }
+  }
+
+  /// Writes the sums to their places in a row-major tile.
+  template <int kPitch>
+  MYGEMM_DEVICE void write_to(Element (&tile)[Config::kTileM][kPitch]) {
+    const int first_row = row() + layout::sum_row(lane(), 0);
+    const int first_col = col() + layout::sum_col(lane(), 0);
+    for_each_sum([&](const Element& sum, int down, int across) {
+      if (across % 2 != 0) return;
+      *reinterpret_cast<Vector<Element, 2>*>(&tile[first_row + down][first_col + across]) = {
+          {sum, (&sum)[1]}};
+    });
+  }
+
+ private:
+  static MYGEMM_DEVICE int warp() { return static_cast<int>(threadIdx.x / kWarpSize); }
+  static MYGEMM_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
+  static MYGEMM_DEVICE int row() { return warp() / kWarpsAcross % kWarpsDown * Config::kWarpM; }
+  static MYGEMM_DEVICE int col() { return warp() % kWarpsAcross * Config::kWarpN; }
+
+  static MYGEMM_DEVICE float& part_of(Element& value, [[maybe_unused]] int part) {
+    if constexpr (kIsComplex<Element>) {
+      return part == 0 ? value.real : value.imag;
+    } else {
+      return value;
+    }
+  }
+
+  template <class Reader>
+  static MYGEMM_DEVICE void read(Values (&values)[kParts], const Reader& reader,
+                                 const unsigned char* tile, int index) {
+#pragma unroll
+    for (int step = 0; step < kValueSteps; ++step) {
+      mma::Fragment<Element> fragment;
+      reader.read(fragment, tile, index, step);
+#pragma unroll
+      for (int q = 0; q < layout::kQuadrants; ++q) {
+        if constexpr (kIsComplex<Element>) {
+          values[0][step][q] = fragment[q].real;
+          values[1][step][q] = fragment[q].imag;
+        } else {
+          values[0][step][q] = __uint_as_float(fragment[q]);
+        }
+      }
+    }
+  }
+
+  /// The element that lies `lines` further than the one at `offset`.
+  template <class Copier>
+  static MYGEMM_DEVICE Element element(const unsigned char* tile, int offset, int lines) {
+    return *reinterpret_cast<const Element*>(
+        tile + layout::SwizzledTile::combine(offset, Copier::tile().offset_of(lines, 0)));
+  }
+
+  /// Calls `visit(sum, rows, columns)` with the way from this lane's first sum to each.
+  template <class Visitor>
+  MYGEMM_DEVICE void for_each_sum(const Visitor& visit) {
+#pragma unroll
+    for (int i = 0; i < kFragmentsA; ++i) {
+#pragma unroll
+      for (int j = 0; j < kInstructions; ++j) {
+#pragma unroll
+        for (int s = 0; s < 4; ++s) {
+          visit(sums_[i][j][s], i * layout::kFragmentLines + layout::sum_row(0, s),
+                j * layout::kSumCols + layout::sum_col(0, s));
+        }
+      }
+    }
+  }
+
+  Element sums_[kFragmentsA][kInstructions][4] = {};
+};
+
+}  // namespace mygemm::mma_pieces
