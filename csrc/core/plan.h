@@ -7,7 +7,18 @@ namespace mygemm {
 
 /// `pieces` and `mma_pieces` are the kernels for float32 and complex64 that a caller knows as
 /// "wgmma" and "mma".
-enum class Family : std::uint8_t { naive, tiled, tiny, gemv, wmma, mma, wgmma, pieces, mma_pieces, outer };
+enum class Family : std::uint8_t {
+  naive,
+  tiled,
+  tiny,
+  gemv,
+  wmma,
+  mma,
+  wgmma,
+  pieces,
+  mma_pieces,
+  outer
+};
 
 /// Where the partial sums of a split K meet. Either way they are added in the order of K.
 enum class Reduction : std::uint8_t {
