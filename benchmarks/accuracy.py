@@ -26,8 +26,7 @@ class Reference:
         if self._format.is_integer:
             self._expected = (a.cpu().long() @ b.cpu().long()).to(a.device)
         else:
-            wide = torch.promote_types(a.dtype, torch.float64)
-            a, b = a.to(wide), b.to(wide)
+            a, b = a.to(self._format.wide_dtype), b.to(self._format.wide_dtype)
             self._expected = a @ b
             self._sum_error = _relative_sum_error(shape) * (a.abs() @ b.abs())
 
@@ -84,7 +83,8 @@ class Baseline:
 def _relative_sum_error(shape: Shape) -> float:
     """A bound on the error before the last rounding, as a share of |A| @ |B|, for normal data."""
     number_format = FORMATS[shape.dtype]
-    accumulator = torch.promote_types(number_format.dtype, torch.float32)
+    is_double = number_format.dtype in (torch.float64, torch.complex128)
+    accumulator = torch.float64 if is_double else torch.float32
     return torch.finfo(accumulator).eps * (math.sqrt(shape.k) + 8) + number_format.term_error
 
 

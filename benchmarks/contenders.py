@@ -39,20 +39,39 @@ class Contender:
 
 
 def require_operator(shape: Shape) -> None:
-    if shape.dtype == "fp8":
-        raise NotSupportedError("torch_gemm has no fp8 operator")
+    if FORMATS[shape.dtype].is_scaled and shape.batch > 1:
+        raise NotSupportedError("scaled_mm takes no batch")
+
+
+def _with_scales(operator: Callable[..., Any], **options: Any) -> Callable[[Any, Any], Any]:
+    def product(a: torch.Tensor, b: torch.Tensor) -> Any:
+        return operator(a, b, _unit_scale(a.device), _unit_scale(a.device), **options)
+
+    return product
+
+
+@functools.cache
+def _unit_scale(device: torch.device) -> torch.Tensor:
+    return torch.ones((), device=device)
 
 
 def explain(shape: Shape, pair: Pair, kernel: str | None = None) -> torch_gemm.Explanation:
+    options = dict(FORMATS[shape.dtype].options)
+    if FORMATS[shape.dtype].is_scaled:
+        options["scale_a"] = options["scale_b"] = _unit_scale(pair[0].device)
     try:
-        return torch_gemm.explain(*pair, kernel=kernel, **FORMATS[shape.dtype].options)
+        return torch_gemm.explain(*pair, kernel=kernel, **options)
     except ValueError as refusal:
         raise NotSupportedError(str(refusal)) from None
 
 
 def ours(shape: Shape, kernel: str | None) -> Contender:
-    operator = torch.ops.mygemm.bmm if shape.batch > 1 else torch.ops.mygemm.mm
-    product = functools.partial(operator.default, kernel=kernel, **FORMATS[shape.dtype].options)
+    options = {"kernel": kernel, **FORMATS[shape.dtype].options}
+    if FORMATS[shape.dtype].is_scaled:
+        product = _with_scales(torch.ops.mygemm.scaled_mm.default, **options)
+    else:
+        operator = torch.ops.mygemm.bmm if shape.batch > 1 else torch.ops.mygemm.mm
+        product = functools.partial(operator.default, **options)
     return Contender(kernel or "torch_gemm", product)
 
 
@@ -61,6 +80,9 @@ def peer(shape: Shape, device: torch.device, compiled: bool = False) -> Contende
         if shape.batch > 1:
             raise NotSupportedError("torch._int_mm takes no batch")
         eager = Contender("torch._int_mm", torch._int_mm)
+    elif FORMATS[shape.dtype].is_scaled:
+        options = {"use_fast_accum": False, **FORMATS[shape.dtype].options}
+        eager = Contender("torch._scaled_mm", _with_scales(torch._scaled_mm, **options))
     elif FORMATS[shape.dtype].is_integer and device.type == "cuda":
         return _cupy()
     else:

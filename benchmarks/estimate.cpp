@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "planner/families.h"
+#include "planner/cost.h"
 #include "planner/names.h"
 #include "planner/steps.h"
 
@@ -42,6 +42,7 @@ DType dtype_named(std::string_view name) {
   for (const DType dtype : kAllDTypes) {
     if (name_of(dtype) == name) return dtype;
   }
+  if (name == name_of(DType::e4m3)) return DType::e4m3;
   throw std::invalid_argument("unknown dtype");
 }
 
@@ -59,6 +60,7 @@ int add_sample(const char* dtype, const char* out_dtype, const std::int64_t* siz
     problem.a = {dtype_named(dtype), {sizes[4], sizes[5], sizes[6]}, true};
     problem.b = {dtype_named(dtype), {sizes[7], sizes[8], sizes[9]}, true};
     problem.d = {dtype_named(out_dtype), {problem.m * problem.n, problem.n, 1}, true};
+    if (is_8_bit_float(problem.dtype())) problem.scale_a = problem.scale_b = Scale::whole;
     const Plan plan = planner::parse_selection(name).plan;
     const Problem folded = planner::fold_batch(problem);
     const Problem panel = plan.transpose ? folded.transposed() : folded;
@@ -81,9 +83,8 @@ void estimate(const double* values, const std::int64_t* indices, int count, doub
   const Device device = measured_device();
   for (int i = 0; i < count; ++i) {
     const Sample& sample = samples()[indices[i]];
-    microseconds[i] = planner::rules_of(sample.plan.family)
-                          .microseconds(sample.seen, sample.plan.schedule, device, constants) +
-                      planner::scratch_steps_cost(sample.panel, sample.plan, device, constants);
+    microseconds[i] =
+        planner::panel_cost(sample.panel, sample.seen, sample.plan, device, constants);
   }
 }
 

@@ -11,12 +11,22 @@ class Format:
     dtype: torch.dtype
     #: Keyword arguments for our operators.
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
-    #: The relative error of one term that comes from narrowing its factors.
+    #: The relative error of one term that comes from narrowing its factors, or a short sum of them.
     term_error: float = 0.0
 
     @property
     def is_integer(self) -> bool:
         return not (self.dtype.is_floating_point or self.dtype.is_complex)
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the product is `scaled_mm`, which is given a scale of 1 for each operand."""
+        return self.dtype.is_floating_point and self.dtype.itemsize == 1
+
+    @property
+    def wide_dtype(self) -> torch.dtype:
+        """Holds its values, and sums of them, with an error too small to matter."""
+        return torch.complex128 if self.dtype.is_complex else torch.float64
 
 
 FORMATS = {
@@ -34,5 +44,5 @@ FORMATS = {
     "int16": Format(torch.int16),
     "int32": Format(torch.int32),
     "int64": Format(torch.int64),
-    "fp8": Format(torch.float8_e4m3fn),
+    "fp8": Format(torch.float8_e4m3fn, {"out_dtype": torch.bfloat16}, term_error=2**-11),
 }

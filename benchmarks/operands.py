@@ -33,6 +33,8 @@ def _matrices(
     if FORMATS[shape.dtype].is_integer:
         limits = torch.iinfo(dtype)
         memory = torch.randint(limits.min, limits.max, size, dtype=dtype, device=device)
+    elif FORMATS[shape.dtype].is_scaled:
+        memory = torch.randn(size, dtype=torch.float16, device=device).to(dtype)
     else:
         memory = torch.randn(size, dtype=dtype, device=device)
     batch = (shape.batch,) if shape.batch > 1 else ()

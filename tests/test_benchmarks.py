@@ -73,11 +73,8 @@ def test_every_format_runs_or_is_reported(device, tmp_path):
     assert not torch_gemm.is_batch_invariant()
     assert [row.shape for row in rows] == shapes
     for row in rows:
-        if row.shape.endswith("fp8"):
-            assert row.problems[0].startswith("not supported")
-        else:
-            assert row.microseconds > 0
-            assert row.ratio or row.peer_problems[0].startswith("not supported")
+        assert row.microseconds > 0
+        assert row.ratio or row.peer_problems[0].startswith("not supported")
 
 
 def test_a_wrong_result_fails_the_run_and_has_no_ratio(tmp_path, monkeypatch, capsys):

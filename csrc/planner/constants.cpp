@@ -176,6 +176,35 @@ constexpr Constants fitted() {
   c.wgmma.cluster_slice_us = 0.05401;
   c.wgmma.cluster_pass = 272;
   c.wgmma.cluster_patch = 662.8;
+
+  c.pieces.start_us = 1.492;
+  c.pieces.late_start_us = 0.5745;
+  c.pieces.multicast_us = 0.05249;
+  c.pieces.multiply = 1.175;
+  c.pieces.tf32_multiply = 0.9696;
+  c.pieces.fed_multiply = 0.7928;
+  c.pieces.int8_multiply = 0.8698;
+  c.pieces.fp8_multiply = 0.8047;
+  c.pieces.loaded_kilobyte = 3.904;
+  c.pieces.odd_pitch = 1.029;
+  c.pieces.stage_latency = 237.4;
+  c.pieces.short_sum_latency = 0.1228;
+  c.pieces.load_latency = 1266;
+  c.pieces.job_latency = 1219;
+  c.pieces.word_column = 12.44;
+  c.pieces.skewed_column = 18.59;
+  c.pieces.narrow_column = 12.88;
+  c.pieces.l2_traffic = 0.7708;
+  c.pieces.read_slowdown = 1;
+  c.pieces.second_half = 0.4291;
+  c.pieces.write_slowdown = 1.552;
+  c.pieces.overlap = 3.285;
+  c.pieces.kernel_us = 1.058;
+  c.pieces.split_slowdown = 0.9251;
+  c.pieces.bytes_slowdown = 1.436;
+  c.pieces.recast_slowdown = 1.378;
+  c.pieces.finish_slowdown = 1.13;
+  c.pieces.transposed_finish = 10.39;
   return c;
 }
 

@@ -129,6 +129,38 @@ struct WgmmaConstants {
   double cluster_patch;
 };
 
+/// wgmma on pieces and on 8-bit values, and the kernels that prepare operands for other families.
+struct PieceConstants {
+  double start_us;
+  double late_start_us;  ///< If the block cannot start beside the previous kernel's.
+  double multicast_us;
+  double multiply;
+  double tf32_multiply;  ///< These four are over `multiply`.
+  double fed_multiply;
+  double int8_multiply;
+  double fp8_multiply;
+  double loaded_kilobyte;  ///< Into one SM.
+  double odd_pitch;        ///< More, when lines that are read in place straddle cache lines.
+  double stage_latency;
+  double short_sum_latency;  ///< For each column, if a consumer has no other to take turns with.
+  double load_latency;       ///< Shared among the stages in flight.
+  double job_latency;
+  double word_column;    ///< Storing a column of a tile in 4-byte results,
+  double skewed_column;  ///< what rows that start anywhere add,
+  double narrow_column;  ///< or in 16-bit ones.
+  double l2_traffic;     ///< The share of the blocks' loads that L2 has to serve.
+  double read_slowdown;
+  double second_half;  ///< As in WgmmaConstants.
+  double write_slowdown;
+  double overlap;
+  double kernel_us;  ///< For each kernel before or after the product.
+  double split_slowdown;
+  double bytes_slowdown;
+  double recast_slowdown;
+  double finish_slowdown;    ///< The reduce kernel, with only one slice.
+  double transposed_finish;  ///< What writing a column-major D adds to it.
+};
+
 struct Constants {
   MemoryConstants memory;
   ScratchConstants scratch;
@@ -141,6 +173,7 @@ struct Constants {
   GemvConstants dot;
   GemvConstants axpy;
   WgmmaConstants wgmma;
+  PieceConstants pieces;
 };
 
 /// Fitted on an H100. Other GPUs use them with their own SM count, clock, bandwidth and rates.

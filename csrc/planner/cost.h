@@ -23,4 +23,8 @@ CostFunction wgmma_cost;
 double scratch_steps_cost(const Problem& panel, const Plan& plan, const Device& device,
                           const Constants& constants);
 
+/// All of a plan's kernels, on one panel. `seen` is its kernel_problem.
+double panel_cost(const Problem& panel, const Problem& seen, const Plan& plan, const Device& device,
+                  const Constants& constants);
+
 }  // namespace mygemm::planner

@@ -1,87 +1,115 @@
 #include "planner/cost_pieces.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/pieces/spec.h"
-#include "planner/steps.h"
+#include "planner/cost_terms.h"
 
 namespace mygemm::planner {
 namespace {
 
-using pieces::Footprint;
 using pieces::Scheme;
 
-// Measured on an H100, the only kind of GPU that runs these kernels.
-constexpr double kCyclesPerUs = 1700;  // The clock that the power limit leaves.
-constexpr double kMemoryShare = 0.85;  // Of the peak bandwidth.
-constexpr double kKernelUs = 1.1;      // For each in a chain of dependent launches.
-constexpr double kFillUs = 2;
-constexpr double kCyclesPerLoadedByte = 0.003;
-constexpr double kExposedShare = 0.4;
-constexpr double kStoreCyclesPerColumn = 16;
+/// What one operand asks of memory.
+struct Traffic {
+  double to_split;  ///< Read and written by the survey and the split.
+  double to_load;   ///< By the product.
+  bool straddles;   ///< Its lines are read in place, and do not start on cache lines.
+};
 
-double source_bytes(const Footprint& footprint, const Matrix& matrix, std::int64_t k) {
-  return static_cast<double>(footprint.entries) * static_cast<double>(footprint.source_lines * k) *
-         size_of(matrix.dtype);
+Traffic traffic_of(Scheme scheme, const layout::Lines& lines, const pieces::Footprint& footprint) {
+  const double source = bytes_of(lines);
+  if (pieces::is_8_bit(scheme) || footprint.in_place) {
+    return {0, source, lines.pitch * lines.element_bytes % 128 != 0};
+  }
+  return {(scheme == Scheme::fp16x3 ? 2 : 1) * source + footprint.plane_bytes,
+          footprint.plane_bytes, false};
 }
 
-/// What the survey and the split read and write of one operand.
-double split_bytes(Scheme scheme, const Footprint& footprint, double source) {
-  if (footprint.in_place) return 0;
-  return (scheme == Scheme::fp16x3 ? 2 : 1) * source + footprint.plane_bytes;
-}
-
-double stage_cycles(const pieces::Variant& variant, Multicast multicast) {
-  // Each of two consumers' instructions takes half a cycle for every column.
+/// Cycles for which one stage keeps the Tensor Cores busy.
+double multiply_cycles(const pieces::Variant& variant, bool is_fed, const PieceConstants& c) {
+  double slowdown = 1;
+  if (variant.scheme == Scheme::tf32) slowdown = is_fed ? c.fed_multiply : c.tf32_multiply;
+  if (variant.scheme == Scheme::int8) slowdown = c.int8_multiply;
+  if (variant.scheme == Scheme::fp8) slowdown = c.fp8_multiply;
+  // A consumer's instruction takes half a cycle for every column.
   const int instructions =
       variant.products() * variant.planes_a().line_bytes() / layout::PiecePlanes::kInstructionBytes;
-  const int loaded =
-      variant.planes_a().bytes(pieces::Variant::tile_m) / (multicast == Multicast::a ? 2 : 1) +
-      variant.planes_b().bytes(variant.tile_n) / (multicast == Multicast::b ? 2 : 1);
-  return instructions * variant.tile_n + kCyclesPerLoadedByte * loaded;
+  return instructions * variant.consumers() * variant.tile_n / 2.0 * c.multiply * slowdown;
+}
+
+/// What one block asks for of one operand in a stage.
+double stage_bytes(const layout::PiecePlanes& planes, double lines, const Traffic& traffic,
+                   bool multicast, const PieceConstants& c) {
+  return lines * planes.pieces * planes.line_bytes() * (traffic.straddles ? 1 + c.odd_pitch : 1) /
+         (multicast ? 2 : 1);
+}
+
+double epilogue_cycles(const pieces::Variant& variant, const Problem& sizes,
+                       const PieceConstants& c) {
+  double column = size_of(sizes.d.dtype) == 2 ? c.narrow_column : c.word_column;
+  if (pieces::is_row_major(sizes) && sizes.n % 8 != 0) column += c.skewed_column;
+  const double rows = std::min(real(variant.tile_m), real(sizes.m));
+  return c.job_latency + column * std::min(real(variant.tile_n), real(sizes.n)) * rows / 128;
 }
 
 }  // namespace
 
 double pieces_cost(const Problem& problem, const Schedule& schedule, const Device& device,
-                   const Constants& /*constants*/) {
+                   const Constants& constants) {
+  const PieceConstants& c = constants.pieces;
   const pieces::Variant& variant = pieces::kVariants[schedule.variant];
   const Scheme scheme = variant.scheme;
-  const Footprint a = pieces::footprint_of_a(scheme, problem);
-  const Footprint b = pieces::footprint_of_b(scheme, problem);
-  const double source_a = source_bytes(a, problem.a, problem.k);
-  const double source_b = source_bytes(b, problem.b, problem.k);
-  const double bytes_per_us = kMemoryShare * 1e3 * device.memory_gb_per_s;
+  const layout::Lines lines_a = layout::lines_of_a(problem);
+  const Traffic a = traffic_of(scheme, lines_a, pieces::footprint_of_a(scheme, problem));
+  const Traffic b =
+      traffic_of(scheme, layout::lines_of_b(problem), pieces::footprint_of_b(scheme, problem));
+  const double to_split = a.to_split + b.to_split;
+  const int other_kernels = (to_split > 0 ? 1 : 0) + (pieces::keeps_ledger(scheme) ? 2 : 0) +
+                            (scheme == Scheme::fp16x3 ? 1 : 0);
+  const double preparation =
+      other_kernels * c.kernel_us + bytes_to_us(to_split, device) * c.split_slowdown;
 
-  const double split = split_bytes(scheme, a, source_a) + split_bytes(scheme, b, source_b);
-  const int kernels = 1 + (split > 0 ? 1 : 0) + (pieces::keeps_ledger(scheme) ? 2 : 0) +
-                      (scheme == Scheme::fp16x3 ? 1 : 0);
+  const Problem sizes = pieces::real_sizes(problem);
+  const wgmma::Division division = wgmma::divide(variant.as_wgmma(), sizes, schedule, device);
+  const double stages = ceil_ratio(ceil_ratio(real(sizes.k), wgmma::kTileK), schedule.splits) *
+                        variant.stages_per_step();
+  const double blocks = real(division.jobs) * division.cluster_size;
+  const double rounds = real(division.rounds);
+  const double loaded =
+      stage_bytes(variant.planes_a(), std::min(real(variant.tile_m), real(sizes.m)), a,
+                  schedule.multicast == Multicast::a, c) +
+      stage_bytes(variant.planes_b(), std::min(real(variant.tile_n), real(sizes.n)), b,
+                  schedule.multicast == Multicast::b, c);
+  const bool is_fed = a.to_split == 0 && lines_a.major == layout::Major::mn;
+  const double multiply = multiply_cycles(variant, is_fed, c);
 
-  const wgmma::Division division =
-      wgmma::divide(variant.as_wgmma(), pieces::real_sizes(problem), schedule, device);
-  const double job_cycles = static_cast<double>(ceil_div(a.steps, schedule.splits)) *
-                                stage_cycles(variant, schedule.multicast) +
-                            kStoreCyclesPerColumn * variant.tile_n;
-  const double outputs = static_cast<double>(problem.batch) * schedule.splits *
-                         static_cast<double>(problem.m * problem.n);
-  const double load_us = (a.in_place ? source_a : a.plane_bytes) / bytes_per_us +
-                         (b.in_place ? source_b : b.plane_bytes) / bytes_per_us;
-  const double store_us = outputs * size_of(problem.d.dtype) / bytes_per_us;
-  // The consumers hold up to two stages, so only the others hide the latency of memory.
-  const double multiply_us = static_cast<double>(division.rounds) * job_cycles / kCyclesPerUs +
-                             kExposedShare * load_us / (variant.stages - 2);
+  // Blocks that fit two to an SM share its units, but wait side by side.
+  const bool alone = variant.consumers() == 1;
+  const double jobs_per_sm = alone ? ceil_ratio(blocks, device.sm_count) : rounds;
+  const double short_sums =
+      alone && scheme == Scheme::fp8 ? multiply + c.short_sum_latency * variant.tile_n : 0;
+  const double latency =
+      std::max(c.stage_latency + short_sums, c.load_latency / (variant.stages - 2));
+  const double loop =
+      stages *
+      overlapped({jobs_per_sm * (multiply + c.loaded_kilobyte * loaded / 1024), rounds * latency},
+                 c.overlap);
+  const double busy = cycles_to_us(loop + rounds * epilogue_cycles(variant, sizes, c), device);
 
-  return kFillUs + kernels * kKernelUs + split / bytes_per_us +
-         std::max(multiply_us, load_us + store_us);
-}
+  const double written = real(problem.batch) * schedule.splits * real(problem.m * problem.n) *
+                         size_of(problem.d.dtype);
+  const auto shared = [&c](std::int64_t sharers) {
+    return 1 + c.second_half * (1 - std::pow(0.5, sharers - 1));
+  };
+  const double read = a.to_load * shared(division.sharers_of_a) + b.to_load * shared(division.band);
+  const double memory = bytes_to_us(read * c.read_slowdown + written * c.write_slowdown, device);
+  const double l2 = l2_us(blocks * stages * loaded * c.l2_traffic, device, constants.memory);
 
-double recast_cost(const Problem& panel, const Plan& plan, const Device& device) {
-  if (!recasts(panel, plan)) return 0;
-  // A copy is twice its source's size. Partial sums are counted here only if K is not split.
-  const ScratchParts parts = scratch_parts(panel, plan);
-  const double bytes = 1.5 * (parts.packed_a + parts.packed_b) +
-                       (plan.schedule.splits == 1 ? 2 * parts.partial_sums : 0);
-  return 2 * kKernelUs + bytes / (kMemoryShare * 1e3 * device.memory_gb_per_s);
+  const double start = c.start_us + (division.starts_early ? 0 : c.late_start_us) +
+                       (schedule.multicast == Multicast::none ? 0 : c.multicast_us);
+  return preparation + start + overlapped({busy, l2, memory}, c.overlap);
 }
 
 }  // namespace mygemm::planner

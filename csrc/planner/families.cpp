@@ -62,7 +62,7 @@ const std::vector<FamilyRules>& all_families() {
   constexpr Steps kTransposeAndSplit{true, false, true, false};
   constexpr Steps kPackAndSplit{false, true, true, false};
   constexpr Steps kAllSteps{true, true, true, true};
-  constexpr Steps kStepsOfPieces{false, false, true, true, true};
+  constexpr Steps kStepsOfPieces{true, true, true, true, true};
   static const std::vector<FamilyRules> families = {
       {Family::naive, "naive", names<naive::kVariants>(), Summation::in_order, kNoSteps,
        variant_refusal<naive::kVariants>, nullptr, naive_cost},
@@ -78,9 +78,9 @@ const std::vector<FamilyRules>& all_families() {
        variant_refusal<mma::kVariants>, tile_splits<mma::kVariants>, mma_cost},
       {Family::wgmma, "wgmma", names<wgmma::kVariants>(), Summation::tensor_core, kAllSteps,
        wgmma::refusal, tile_splits<wgmma::kVariants>, wgmma_cost,
-       [](DType dtype) { return !pieces::takes(dtype); }},
+       [](DType dtype) { return !pieces::answers_for(dtype); }},
       {Family::pieces, "wgmma", names<pieces::kVariants>(), Summation::of_pieces, kStepsOfPieces,
-       pieces::refusal, pieces_splits, pieces_cost, pieces::takes},
+       pieces::refusal, pieces_splits, pieces_cost, pieces::answers_for},
       {Family::mma_pieces, "mma", names<mma_pieces::kVariants>(), Summation::of_pieces,
        kTransposeAndSplit, variant_refusal<mma_pieces::kVariants>, mma_pieces_splits,
        mma_pieces_cost, mma_pieces::takes},

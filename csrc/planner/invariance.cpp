@@ -7,7 +7,9 @@
 namespace mygemm::planner {
 
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
-  const DType dtype = recast::common_dtype(problem);
+  const bool is_fp8 = is_8_bit_float(problem.dtype());
+  if (is_fp8 && device.has_wgmma && problem.k > 0) return {Summation::of_pieces, 1};
+  const DType dtype = is_fp8 ? DType::f16 : recast::common_dtype(problem);
   const bool has_tensor_cores = mma::takes(dtype) &&
                                 device.code_capability >= mma::least_capability(dtype) &&
                                 (dtype != DType::f32 || precision == Precision::tf32);

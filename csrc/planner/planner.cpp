@@ -43,7 +43,7 @@ std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refus
     message << "kernel \"" << options.kernel << "\" cannot run";
   }
   message << " this " << name_of(problem.dtype());
-  if (recast::is_mixed(problem)) message << " by " << name_of(problem.b.dtype);
+  if (problem.b.dtype != problem.a.dtype) message << " by " << name_of(problem.b.dtype);
   message << " product (batch " << problem.batch << ", M " << problem.m << ", N " << problem.n
           << ", K " << problem.k << ")";
   std::vector<std::string_view> given;
@@ -57,10 +57,19 @@ std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refus
 }
 
 const char* describe(pieces::Scheme scheme) {
+  if (scheme == pieces::Scheme::int8) return "";
+  if (scheme == pieces::Scheme::fp8) return " The sums move to float32 after every 128 of K.";
   if (scheme == pieces::Scheme::tf32) return " The operands are rounded to tf32.";
   return scheme == pieces::Scheme::bf16x6
              ? " Each float32 value is cut into three bfloat16 pieces."
              : " Each value is scaled and cut into two float16 pieces.";
+}
+
+const char* describe_recast(const Problem& problem) {
+  if (recast::is_mixed(problem)) return " The bfloat16 operand is widened first.";
+  return is_8_bit_float(problem.dtype())
+             ? " The operands are widened to float16 first."
+             : " It runs as a real product of twice the width and depth.";
 }
 
 std::string summarize(const Problem& problem, const std::vector<Candidate>& candidates) {
@@ -76,10 +85,9 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
   if (fold_batch(problem).batch != problem.batch) text << " The batch is folded into M.";
   if (plan.transpose) text << " The kernel computes the transposed product.";
   if (const auto scheme = scheme_of(plan)) text << describe(*scheme);
-  if (recasts(problem, plan)) {
-    text << (recast::is_mixed(problem)
-                 ? " The bfloat16 operand is widened first."
-                 : " It runs as a real product of twice the width and depth.");
+  if (recasts(problem, plan)) text << describe_recast(problem);
+  if (const int count = positions(problem, plan); count > 1) {
+    text << " It runs as " << count * (count + 1) / 2 << " products of the values' bytes.";
   }
   if (plan.pack_a) text << ' ' << first << " is copied to an aligned layout first.";
   if (plan.pack_b) text << ' ' << second << " is copied to an aligned layout first.";
@@ -90,6 +98,9 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
   if (schedule.splits > 1) {
     text << " K is cut into " << schedule.splits << " slices, added in order "
          << (schedule.reduces_in_scratch() ? "by a second kernel." : "within a cluster.");
+  } else if (problem.scaled() &&
+             ends_in_reduce(plan.transpose ? problem.transposed() : problem, plan)) {
+    text << " A second kernel applies the scales.";
   }
   if (plan.scratch_bytes > 0) text << " It takes " << plan.scratch_bytes << " bytes of scratch.";
   return text.str();

@@ -3,12 +3,12 @@
 #include <optional>
 
 #include "core/math.h"
-#include "kernels/pack/spec.h"
 #include "kernels/pieces/spec.h"
 #include "kernels/recast/spec.h"
+#include "kernels/scaled/spec.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
-#include "planner/cost_pieces.h"
+#include "planner/cost.h"
 #include "planner/families.h"
 #include "planner/invariance.h"
 #include "planner/names.h"
@@ -55,14 +55,22 @@ class Search {
     return plan.transpose ? transposed_ : problem_;
   }
 
+  bool can_pack(const Plan& plan) const {
+    return (is_16_bit_float(dtype_) || size_of(dtype_) == 1) && problem_.k > 0 &&
+           !recasts(problem_, plan);
+  }
+
   void try_layouts(Plan plan) {
     const Steps& steps = rules_of(plan.family).steps;
-    const bool may_pack = steps.pack && pack::takes(dtype_) && problem_.k > 0;
+    const bool may_pack = steps.pack && can_pack(plan);
+    const auto may_gain = [](const layout::Lines& lines) {
+      return !lines.vectorizable() || (lines.element_bytes == 1 && lines.major != layout::Major::k);
+    };
     for (const bool transpose : {false, true}) {
       if (transpose && !steps.transpose) break;
       plan.transpose = transpose;
-      const bool a_may = may_pack && !layout::lines_of_a(oriented(plan)).vectorizable();
-      const bool b_may = may_pack && !layout::lines_of_b(oriented(plan)).vectorizable();
+      const bool a_may = may_pack && may_gain(layout::lines_of_a(oriented(plan)));
+      const bool b_may = may_pack && may_gain(layout::lines_of_b(oriented(plan)));
       // Most packing first: its refusal is the one that no step can mend, and so the one to report.
       for (const int packs : {3, 2, 1, 0}) {
         plan.pack_a = (packs & 1) != 0;
@@ -90,7 +98,8 @@ class Search {
 
     // Only a split product can be cut into panels along K, so it may fit where a plain one does
     // not.
-    if (!try_plan(plain) && !rules.steps.k_panels) return;
+    const int least = scaled::least_splits(problem_);
+    if (!try_plan(plain) && !rules.steps.k_panels && least == 1) return;
     if (rules.steps.clusters) {
       for (const Multicast multicast : {Multicast::a, Multicast::b}) {
         try_schedule(1, Reduction::scratch, multicast);
@@ -109,9 +118,8 @@ class Search {
         }
       }
     }
-    int previous = 1;
-    if (rules.steps.k_panels && problem_.k >= kLongK)
-      try_schedule(previous = 2, Reduction::scratch);
+    int previous = larger(least, rules.steps.k_panels && problem_.k >= kLongK ? 2 : 1);
+    if (previous > 1) try_schedule(previous, Reduction::scratch);
     for (const double rounds : {0.25, 0.5, 1.0, 2.0, 3.0, 4.0}) {
       const int splits = smaller(static_cast<int>(rounds * fill), most);
       if (splits > previous) try_schedule(previous = splits, Reduction::scratch);
@@ -137,9 +145,12 @@ class Search {
         (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters)) {
       return "this family does not have one of those steps";
     }
-    if (problem_.scaled()) return "it applies no scales";
-    if (packs && (!pack::takes(dtype_) || problem_.k == 0)) {
-      return "only 16-bit operands that are not empty are packed";
+    if (packs && !can_pack(plan)) {
+      return "only 8- and 16-bit operands that are neither empty nor converted are packed";
+    }
+    if (problem_.k == 0 && cuts_into_bytes(problem_, plan)) return "there are no bytes when K = 0";
+    if (plan.family != Family::naive && schedule.splits < scaled::least_splits(problem_)) {
+      return "over so long a slice of K, the 32-bit sums of a scaled product could overflow";
     }
     if (schedule.splits > layout::max_splits(problem_.k))
       return "K is too short for so many slices";
@@ -178,24 +189,23 @@ class Search {
     if (!fits) return "it needs more scratch memory than can be had";
 
     // The last panel may be smaller, and a kernel may refuse an operand of very few lines.
+    const std::int64_t k_panels = panel.k == problem.k ? 1 : ceil_div(problem.k, panel.k);
     Problem last = panel;
     last.m = (problem.m - 1) % panel.m + 1;
     last.n = (problem.n - 1) % panel.n + 1;
-    if (last.m != panel.m || last.n != panel.n) {
+    last.k = problem.k - (k_panels - 1) * panel.k;
+    if (last.m != panel.m || last.n != panel.n || last.k != panel.k) {
       const char* reason = rules.refusal(kernel_problem(last, plan), plan.schedule, device_);
       if (reason != nullptr) return reason;
     }
-    const std::int64_t k_panels = panel.k == problem.k ? 1 : ceil_div(problem.k, panel.k);
-    if (plan.schedule.splits > layout::max_splits(problem.k - (k_panels - 1) * panel.k)) {
+    if (plan.schedule.splits > layout::max_splits(last.k)) {
       return "the last panel of K is too short for so many slices";
     }
 
     const auto panels =
         static_cast<double>(ceil_div(problem.batch, panel.batch) * k_panels) *
         static_cast<double>(ceil_div(problem.m, panel.m) * ceil_div(problem.n, panel.n));
-    plan.microseconds = panels * (rules.microseconds(seen, plan.schedule, device_, constants_) +
-                                  scratch_steps_cost(panel, plan, device_, constants_) +
-                                  recast_cost(panel, plan, device_));
+    plan.microseconds = panels * panel_cost(panel, seen, plan, device_, constants_);
     return nullptr;
   }
 

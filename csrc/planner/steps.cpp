@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/math.h"
+#include "kernels/bytes/spec.h"
 #include "kernels/pack/spec.h"
 #include "kernels/pieces/spec.h"
 #include "kernels/recast/spec.h"
@@ -21,7 +22,14 @@ double aligned_bytes(double elements, DType dtype) {
   return std::ceil(elements * size_of(dtype) / kScratchAlignment) * kScratchAlignment;
 }
 
+/// The pack step keeps the direction of 16-bit lines, and turns 8-bit ones along K.
+Matrix packed_matrix(DType dtype, const layout::Lines& source) {
+  return is_16_bit_float(dtype) ? pack::packed_matrix(dtype, source)
+                                : bytes::planes_of(dtype, source);
+}
+
 double packed_bytes(const layout::Lines& source, DType dtype) {
+  if (!is_16_bit_float(dtype)) return aligned_bytes(bytes::scratch_bytes(source), DType::u8);
   const layout::Lines lines = pack::packed_lines(source);
   return aligned_bytes(
       static_cast<double>(lines.entries) * static_cast<double>(lines.count * lines.pitch), dtype);
@@ -74,34 +82,48 @@ Problem first_panel(const Problem& problem, const Plan& plan) {
 
 bool recasts(const Problem& panel, const Plan& plan) {
   if (panel.dtype() == DType::c128) return plan.family == Family::mma;
-  return recast::is_mixed(panel) && plan.family != Family::naive && plan.family != Family::pieces;
+  return (recast::is_mixed(panel) || is_8_bit_float(panel.dtype())) &&
+         plan.family != Family::naive && plan.family != Family::pieces;
+}
+
+bool cuts_into_bytes(const Problem& panel, const Plan& plan) {
+  return bytes::is_wide_integer(panel.dtype()) &&
+         (plan.family == Family::mma || plan.family == Family::pieces);
+}
+
+int positions(const Problem& panel, const Plan& plan) {
+  return cuts_into_bytes(panel, plan) ? size_of(panel.dtype()) : 1;
 }
 
 bool ends_in_reduce(const Problem& panel, const Plan& plan) {
-  return plan.schedule.reduces_in_scratch() ||
-         (panel.dtype() == DType::c128 && recasts(panel, plan) &&
-          (panel.has_c || panel.d.strides.col != 1));
+  if (plan.schedule.reduces_in_scratch() || cuts_into_bytes(panel, plan)) return true;
+  if (plan.family == Family::pieces) return !pieces::finishes(panel);
+  if (panel.scaled()) return plan.family != Family::naive;
+  return panel.dtype() == DType::c128 && recasts(panel, plan) &&
+         (panel.has_c || panel.d.strides.col != 1);
 }
 
 Problem kernel_problem(const Problem& panel, const Plan& plan) {
-  Problem seen = panel;
-  if (plan.pack_a) seen.a = pack::packed_matrix(panel.dtype(), layout::lines_of_a(panel));
-  if (plan.pack_b) {
-    seen.b = pack::packed_matrix(panel.dtype(), layout::lines_of_b(panel)).transposed();
-  }
+  Problem seen = cuts_into_bytes(panel, plan) ? bytes::lowest_product(panel) : panel;
+  if (plan.pack_a) seen.a = packed_matrix(panel.a.dtype, layout::lines_of_a(panel));
+  if (plan.pack_b) seen.b = packed_matrix(panel.b.dtype, layout::lines_of_b(panel)).transposed();
   if (ends_in_reduce(panel, plan)) {
-    seen.d = reduce::partial_sums(panel);
+    seen.d = reduce::partial_sums(seen);
     seen.has_c = false;
     seen.activation = Activation::none;
+    seen.scale_a = seen.scale_b = Scale::none;
   }
   return recasts(panel, plan) ? recast::converted(seen) : seen;
 }
 
 ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
   ScratchParts parts;
-  if (plan.pack_a) parts.packed_a = packed_bytes(layout::lines_of_a(panel), panel.dtype());
-  if (plan.pack_b) parts.packed_b = packed_bytes(layout::lines_of_b(panel), panel.dtype());
-  if (plan.family == Family::pieces) {
+  const bool in_bytes = cuts_into_bytes(panel, plan);
+  if (plan.pack_a || in_bytes)
+    parts.packed_a = packed_bytes(layout::lines_of_a(panel), panel.dtype());
+  if (plan.pack_b || in_bytes)
+    parts.packed_b = packed_bytes(layout::lines_of_b(panel), panel.dtype());
+  if (plan.family == Family::pieces && pieces::takes(recast::common_dtype(panel))) {
     const pieces::Scheme scheme = pieces::kVariants[plan.schedule.variant].scheme;
     parts.packed_a = packed_bytes(pieces::footprint_of_a(scheme, panel));
     parts.packed_b = packed_bytes(pieces::footprint_of_b(scheme, panel));
@@ -111,8 +133,9 @@ ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
     parts.packed_b = aligned_bytes(recast::conversion_of_b(panel).bytes, DType::u8);
   }
   if (ends_in_reduce(panel, plan)) {
-    const Matrix sums = reduce::partial_sums(panel);
-    const auto slices = static_cast<double>(panel.batch * plan.schedule.splits);
+    const Matrix sums = reduce::partial_sums(in_bytes ? bytes::lowest_product(panel) : panel);
+    const auto slices =
+        static_cast<double>(panel.batch * plan.schedule.splits * positions(panel, plan));
     parts.partial_sums =
         aligned_bytes(slices * static_cast<double>(sums.strides.batch), sums.dtype);
   }
@@ -124,8 +147,15 @@ bool fit_panels(const Problem& problem, std::int64_t limit, Plan& plan) {
   plan.panel_m = problem.m;
   plan.panel_n = problem.n;
   plan.panel_k = problem.k;
-  // Each panel adds to D in place, which only the reduce kernel can do safely.
-  const bool may_cut_k = rules_of(plan.family).steps.k_panels && plan.schedule.reduces_in_scratch();
+  // Each panel adds to D in place. A scaled product's D is too narrow for that.
+  const bool in_bytes = cuts_into_bytes(problem, plan);
+  const bool may_cut_k = in_bytes || (rules_of(plan.family).steps.k_panels &&
+                                      plan.schedule.reduces_in_scratch() && !problem.scaled());
+  if (in_bytes && problem.dtype() == DType::i64) {
+    const std::int64_t panels =
+        ceil_div(problem.k, bytes::kLongestInt64Slice * plan.schedule.splits);
+    if (panels > 1) plan.panel_k = round_up(ceil_div(problem.k, panels), kPanelUnit);
+  }
   while (true) {
     const ScratchParts parts = scratch_parts(first_panel(problem, plan), plan);
     if (parts.total() <= static_cast<double>(limit)) {

@@ -20,12 +20,19 @@ Problem first_panel(const Problem& problem, const Plan& plan);
 /// parts of scratch memory.
 bool recasts(const Problem& panel, const Plan& plan);
 
-/// Whether the reduce kernel finishes the product: for a split K, or to add a complex C that a real
-/// kernel cannot.
+/// Whether the family takes wide integers only as products of their bytes, one for each position.
+/// Their planes are the packed parts of scratch memory.
+bool cuts_into_bytes(const Problem& panel, const Plan& plan);
+
+/// How many products the kernel computes of each panel.
+int positions(const Problem& panel, const Plan& plan);
+
+/// Whether the reduce kernel finishes the product: for a split K, for bytes, or for an epilogue
+/// that the family's kernel lacks.
 bool ends_in_reduce(const Problem& panel, const Plan& plan);
 
 /// The panel as the kernel sees it: with packed or converted operands, and with the partial sums as
-/// its D if they meet in scratch memory.
+/// its D if they meet in scratch memory. For bytes it is the product of position 0.
 Problem kernel_problem(const Problem& panel, const Plan& plan);
 
 /// Scratch memory holds these three parts in this order, each a multiple of 256 bytes. They are
@@ -41,7 +48,8 @@ struct ScratchParts {
 ScratchParts scratch_parts(const Problem& panel, const Plan& plan);
 
 /// Sets the plan's panel sizes and scratch_bytes. False if no panel needs as little as `limit`.
-/// Cutting K changes the order of summation, so only a family with Steps::k_panels has it cut.
+/// Cutting K changes the order of summation, so only integers and a family with Steps::k_panels
+/// have it cut.
 bool fit_panels(const Problem& problem, std::int64_t limit, Plan& plan);
 
 }  // namespace mygemm::planner

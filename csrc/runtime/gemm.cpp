@@ -1,4 +1,4 @@
-// Carries out a plan: for each panel, pack or recast, multiply, reduce.
+// Carries out a plan: for each panel, prepare the operands, multiply, reduce.
 #include "runtime/gemm.h"
 
 #include <cstdint>
@@ -6,6 +6,8 @@
 #include <string>
 
 #include "core/math.h"
+#include "kernels/bytes/launch.h"
+#include "kernels/bytes/spec.h"
 #include "kernels/gemv/launch.h"
 #include "kernels/mma/launch.h"
 #include "kernels/mma_pieces/launch.h"
@@ -14,6 +16,7 @@
 #include "kernels/pieces/launch.h"
 #include "kernels/recast/launch.h"
 #include "kernels/reduce/launch.h"
+#include "kernels/scaled/launch.h"
 #include "kernels/tiled/launch.h"
 #include "kernels/tiny/launch.h"
 #include "kernels/wgmma/launch.h"
@@ -27,17 +30,22 @@ namespace {
 
 #ifdef MYGEMM_WITH_WGMMA
 void launch_in_pieces(const Launch& launch, char* packed_a, char* packed_b) {
+  if (size_of(launch.problem.dtype()) == 1) return wgmma::launch_8_bit(launch);
   const pieces::PackedPair packed = pieces::split(launch, packed_a, packed_b);
   wgmma::launch_pieces(launch, packed);
   pieces::repair(launch, packed);
 }
 #endif
 
+void launch_naive(const Launch& launch) {
+  launch.problem.scaled() ? scaled::launch_naive(launch) : naive::launch(launch);
+}
+
 void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* packed_a,
                    [[maybe_unused]] char* packed_b) {
   // clang-format off
   switch (family) {
-    case Family::naive: return naive::launch(launch);
+    case Family::naive: return launch_naive(launch);
     case Family::tiled: return tiled::launch(launch);
     case Family::tiny:  return tiny::launch(launch);
     case Family::gemv:  return gemv::launch(launch);
@@ -54,37 +62,61 @@ void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* p
   throw std::logic_error("mygemm: the planner chose a family that is not in this build");
 }
 
+/// A null address leaves that operand where it is.
+void pack_operands(const Launch& panel, char* packed_a, char* packed_b) {
+  if (!is_16_bit_float(panel.problem.dtype())) return bytes::launch(panel, packed_a, packed_b);
+  pack::Copy copy_a;
+  pack::Copy copy_b;
+  if (packed_a != nullptr) copy_a = {panel.operands.a, layout::lines_of_a(panel.problem), packed_a};
+  if (packed_b != nullptr) copy_b = {panel.operands.b, layout::lines_of_b(panel.problem), packed_b};
+  pack::launch(copy_a, copy_b, panel.queue);
+}
+
+/// The product of one position of bytes, which has partial sums of its own.
+Launch at_position(int position, int positions, Launch lowest) {
+  const Problem& problem = lowest.problem;
+  const std::int64_t sums = problem.batch * lowest.schedule.splits * problem.d.strides.batch;
+  Operands& operands = lowest.operands;
+  operands.b = static_cast<const char*>(operands.b) + (positions - 1 - position) * problem.k;
+  operands.d = static_cast<std::int32_t*>(operands.d) + position * sums;
+  lowest.problem = bytes::product_at(position, problem);
+  return lowest;
+}
+
 void run_panel(const Launch& panel, const Plan& plan, char* scratch) {
   const planner::ScratchParts parts = planner::scratch_parts(panel.problem, plan);
   char* const packed_a = scratch;
   char* const packed_b = packed_a + static_cast<std::int64_t>(parts.packed_a);
   char* const partial_sums = packed_b + static_cast<std::int64_t>(parts.packed_b);
+  const int positions = planner::positions(panel.problem, plan);
+  const bool packs_a = plan.pack_a || positions > 1;
+  const bool packs_b = plan.pack_b || positions > 1;
+  const bool reduces = planner::ends_in_reduce(panel.problem, plan);
 
   Launch product = panel;
   product.problem = planner::kernel_problem(panel.problem, plan);
-  pack::Copy copy_a;
-  pack::Copy copy_b;
-  if (plan.pack_a) {
-    copy_a = {panel.operands.a, layout::lines_of_a(panel.problem), packed_a};
-    product.operands.a = packed_a;
-  }
-  if (plan.pack_b) {
-    copy_b = {panel.operands.b, layout::lines_of_b(panel.problem), packed_b};
-    product.operands.b = packed_b;
-  }
-  const bool reduces = planner::ends_in_reduce(panel.problem, plan);
+  if (packs_a) product.operands.a = packed_a;
+  if (packs_b) product.operands.b = packed_b;
   if (reduces) {
     product.operands.d = partial_sums;
     product.operands.alpha = kOne;
   }
 
-  if (plan.pack_a || plan.pack_b) pack::launch(copy_a, copy_b, panel.queue);
+  if (packs_a || packs_b) {
+    pack_operands(panel, packs_a ? packed_a : nullptr, packs_b ? packed_b : nullptr);
+  }
   if (planner::recasts(panel.problem, plan)) {
     product.operands = recast::launch(
         {panel.problem, product.operands, panel.schedule, panel.queue}, packed_a, packed_b);
   }
-  launch_family(plan.family, product, packed_a, packed_b);
-  if (reduces) reduce::launch(panel, partial_sums);
+  if (positions == 1) {
+    launch_family(plan.family, product, packed_a, packed_b);
+  } else {
+    for (int position = 0; position < positions; ++position) {
+      launch_family(plan.family, at_position(position, positions, product), nullptr, nullptr);
+    }
+  }
+  if (reduces) reduce::launch(panel, partial_sums, positions);
 }
 
 /// Moves a matrix's start to one of its elements.
@@ -131,6 +163,8 @@ void run(const Launch& whole, const Plan& plan, char* scratch) {
         move_start(problem.b, panel.operands.b, entry, 0, col);
         if (problem.has_c) move_start(problem.c, panel.operands.c, entry, row, col);
         move_start(problem.d, panel.operands.d, entry, row, col);
+        if (problem.scale_a == Scale::by_line) panel.operands.scale_a += row;
+        if (problem.scale_b == Scale::by_line) panel.operands.scale_b += col;
         run_along_k(panel, plan, scratch);
       }
     }

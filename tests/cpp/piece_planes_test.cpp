@@ -4,7 +4,9 @@
 
 #include <set>
 
+#include "bank_conflicts.h"
 #include "kernels/pieces/spec.h"
+#include "layout/fed_tile.h"
 #include "layout/wgmma_tile.h"
 
 namespace mygemm::layout {
@@ -50,6 +52,26 @@ TEST(PiecePlanes, Tf32LiesAsTheCopyEngineWritesABox) {
     }
   }
   EXPECT_EQ(planes.descriptor(2048), (WgmmaTile{Major::k, 32}.descriptor(2048)));
+}
+
+TEST(FedTile, EightWarpsHoldEveryRowOnceAndLoadWithoutConflicts) {
+  std::set<int> rows;
+  for (int warp = 0; warp < 8; ++warp) {
+    for (int lane = 0; lane < 32; ++lane) {
+      const int row = FedTile::row(warp, lane);
+      EXPECT_EQ(row, FedTile::row(warp, lane / 4 * 4)) << "four lanes share their rows";
+      EXPECT_EQ(FedTile::offset(row + 1, lane), FedTile::offset(row, lane) + 4);
+      rows.insert({row, row + 1});
+    }
+    for (int k = 0; k < FedTile::kBoxSide; k += 4) {
+      const auto offset = [&](int lane) {
+        return FedTile::offset(FedTile::row(warp, lane), k + lane % 4);
+      };
+      EXPECT_EQ(test::bank_conflicts(8, offset), 0);
+    }
+  }
+  EXPECT_EQ(rows.size(), 128);
+  EXPECT_EQ(*rows.rbegin(), 127);
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ TEST(Refusals, NameTheKernelAndTheCause) {
       {"mma", square(DType::bf16), kT4, "8.0"},
       {"mma", square(DType::f64), h100_running(75), "a build of capability 8.0"},
       {"mma_64x64", square(DType::f32), kH100, "precision \"tf32\""},
-      {"mma", square(DType::i64), kH100, "takes float16"},
+      {"mma_32x64", square(DType::c64), kH100, "takes float16"},
       {"mma_128x256", square(DType::f16), kT4, "shared memory"},
       {"mma_64x64+split5", square(DType::f16), kH100, "K is too short"},
       {"mma_64x64+cluster2", square(DType::f16), kH100, "steps"},

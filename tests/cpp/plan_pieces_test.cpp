@@ -131,6 +131,25 @@ TEST(Pieces, Tf32ReadsInPlaceOnlyWhatIsAlignedInEveryPanel) {
   EXPECT_EQ(choose(problem, kH100, options).scratch_bytes, options.scratch_limit);
 }
 
+TEST(Pieces, Tf32CopiesAnOperandOnlyIfNeitherRunsAlongK) {
+  Options options;
+  options.precision = Precision::tf32;
+  for (const bool turn_a : {false, true}) {
+    for (const bool turn_b : {false, true}) {
+      Problem problem = product(DType::f32, 4096, 4096, 4096);
+      if (turn_a) problem.a = problem.a.transposed();
+      if (turn_b) problem.b = problem.b.transposed();
+      EXPECT_EQ(choose(problem, kH100, options).scratch_bytes, turn_a && !turn_b ? 64 << 20 : 0);
+    }
+  }
+}
+
+TEST(Pieces, AnActivationKeepsAProductOnTensorCores) {
+  Problem problem = product(DType::f32, 8192, 3072, 768);
+  problem.activation = Activation::gelu;
+  EXPECT_EQ(choose(problem, kH100, {}).family, Family::pieces);
+}
+
 TEST(Conversion, AMixedProductHasAPlanOnEveryGpuWithOrWithoutScratch) {
   for (const Gpu& gpu : kGpus) {
     for (const bool narrow_a : {true, false}) {

@@ -54,7 +54,7 @@ void expect_runnable(const Plan& plan, const Problem& problem, const Device& dev
     EXPECT_TRUE(plan.schedule.splits == 1 || plan.schedule.reduces_in_scratch());
   }
   if (uses_tensor_cores(plan) && device.code_capability < 80) {
-    EXPECT_TRUE(dtype == DType::f16 || dtype == DType::i8 || dtype == DType::u8);
+    EXPECT_TRUE(dtype == DType::f16 || is_integer(dtype));
   }
   EXPECT_LE(shared_bytes(plan, device), device.shared_bytes_per_block);
   EXPECT_LE(plan.schedule.splits, layout::max_splits(problem.k));

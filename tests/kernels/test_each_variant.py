@@ -35,8 +35,8 @@ SHAPES = (
     (1544, 3080, 136),
 )
 STEP_KINDS = {"pack_a", "pack_b", "transpose", "split", "cluster", "multicast_a", "multicast_b"}
-# test_mixed.py runs these, whose operands differ in dtype.
-MIXED_VARIANTS = {name for name in VARIANTS if name.endswith(("_bf16_a", "_bf16_b"))}
+# test_mixed.py and test_scaled.py run these.
+RUN_ELSEWHERE = {name for name in VARIANTS if name.endswith(("_bf16_a", "_bf16_b", "_fp8"))}
 REFUSED_FOR_THE_GPU = re.compile(r"GPU|capability|sm_\d|built|compiled|shared memory")
 
 
@@ -91,7 +91,7 @@ def test_each_variant_and_step_runs(family):
                 checker.note(case, plan.name, mismatch(result, expected, expected.dtype))
 
         reached = {name.partition("+")[0] for name in checker.ran}
-        for name in set(VARIANTS) - MIXED_VARIANTS:
+        for name in set(VARIANTS) - RUN_ELSEWHERE:
             if name.startswith(f"{family}_") and name not in reached:
                 assert_refused_for_the_gpu(name)
 

@@ -9,6 +9,7 @@ import torch
 import torch_gemm
 
 from .checker import Checker, mismatch
+from .memory import no_room_for
 from .operands import exact_product, ones, pair, small_integers
 from .plans import FAMILIES, chosen, each_step_kind, every_plan, multiply
 
@@ -110,16 +111,6 @@ def test_a_product_succeeds_without_scratch():
     if scratch_bytes < 2**26:
         pytest.skip("on this GPU the chosen plan does not pack its operand")
 
-    torch.cuda.empty_cache()
-    total = torch.cuda.mem_get_info()[1]
-    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**25) / total)
-    try:
-        # Earlier tests may have left gaps between live tensors, where the scratch would still fit.
-        ballast = []
-        with pytest.raises(torch.OutOfMemoryError):
-            while len(ballast) < 100:
-                ballast.append(torch.empty(scratch_bytes, dtype=torch.uint8, device="cuda"))
+    with no_room_for(scratch_bytes):
         result = multiply(a, b, None)
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
     assert mismatch(result, expected, a.dtype) is None

@@ -9,6 +9,7 @@ import torch
 import torch_gemm
 
 from .checker import Checker
+from .memory import no_room_for
 from .operands import ORDERS, arrange, exact_product, pair, random_values, widen
 from .plans import (
     capture,
@@ -279,18 +280,8 @@ def test_without_scratch_another_kernel_takes_over():
     scratch_bytes = torch_gemm.explain(a, b).candidates[0].scratch_bytes
     assert scratch_bytes > 2**27
 
-    torch.cuda.empty_cache()
-    total = torch.cuda.mem_get_info()[1]
-    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**25) / total)
-    try:
-        # Earlier tests may have left gaps between live tensors, where the scratch would still fit.
-        ballast = []
-        with pytest.raises(torch.OutOfMemoryError):
-            while len(ballast) < 100:
-                ballast.append(torch.empty(scratch_bytes, dtype=torch.uint8, device="cuda"))
+    with no_room_for(scratch_bytes):
         result = multiply(a, b, None)
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
     assert torch.equal(result, expected)
 
 

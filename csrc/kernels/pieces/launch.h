@@ -27,6 +27,12 @@ struct Packed {
   int source_lines;
   int groups;
   int steps;
+
+  /// One ledger entry serves a whole batch that shares the operand.
+  MYGEMM_HOST_DEVICE int ledger_entry(int entry) const { return entries == 1 ? 0 : entry; }
+  MYGEMM_HOST_DEVICE std::uint32_t& peak(int entry, int line) const {
+    return ledger.peaks[ledger_entry(entry) * source_lines + line];
+  }
 };
 
 struct PackedPair {
@@ -38,7 +44,7 @@ struct PackedPair {
 PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b);
 
 /// Overwrites the rows and columns of D that have an odd value among their terms. It reads C again,
-/// so C must not share memory with D.
+/// so where C is D, the product must have left those lines as they were.
 void repair(const Launch& launch, const PackedPair& packed);
 
 }  // namespace mygemm::pieces

@@ -3,14 +3,15 @@
 //
 // Odd lines are gathered from the ledger's list, so the work grows with their number and not with
 // how they are scattered. A block owns 64 odd rows by 64 columns, or 64 rows by 64 odd columns, of
-// one slice of K; a thread owns 4 x 4 of those. Where an odd row meets an odd column, two blocks
-// store the same bits.
+// one slice of K; a thread owns 4 x 4 of those. Where an odd row meets an odd column, only the
+// row's block stores, since C may be D.
 #include <cstdint>
 
 #include "kernels/common/epilogue.cuh"
 #include "kernels/common/factor.h"
 #include "kernels/common/launch_kernel.cuh"
 #include "kernels/pieces/launch.h"
+#include "kernels/pieces/range.cuh"
 #include "layout/k_slice.h"
 #include "ptx/dependent_launch.cuh"
 
@@ -39,17 +40,16 @@ struct Operand {
     return static_cast<const Element*>(data)[offset];
   }
 
-  /// One ledger entry serves a whole batch that shares the operand.
-  MYGEMM_DEVICE int ledger_entry(int entry) const { return packed.entries == 1 ? 0 : entry; }
   MYGEMM_DEVICE int odd_count(int entry) const {
-    return static_cast<int>(packed.ledger.odd_counts[ledger_entry(entry)]);
+    return static_cast<int>(packed.ledger.odd_counts[packed.ledger_entry(entry)]);
   }
 
   /// Line `index` of all lines, or of the odd ones.
   MYGEMM_DEVICE int line(int entry, int index, bool of_odd) const {
     if (index >= (of_odd ? odd_count(entry) : factor.lines)) return kNoLine;
     if (!of_odd) return index;
-    return static_cast<int>(packed.ledger.odd_lines[ledger_entry(entry) * factor.lines + index]);
+    return static_cast<int>(
+        packed.ledger.odd_lines[packed.ledger_entry(entry) * factor.lines + index]);
   }
 };
 
@@ -107,8 +107,8 @@ struct Tile {
 
 /// Multiplies the lines that the tiles list, over the slice that `output_entry` stands for.
 template <class Element>
-MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entry, Tile<Element>& a,
-                            Tile<Element>& b) {
+MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entry, bool odd_rows,
+                            Tile<Element>& a, Tile<Element>& b) {
   constexpr int kDepth = Tile<Element>::kDepth;
   const int entry = output_entry / arguments.splits;
   const layout::KSlice slice =
@@ -149,7 +149,8 @@ MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entr
   for (int j = 0; j < kPatch * kPatch; ++j) {
     const int row = a.lines[down * kPatch + j / kPatch];
     const int col = b.lines[across * kPatch + j % kPatch];
-    if (row != kNoLine && col != kNoLine) {
+    if (row == kNoLine || col == kNoLine) continue;
+    if (odd_rows || arguments.a.packed.peak(entry, row) < kOddBits) {
       arguments.epilogue.store(output_entry, row, col, sums[j / kPatch][j % kPatch]);
     }
   }
@@ -187,7 +188,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(Element) == 4 ? kBlocksPerSm 
       b.lines[i] = arguments.b.line(entry, (odd_rows ? first_other : first_odd) + i, !odd_rows);
     }
     __syncthreads();
-    multiply(arguments, output_entry, a, b);
+    multiply(arguments, output_entry, odd_rows, a, b);
   }
 }
 

@@ -29,7 +29,7 @@ struct Operand {
     return 1 + packed.entries * (1 + packed.source_lines);
   }
   MYGEMM_DEVICE std::uint32_t* peak(const Place& place) const {
-    return packed.ledger.peaks + place.entry * packed.source_lines + place.source_line;
+    return &packed.peak(place.entry, place.source_line);
   }
 };
 
@@ -224,7 +224,7 @@ PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b) {
   }
   if (scheme == Scheme::fp16x3) launch_kernel<survey_kernel>(grid, launch.queue, arguments);
   if (grid.blocks > 0) {
-    dispatch_index<kSchemeCount>(static_cast<int>(scheme), [&](auto index) {
+    dispatch_index<kCuttingSchemes>(static_cast<int>(scheme), [&](auto index) {
       constexpr auto kScheme = static_cast<Scheme>(decltype(index)::value);
       launch_kernel<split_kernel<kScheme>>(grid, launch.queue, arguments);
     });

@@ -7,6 +7,7 @@
 #include "kernels/common/numeric.cuh"
 #include "kernels/recast/launch.h"
 #include "kernels/recast/spec.h"
+#include "kernels/scaled/widen.cuh"
 #include "ptx/dependent_launch.cuh"
 
 namespace mygemm::recast {
@@ -25,11 +26,14 @@ struct Arguments {
   unsigned count;
   unsigned elements;
   bool along_k;
+  DType dtype;             ///< Of the source.
   Complex<double> factor;  ///< Of a block.
 };
 
 template <Kind kKind>
-using Source = std::conditional_t<kKind == Kind::widened, __nv_bfloat16, Complex<double>>;
+using Source = std::conditional_t<
+    kKind == Kind::to_float16, std::uint8_t,
+    std::conditional_t<kKind == Kind::to_float32, __nv_bfloat16, Complex<double>>>;
 
 struct Place {
   unsigned entry;
@@ -47,7 +51,10 @@ MYGEMM_DEVICE void write(const Arguments& arguments, const Place& place, Source<
   const Strides& to = arguments.to;
   const unsigned mn = arguments.along_k ? place.line : place.position;
   const unsigned k = arguments.along_k ? place.position : place.line;
-  if constexpr (kKind == Kind::widened) {
+  if constexpr (kKind == Kind::to_float16) {
+    static_cast<__half*>(arguments.destination)[to.offset(place.entry, mn, k)] =
+        scaled::widen(value, arguments.dtype);
+  } else if constexpr (kKind == Kind::to_float32) {
     static_cast<float*>(arguments.destination)[to.offset(place.entry, mn, k)] =
         static_cast<float>(value);
   } else if constexpr (kKind == Kind::parts) {
@@ -87,7 +94,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 /// Returns where the operand is to be read.
-const void* run(const Conversion& conversion, const void* source, void* scratch,
+const void* run(const Conversion& conversion, const void* source, DType dtype, void* scratch,
                 const Scalar& factor, const Queue& queue) {
   const layout::Lines& lines = conversion.source;
   if (conversion.kind == Kind::unchanged || conversion.bytes == 0) return source;
@@ -99,10 +106,13 @@ const void* run(const Conversion& conversion, const void* source, void* scratch,
                             static_cast<unsigned>(lines.count),
                             static_cast<unsigned>(lines.entries * lines.count * lines.length),
                             lines.major == layout::Major::k,
+                            dtype,
                             scalar_as<Complex<double>>(factor)};
   const Grid grid{ceil_div(arguments.elements, kThreads * kLoadsInFlight), kThreads};
-  if (conversion.kind == Kind::widened) {
-    launch_kernel<recast_kernel<Kind::widened>>(grid, queue, arguments);
+  if (conversion.kind == Kind::to_float16) {
+    launch_kernel<recast_kernel<Kind::to_float16>>(grid, queue, arguments);
+  } else if (conversion.kind == Kind::to_float32) {
+    launch_kernel<recast_kernel<Kind::to_float32>>(grid, queue, arguments);
   } else if (conversion.kind == Kind::parts) {
     launch_kernel<recast_kernel<Kind::parts>>(grid, queue, arguments);
   } else {
@@ -114,12 +124,15 @@ const void* run(const Conversion& conversion, const void* source, void* scratch,
 }  // namespace
 
 Operands launch(const Launch& launch, void* scratch_a, void* scratch_b) {
+  const Problem& problem = launch.problem;
   Operands operands = launch.operands;
   // A real kernel cannot apply a complex alpha, so B takes it.
   const Scalar factor = operands.alpha.imag == 0 ? kOne : operands.alpha;
   if (operands.alpha.imag != 0) operands.alpha = kOne;
-  operands.a = run(conversion_of_a(launch.problem), operands.a, scratch_a, kOne, launch.queue);
-  operands.b = run(conversion_of_b(launch.problem), operands.b, scratch_b, factor, launch.queue);
+  operands.a =
+      run(conversion_of_a(problem), operands.a, problem.a.dtype, scratch_a, kOne, launch.queue);
+  operands.b =
+      run(conversion_of_b(problem), operands.b, problem.b.dtype, scratch_b, factor, launch.queue);
   return operands;
 }
 

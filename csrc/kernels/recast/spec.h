@@ -1,8 +1,8 @@
 // The recast step rewrites operands in a dtype for which there is a kernel.
 //
-// It widens the bfloat16 operand of a mixed product to float32. And it makes a complex128 product a
-// float64 one of twice the width and depth: A's rows hold real and imaginary parts in turn, and
-// each element of B becomes the block ((re, im), (-im, re)).
+// It widens the bfloat16 operand of a mixed product to float32, and 8-bit floats to float16. And it
+// makes a complex128 product a float64 one of twice the width and depth: A's rows hold real and
+// imaginary parts in turn, and each element of B becomes the block ((re, im), (-im, re)).
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,9 @@
 namespace mygemm::recast {
 
 /// One operand is bfloat16 and the other float32, as are C and D.
-constexpr bool is_mixed(const Problem& problem) { return problem.a.dtype != problem.b.dtype; }
+constexpr bool is_mixed(const Problem& problem) {
+  return size_of(problem.a.dtype) != size_of(problem.b.dtype);
+}
 
 /// The dtype whose rules a product follows.
 constexpr DType common_dtype(const Problem& problem) {
@@ -22,7 +24,7 @@ constexpr DType common_dtype(const Problem& problem) {
 }
 
 /// What becomes of each element. The last two double K, and `block` doubles the lines as well.
-enum class Kind : std::uint8_t { unchanged, widened, parts, block };
+enum class Kind : std::uint8_t { unchanged, to_float16, to_float32, parts, block };
 
 /// An operand seen as M or N rows by K, and its copy.
 struct Conversion {
@@ -35,8 +37,10 @@ struct Conversion {
 /// Memory keeps its direction, so that reads and writes both run along lines.
 constexpr Conversion conversion(Kind kind, const Matrix& matrix, const layout::Lines& source) {
   if (kind == Kind::unchanged) return {kind, source, matrix, 0};
-  const DType dtype = kind == Kind::widened ? DType::f32 : DType::f64;
-  const std::int64_t k = source.k() * (kind == Kind::widened ? 1 : 2);
+  const bool from_complex = kind == Kind::parts || kind == Kind::block;
+  const DType widened = kind == Kind::to_float16 ? DType::f16 : DType::f32;
+  const DType dtype = from_complex ? DType::f64 : widened;
+  const std::int64_t k = source.k() * (from_complex ? 2 : 1);
   const std::int64_t extent = source.extent() * (kind == Kind::block ? 2 : 1);
   const bool along_k = source.major == layout::Major::k;
   const std::int64_t pitch = round_up(along_k ? k : extent, kVectorBytes / size_of(dtype));
@@ -62,7 +66,8 @@ constexpr Conversion conversion_of_a(const Problem& problem) {
     return a.strides.col == 1 ? conversion(Kind::unchanged, as_real(a), lines)
                               : conversion(Kind::parts, a, lines);
   }
-  return conversion(a.dtype == DType::bf16 ? Kind::widened : Kind::unchanged, a, lines);
+  if (is_8_bit_float(a.dtype)) return conversion(Kind::to_float16, a, lines);
+  return conversion(a.dtype == DType::bf16 ? Kind::to_float32 : Kind::unchanged, a, lines);
 }
 
 constexpr Conversion conversion_of_b(const Problem& problem) {

@@ -12,8 +12,6 @@ using layout::Lines;
 using layout::Major;
 using layout::SkewedTile;
 
-/// Of every GPU that has wgmma, near enough.
-constexpr std::int64_t kL2Bytes = 50 << 20;
 /// About what memory could deliver in the gap between two kernels.
 constexpr std::int64_t kPrefetchBytes = 4 << 20;
 constexpr int kMaxPrefetches = 16;  // Steps, by one block.

@@ -13,6 +13,9 @@
 
 namespace mygemm::wgmma {
 
+/// Of every GPU that has wgmma, near enough.
+inline constexpr std::int64_t kL2Bytes = 50 << 20;
+
 /// How a block loads its part of one operand's tile.
 struct Source {
   layout::Major major;

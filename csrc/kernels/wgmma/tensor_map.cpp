@@ -22,6 +22,11 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
 
+CUtensorMapDataType type_of(int element_bytes) {
+  if (element_bytes == 4) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  return element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+}
+
 CUtensorMapSwizzle swizzle_of(const Box& box, int element_bytes) {
   if (!box.swizzled) return CU_TENSOR_MAP_SWIZZLE_NONE;
   const int line_bytes = box.line_elements * element_bytes;
@@ -50,8 +55,7 @@ CUtensorMap encode_tensor_map(const void* base, const layout::Lines& lines, cons
                                   static_cast<cuuint32_t>(box.lines), 1};
   const cuuint32_t steps[] = {1, 1, 1};
 
-  const CUtensorMapDataType type =
-      lines.element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const CUtensorMapDataType type = type_of(lines.element_bytes);
   const CUtensorMapSwizzle swizzle = swizzle_of(box, lines.element_bytes);
 
   CUtensorMap map;

@@ -1,5 +1,5 @@
-// Describes a batch of matrices to the copy engine: of 16-bit elements, or of float32, which it
-// rounds to tf32 as it loads.
+// Describes a batch of matrices to the copy engine: of 8- or 16-bit elements, or of float32, which
+// it rounds to tf32 as it loads.
 #pragma once
 
 #include <cuda.h>

@@ -2,51 +2,67 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/pieces/spec.h"
+#include "kernels/scaled/epilogue.cuh"
 #include "kernels/wgmma/pieces/setup.h"
 
 namespace mygemm::wgmma {
 
 template <int kIndex>
 struct PieceConfig {
-  static constexpr pieces::Scheme kScheme = pieces::kVariants[kIndex].scheme;
-  static constexpr int kTileM = pieces::Variant::tile_m;
-  static constexpr int kTileN = pieces::kVariants[kIndex].tile_n;
-  static constexpr int kStages = pieces::kVariants[kIndex].stages;
-  static constexpr int kSharedBytes = pieces::kVariants[kIndex].shared_bytes();
-  static constexpr layout::PiecePlanes kPlanesA = pieces::kVariants[kIndex].planes_a();
-  static constexpr layout::PiecePlanes kPlanesB = pieces::kVariants[kIndex].planes_b();
+  static constexpr pieces::Variant kVariant = pieces::kVariants[kIndex];
+  static constexpr pieces::Scheme kScheme = kVariant.scheme;
+  static constexpr bool kIs8Bit = pieces::is_8_bit(kScheme);
+  static constexpr int kTileM = kVariant.tile_m;
+  static constexpr int kTileN = kVariant.tile_n;
+  static constexpr int kStages = kVariant.stages;
+  static constexpr int kStagesPerStep = kVariant.stages_per_step();
+  static constexpr int kBlocksPerSm = kVariant.blocks_per_sm();
+  static constexpr int kSharedBytes = kVariant.shared_bytes();
+  static constexpr layout::PiecePlanes kPlanesA = kVariant.planes_a();
+  static constexpr layout::PiecePlanes kPlanesB = kVariant.planes_b();
   static constexpr bool kRealigns = false;
 
-  /// A job counts its K in steps of kTileK, each of which fills this many stages.
-  static constexpr int kStagesPerStep = kTileK / layout::PiecePlanes::kDepth;
-
-  // Two consumer warpgroups, then a third that holds the two producers and gives up its registers.
-  static constexpr int kConsumersPerTile = 2;
+  // The consumer warpgroups, then the two producers. Two consumers need the producers' registers,
+  // which only a whole warpgroup can give up.
+  static constexpr int kConsumersPerTile = kVariant.consumers();
+  static constexpr bool kTradesRegisters = kConsumersPerTile == 2;
   static constexpr int kProducerWarp = 4 * kConsumersPerTile;
-  static constexpr int kThreads = (kConsumersPerTile + 1) * kWarpgroupSize;
+  static constexpr int kThreads = (kProducerWarp + (kTradesRegisters ? 4 : 2)) * kWarpSize;
   static constexpr int kProducerRegisters = 40;
   static constexpr int kConsumerRegisters = 232;
-  static_assert(kTileM == kConsumersPerTile * kInstructionRows);
 
-  using Sums = float[kTileN / 2];
+  using Sum = std::conditional_t<kScheme == pieces::Scheme::int8, std::uint32_t, float>;
+  using Sums = Sum[kTileN / 2];
 
   struct Stage {
     alignas(1024) unsigned char a[kPlanesA.bytes(kTileM)];
     alignas(1024) unsigned char b[kPlanesB.bytes(kTileN)];
   };
 
-  struct Shared {
+  struct Ring {
     Stage stages[kStages];
     std::uint64_t full[kStages];
     std::uint64_t empty[kStages];
   };
+  struct RingAndStaging : Ring {
+    alignas(1024) unsigned char staging[kProducerWarp][kStagingBytes];
+  };
+  using Shared = std::conditional_t<kVariant.has_staging(), RingAndStaging, Ring>;
   static_assert(sizeof(Shared) == kSharedBytes);
 
-  struct Arguments {
+  struct PairArguments {
     PieceSetup setup;
+    PairOutput output;
   };
+  struct ByteArguments {
+    PieceSetup setup;
+    ByteOutput output;
+    scaled::Epilogue epilogue;
+  };
+  using Arguments = std::conditional_t<kIs8Bit, ByteArguments, PairArguments>;
 };
 
 }  // namespace mygemm::wgmma

@@ -1,0 +1,140 @@
+// How the planner treats integers and scaled products.
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <string>
+
+#include "devices.h"
+#include "kernels/bytes/spec.h"
+#include "kernels/scaled/spec.h"
+#include "layout/k_slice.h"
+#include "planner/families.h"
+#include "planner/names.h"
+#include "planner/planner.h"
+#include "planner/steps.h"
+#include "problems.h"
+
+namespace mygemm::test {
+namespace {
+
+using planner::choose;
+using planner::explain;
+
+/// Both operands run along K.
+Problem linear_layer(DType dtype, std::int64_t m, std::int64_t n, std::int64_t k) {
+  Problem problem = product(dtype, m, n, k);
+  problem.b = row_major(dtype, n, k).transposed();
+  problem.d.dtype = accumulator_of(dtype);
+  return problem;
+}
+
+Problem with_scales(Problem problem) {
+  problem.scale_a = Scale::by_line;
+  problem.scale_b = Scale::whole;
+  problem.d.dtype = DType::bf16;
+  return problem;
+}
+
+std::int64_t longest_slice(std::int64_t k, const Plan& plan) {
+  return layout::k_slice(k, plan.schedule.splits, 0).end;
+}
+
+TEST(EightBit, AlignedOperandsAlongKNeedNoScratchFromOneRowUp) {
+  for (const std::int64_t m : {1, 17, 4096}) {
+    for (const Problem& problem : {linear_layer(DType::i8, m, 4096, 4096),
+                                   with_scales(linear_layer(DType::i8, m, 4096, 4096)),
+                                   with_scales(linear_layer(DType::e5m2, m, 4096, 4096))}) {
+      const Plan plan = choose(problem, kH100, forcing("wgmma"));
+      EXPECT_EQ(plan.family, Family::pieces) << describe(problem);
+      EXPECT_EQ(plan.scratch_bytes, 0) << describe(problem);
+    }
+  }
+}
+
+TEST(EightBit, AnOperandAcrossKIsPacked) {
+  Problem problem = product(DType::i8, 4096, 4096, 4000);
+  problem.d.dtype = DType::i32;
+  const Plan plan = choose(problem, kH100, {});
+  EXPECT_EQ(plan.family, Family::pieces);
+  EXPECT_TRUE(plan.pack_b && !plan.pack_a);
+  EXPECT_EQ(plan.scratch_bytes, 4096 * bytes::plane_length(4000));
+  EXPECT_NE(refusal(problem, kH100, forcing("wgmma_128x256_int8+plain")).find("along K"),
+            std::string::npos);
+}
+
+TEST(Bytes, LargeProductsOfWideIntegersUseTensorCoresOnEveryGpu) {
+  for (const Gpu& gpu : kGpus) {
+    for (const DType dtype : {DType::i16, DType::i32, DType::i64}) {
+      const Problem problem = product(dtype, 4096, 4096, 4096);
+      SCOPED_TRACE(describe(problem));
+      Options options;
+      const Plan plan = choose(problem, gpu.device, options);
+      EXPECT_EQ(planner::positions(problem, plan), size_of(dtype)) << planner::name_of(plan);
+      options.scratch_limit = 0;
+      EXPECT_EQ(choose(problem, gpu.device, options).family, Family::tiled);
+    }
+  }
+}
+
+TEST(Bytes, NoSumOfAnInt64ProductsLowPositionsCanWrap) {
+  for (const std::int64_t k : {16384, 16385, 100000, 5000000}) {
+    const Problem problem = product(DType::i64, 200, 300, k);
+    for (const auto& [name, plan] : explain(problem, kH100, {}).candidates) {
+      if (!planner::cuts_into_bytes(problem, plan)) continue;
+      const Problem lowest = planner::kernel_problem(planner::first_panel(problem, plan), plan);
+      EXPECT_LE(longest_slice(bytes::product_at(3, lowest).k, plan) * 255 * 255, UINT32_MAX)
+          << name << " at K = " << k;
+    }
+  }
+}
+
+TEST(Scaled, NoSumOfInt8CanOverflow) {
+  for (const std::int64_t k : {scaled::kLongestInt8Slice + 1, std::int64_t{3000000}}) {
+    const Problem problem = with_scales(linear_layer(DType::i8, 2048, 2048, k));
+    for (const Device& device : {kA100, kH100}) {
+      const auto candidates = explain(problem, device, {}).candidates;
+      EXPECT_NE(candidates.front().plan.family, Family::naive);
+      for (const auto& [name, plan] : candidates) {
+        EXPECT_EQ(plan.panel_k, k) << name;
+        if (plan.family == Family::naive) continue;  // Its sums have 64 bits.
+        EXPECT_LE(longest_slice(k, plan) * 128 * 128, INT32_MAX) << name;
+      }
+    }
+  }
+}
+
+TEST(Scaled, EveryGpuHasAPlanWithOrWithoutScratch) {
+  for (const Gpu& gpu : kGpus) {
+    for (const DType dtype : {DType::e4m3, DType::i8}) {
+      Problem problem = with_scales(product(dtype, 4096, 4096, 4096));
+      if (dtype == DType::e4m3) problem.b.dtype = DType::e5m2;
+      Options options;
+      const Family family = choose(problem, gpu.device, options).family;
+      EXPECT_TRUE(gpu.device.has_wgmma ? family == Family::pieces
+                                       : family == Family::mma || family == Family::wmma);
+      options.scratch_limit = 0;
+      EXPECT_EQ(choose(problem, gpu.device, options).family, Family::naive);
+    }
+  }
+}
+
+TEST(Scaled, BatchInvarianceFixesOneOrderForFp8) {
+  Options options;
+  options.batch_invariant = true;
+  for (const Gpu& gpu : kGpus) {
+    const Plan first =
+        choose(with_scales(linear_layer(DType::e4m3, 1, 256, 7168)), gpu.device, options);
+    for (const std::int64_t m : {1, 16, 5000}) {
+      const Problem problem = with_scales(product(DType::e4m3, m, 256, 7168));
+      for (const auto& [name, plan] : explain(problem, gpu.device, options).candidates) {
+        EXPECT_EQ(planner::rules_of(plan.family).summation,
+                  planner::rules_of(first.family).summation)
+            << name;
+        EXPECT_EQ(plan.schedule.splits, first.schedule.splits) << name;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace mygemm::test
