@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -76,6 +77,7 @@ def test_switching_while_other_threads_multiply(routed):
     tensors = arguments("addmm", routed, m=32, n=32, k=32)
     expected = exact("addmm", *tensors)
     done = threading.Event()
+    met, deadline = 0, time.monotonic() + 30
 
     def multiply():
         while not done.is_set():
@@ -84,14 +86,16 @@ def test_switching_while_other_threads_multiply(routed):
     with ThreadPoolExecutor(3) as pool:
         workers = [pool.submit(multiply) for _ in range(3)]
         try:
-            for _ in range(200):
+            # A thread's first product can take long, so count only the blocks that one has met.
+            while met < 100 and time.monotonic() < deadline:
                 with torch_gemm.enabled(force=True):
-                    done.wait(1e-4)
+                    time.sleep(1e-4)
+                met += routed_calls() > 0
         finally:
             done.set()
     for worker in workers:
         worker.result()
-    assert routed_calls() > 0
+    assert met == 100
 
 
 def test_float64_is_declined_unless_forced_or_batch_invariant(routed):
