@@ -1,7 +1,6 @@
 // split: cuts both operands into pieces, in the layout that the product's stages have, and notes
 // the lines that hold odd values. reader.cuh says what a block, a warp and a thread own.
 #include <cstdint>
-#include <type_traits>
 
 #include "kernels/common/chunk.cuh"
 #include "kernels/common/dispatch.cuh"
@@ -9,6 +8,7 @@
 #include "kernels/pieces/launch.h"
 #include "kernels/pieces/range.cuh"
 #include "kernels/pieces/reader.cuh"
+#include "kernels/pieces/take_piece.cuh"
 #include "ptx/capability.cuh"
 #include "ptx/dependent_launch.cuh"
 #include "ptx/mma.cuh"
@@ -60,20 +60,6 @@ MYGEMM_DEVICE void note_odd(const Operand& operand, const Place& place, std::uin
   const std::uint32_t slot = atomicAdd(ledger.odd_counts + place.entry, 1U);
   ledger.odd_lines[place.entry * operand.packed.source_lines + slot] = place.source_line;
   *ledger.any_odd = 1;
-}
-
-/// Rounds two values to a pair of pieces, and leaves in them what remains, which is exact.
-template <Scheme kScheme>
-MYGEMM_DEVICE std::uint32_t take_piece(float& first, float& second) {
-  std::conditional_t<kScheme == Scheme::bf16x6, __nv_bfloat162, __half2> pair;
-  if constexpr (kScheme == Scheme::bf16x6) {
-    pair = __floats2bfloat162_rn(first, second);
-  } else {
-    pair = __floats2half2_rn(first, second);
-  }
-  first -= __low2float(pair);
-  second -= __high2float(pair);
-  return reinterpret_cast<const std::uint32_t&>(pair);
 }
 
 /// A chunk of 16-bit pieces holds both runs. That permutes K within the step, for A and B alike.
