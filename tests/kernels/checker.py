@@ -138,6 +138,10 @@ def differs(result, expected, bound):
     return result != expected if bound is None else ~((result - expected).abs() <= bound)
 
 
+def same_values(left, right):
+    return torch.allclose(left, right, rtol=0, atol=0, equal_nan=True)
+
+
 def mismatch(result, expected, dtype, bound=None):
     """None, or where and how `result` differs from `expected`. NaN always differs."""
     if not is_well_formed(result, expected.shape, dtype):

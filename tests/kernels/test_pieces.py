@@ -8,7 +8,7 @@ import torch
 
 import torch_gemm
 
-from .checker import Checker
+from .checker import Checker, same_values
 from .memory import no_room_for
 from .operands import ORDERS, arrange, exact_product, pair, random_values, widen
 from .plans import (
@@ -67,10 +67,6 @@ def error_of(result, a, b):
     """The root mean square, with each element's error taken against its own terms' magnitudes."""
     a, b = widen(a), widen(b)
     return float(((result - a @ b).abs() / (a.abs() @ b.abs())).square().mean().sqrt())
-
-
-def same_values(left, right):
-    return torch.allclose(left, right, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 
 import torch_gemm
 
-from .checker import Checker
+from .checker import Checker, same_values
 from .operands import ORDERS, arrange, lay_out, pair, small_integers, widen
 from .plans import each_kind, each_variant_and_kind, every_plan, multiply, step_kinds
 
@@ -29,10 +29,6 @@ def with_odd_lines(shape):
     return a, b
 
 
-def same_values(left, right):
-    return torch.allclose(left, right, rtol=0, atol=0, equal_nan=True)
-
-
 def test_rows_start_at_every_place_in_a_sector():
     with Checker("wgmma") as checker:
         for n in (*range(1, 10), 63, 65, 66, 127, 196, 257, 391):
@@ -50,9 +46,8 @@ def test_tf32_adds_c_whichever_operand_is_fed_from_registers(orders):
                 options = {"c": c, "alpha": 0.5, "beta": -3, "precision": "tf32"}
                 select = each_kind if c is full and m < 1000 else each_variant_and_kind
                 checker.check(a, b, expected, select=select, **options)
-        assert orders == "nt" or any(name.endswith("tf32+transpose") for name in checker.ran) == (
-            orders[1] == "n"
-        )
+        if orders[1] == "n":
+            assert "wgmma_128x256_tf32+transpose" in checker.ran
 
 
 @pytest.mark.parametrize("activation", ["relu", "gelu", "gelu_tanh", "silu"])

@@ -8,7 +8,7 @@ import torch
 import torch_gemm
 
 from . import progress
-from .checker import Checker, describe_case, mismatch, poisoned
+from .checker import Checker, describe_case, mismatch, poisoned, same_values
 from .memory import no_room_for
 from .operands import ORDERS, arrange, lay_out, pair, random_values, strided, widen
 from .plans import FAMILIES, VARIANTS, each_step_kind, each_variant_and_kind, every_plan, variant
@@ -112,7 +112,7 @@ def test_every_value_is_read_as_it_is(family, dtype):
         for plan in each_variant_and_kind(plans_of(a, b, family, torch.float32)):
             result = torch_gemm.scaled_mm(a, b, scale, scale, None, torch.float32, kernel=plan.name)
             expected = a.float() * b.float()
-            assert torch.allclose(result, expected, rtol=0, atol=0, equal_nan=True), plan
+            assert same_values(result, expected), plan
 
 
 @each_family

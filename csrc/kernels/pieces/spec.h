@@ -119,12 +119,10 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_128x128_bf16_b", Scheme::bf16x6, 128, 128,  7, Narrow::b},
     {"wgmma_128x256_int8",   Scheme::int8,   128, 256,  4},
     {"wgmma_128x128_int8",   Scheme::int8,   128, 128,  6},
-    {"wgmma_64x128_int8",    Scheme::int8,    64, 128,  4},
     {"wgmma_64x64_int8",     Scheme::int8,    64,  64,  6},
     {"wgmma_64x32_int8",     Scheme::int8,    64,  32,  9},
     {"wgmma_128x256_fp8",    Scheme::fp8,    128, 256,  4},
     {"wgmma_128x128_fp8",    Scheme::fp8,    128, 128,  6},
-    {"wgmma_64x128_fp8",     Scheme::fp8,     64, 128,  4},
     {"wgmma_64x64_fp8",      Scheme::fp8,     64,  64,  6},
     {"wgmma_64x32_fp8",      Scheme::fp8,     64,  32,  9},
 };

@@ -35,6 +35,7 @@ struct Arguments {
 template <int kLoadsInFlight, class Total, class Partial, int kWidth>
 MYGEMM_DEVICE void add_slices(Vector<Total, kWidth>& total, const Vector<Partial, kWidth>* first,
                               unsigned stride, int splits) {
+#pragma unroll 1
   for (int done = 0; done < splits; done += kLoadsInFlight) {
     Vector<Partial, kWidth> slices[kLoadsInFlight] = {};
 #pragma unroll
@@ -64,6 +65,7 @@ __global__ void __launch_bounds__(kThreads)
   const auto* first = arguments.partials + entry * arguments.splits * stride + within;
   Vector<Total, kWidth> total = {};
   if constexpr (std::is_unsigned_v<Total>) {
+#pragma unroll 1
     for (int position = arguments.positions - 1; position > 0; --position) {
       add_slices<kLoadsInFlight>(total, first + position * arguments.splits * arguments.vectors,
                                  stride, arguments.splits);

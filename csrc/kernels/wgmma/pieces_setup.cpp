@@ -11,8 +11,8 @@ using layout::FedTile;
 
 constexpr int kLineBytes = 128;
 constexpr int kSectorBytes = 32;
-/// More would take the memory from the product before this one.
-constexpr std::int64_t kPrefetchBytes = 3 << 20;
+/// About what memory could deliver in the gap between two kernels.
+constexpr std::int64_t kPrefetchBytes = 4608 << 10;
 
 /// An operand narrower than the tile fills only part of it. What lies in the rest reaches only
 /// outputs that are never stored.
@@ -81,12 +81,20 @@ PieceSetup prepare_pieces(const Launch& launch, const pieces::PackedPair& packed
                              packed.a, variant.tile_m, schedule.multicast == Multicast::a),
                    source_of(launch.operands.b, problem.b.dtype, layout::lines_of_b(problem),
                              packed.b, variant.tile_n, schedule.multicast == Multicast::b),
-                   list_jobs(real, division)};
+                   list_jobs(real, division), 0};
   const auto is_own = [&](const PieceSource& source) {
     return source.batched || problem.batch == 1;
   };
   if (division.job_cols == 1 && is_own(setup.a)) stream(setup.a, setup.b, setup.jobs);
   if (division.job_rows == 1 && is_own(setup.b)) stream(setup.b, setup.a, setup.jobs);
+  // An earlier start would have the next product's prefetches take the memory from this one. A
+  // later one, as blocks begin to leave, would put two of its blocks on one SM.
+  if (const int lookahead = larger(setup.a.lookahead, setup.b.lookahead);
+      lookahead > 0 && division.starts_early) {
+    const int stages =
+        setup.jobs.slices.units_each * pieces::kVariants[schedule.variant].stages_per_step();
+    setup.next_kernel_stage = larger(stages - lookahead, 0);
+  }
   return setup;
 }
 

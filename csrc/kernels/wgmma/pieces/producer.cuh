@@ -23,7 +23,6 @@ class PieceProducer {
                                               source().packed.planes == nullptr);
     if (in_place) prefetch(block_.job(block_.cluster));
     ptx::wait_for_previous_kernel();
-    ptx::let_next_kernel_start();
     for (unsigned index = block_.cluster; block_.has_job(index); index = block_.next(index)) {
       const Job job = block_.job(index);
       in_place ? load_boxes(job) : load_planes(job);
@@ -54,6 +53,7 @@ class PieceProducer {
     for (int index = 0; index < stages_of(job); ++index, at_.advance()) {
       typename Config::Stage& stage = pipeline.shared.stages[at_.stage];
       pipeline.wait_empty(at_);
+      if (index == block_.arguments.setup.next_kernel_stage) ptx::let_next_kernel_start();
       pipeline.expect(pipeline.shared.full[at_.stage], bytes);
       load(index, kIsA ? stage.a : stage.b, &pipeline.shared.full[at_.stage]);
     }

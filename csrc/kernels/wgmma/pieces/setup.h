@@ -32,6 +32,7 @@ struct PieceSetup {
   PieceSource a;
   PieceSource b;
   JobList jobs;
+  int next_kernel_stage;  ///< The next kernel may start once this stage is being loaded.
 };
 
 /// How rows of 4-byte results lie, and so how they are written.
