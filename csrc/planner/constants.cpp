@@ -169,13 +169,17 @@ constexpr Constants fitted() {
   c.wgmma.general_store = 1185;
   c.wgmma.column_store = 2689;
   c.wgmma.scattered_store = 5692;
+  c.wgmma.bias = 80;
+  c.wgmma.whole_c = 700;
+  c.wgmma.activation = 600;
   c.wgmma.shared_epilogue = 0.4987;
   c.wgmma.job_latency = 455.3;
   c.wgmma.cluster_us = 0.05384;
   c.wgmma.later_round_us = 3.863;
   c.wgmma.cluster_slice_us = 0.05401;
-  c.wgmma.cluster_pass = 272;
-  c.wgmma.cluster_patch = 662.8;
+  c.wgmma.cluster_barrier = 400;
+  c.wgmma.cluster_square = 55;
+  c.wgmma.cluster_pass = 200;
 
   c.pieces.start_us = 1.082;
   c.pieces.late_start_us = 0.5046;

@@ -120,13 +120,17 @@ struct WgmmaConstants {
   double general_store;
   double column_store;     ///< The general route to a column-major D.
   double scattered_store;  ///< The general route through the common epilogue.
+  double bias;
+  double whole_c;
+  double activation;
   double shared_epilogue;  ///< The part of an epilogue that another block on the SM does not hide.
   double job_latency;
   double cluster_us;
   double later_round_us;  ///< A cluster that waited for a place starts from nothing.
   double cluster_slice_us;
-  double cluster_pass;
-  double cluster_patch;
+  double cluster_barrier;
+  double cluster_square;  ///< From one SM to another.
+  double cluster_pass;    ///< A warp adds up a square.
 };
 
 /// wgmma on pieces and on 8-bit values, and the kernels that prepare operands for other families.

@@ -68,10 +68,12 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
                                                                       : c.general_store;
 
   if (schedule.reduces_in_cluster()) {
-    const double passes =
-        ceil_ratio(patches_down * ceil_ratio(variant.tile_n, wgmma::kStoreColumns) * 8 * width,
-                   warps * schedule.splits);
-    return patches * c.cluster_patch + passes * (c.cluster_pass + general / 8);
+    const double squares = patches_down * variant.tile_n / wgmma::kSquareSide;
+    const double owned = ceil_ratio(squares, schedule.splits);
+    const bool in_ring =
+        variant.inbox_bytes(static_cast<int>(rows), schedule.splits) > variant.staging_bytes();
+    return (in_ring ? c.cluster_barrier : 0) + owned * (schedule.splits - 1) * c.cluster_square +
+           ceil_ratio(owned, warps) * (c.cluster_pass + general / 4);
   }
   double patch = width * general;
   const wgmma::Route route = wgmma::route_of(problem, schedule);
@@ -84,6 +86,15 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
             : 0;
     patch =
         (by_engine * c.tensor_store + (patches_across - by_engine) * c.row_copy) / patches_across;
+  }
+  // The warps of one scheduler take turns at this arithmetic.
+  if (problem.activation != Activation::none) patch += warps / 4 * c.activation;
+  if (problem.has_c && route != wgmma::Route::general) {
+    const wgmma::Addend addend = wgmma::addend_of(problem, schedule);
+    patch += warps / 4 *
+             (addend == wgmma::Addend::any        ? 3 * c.whole_c
+              : addend == wgmma::Addend::in_pairs ? c.whole_c
+                                                  : c.bias);
   }
   return patches * patch;
 }
@@ -121,7 +132,7 @@ double busy_cycles(const wgmma::Variant& variant, const wgmma::Division& divisio
   double jobs_per_sm = rounds;
   if (variant.blocks_per_sm > 1) {
     const double blocks = real(division.jobs) * division.cluster_size;
-    jobs_per_sm = ceil_ratio(blocks, device.sm_count);
+    jobs_per_sm = ceil_ratio(real(division.jobs), device.resident_clusters[division.cluster_size]);
     if (jobs_per_sm == 1 && 2 * blocks > device.sm_count) jobs_per_sm += c.crowding;
   }
   const bool realigns = variant.style == Style::realigning;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cuda/ptx>
 
 #include "ptx/shared_memory.cuh"
 
@@ -33,24 +32,16 @@ MYGEMM_DEVICE void arrive_at_peer(const std::uint64_t* barriers, int rank, int i
       : "memory");
 }
 
-/// A barrier of the whole cluster that orders shared memory alone. The plain one also fences global
-/// memory, which takes longer than the rest of a small product's reduction.
-MYGEMM_DEVICE void share_shared_memory_with_cluster() {
-  namespace p = cuda::ptx;
-#if __cccl_ptx_isa >= 860
-  p::fence_sync_restrict(p::sem_release, p::space_shared, p::scope_cluster);
-  p::barrier_cluster_arrive(p::sem_relaxed);
-#else
-  p::barrier_cluster_arrive();
-#endif
-  p::barrier_cluster_wait();
-}
-
-MYGEMM_DEVICE void load_from_peer(float (&values)[4], const void* local, int rank) {
-  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(values[0]), "=f"(values[1]), "=f"(values[2]), "=f"(values[3])
-               : "r"(peer_address(local, rank))
-               : "memory");
+/// Stores four floats in block `rank`'s copy of `local`, and counts their bytes on its `barrier`.
+MYGEMM_DEVICE void send_to_peer(const void* local, const std::uint64_t* barrier, int rank,
+                                const float* values) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [%0], {%2, %3, %4, %5}, [%1];"
+      :
+      : "r"(peer_address(local, rank)), "r"(peer_address(barrier, rank)), "f"(values[0]),
+        "f"(values[1]), "f"(values[2]), "f"(values[3])
+      : "memory");
 }
 
 }  // namespace mygemm::ptx

@@ -89,8 +89,10 @@ def repeats(plan, wanted, seconds):
     return max(2, min(wanted, int(seconds * 1e6 / plan.microseconds)))
 
 
-def multiply(a, b, kernel, c=None, **options):
+def multiply(a, b, kernel, c=None, activation=None, **options):
     ops = torch.ops.mygemm
+    if activation is not None:
+        return ops.linear(a, b.T, c, activation=activation, kernel=kernel, **options)
     if c is None:
         return (ops.bmm if a.dim() == 3 else ops.mm)(a, b, kernel=kernel, **options)
     return (ops.baddbmm if a.dim() == 3 else ops.addmm)(c, a, b, kernel=kernel, **options)

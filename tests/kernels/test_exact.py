@@ -23,7 +23,14 @@ from .operands import (
     strided,
     widen,
 )
-from .plans import each_gpu_family, each_kind, each_target, each_variant_and_kind, every_plan
+from .plans import (
+    each_gpu_family,
+    each_kind,
+    each_step_kind,
+    each_target,
+    each_variant_and_kind,
+    every_plan,
+)
 
 each_format = pytest.mark.parametrize("number_format", FORMATS, ids=str)
 
@@ -167,6 +174,12 @@ def test_more_tiles_than_the_gpu_holds(device, family, number_format, orders):
         for shape in (*shapes, (310, 136, 72, 200), (100003, 4, 4, 4), (9001, 32, 32, 32)):
             a, b = arrange(*pair(shape, number_format.dtype, device), orders)
             checker.check(a, b, select=selection(number_format), **number_format.options)
+
+
+@pytest.mark.gpu
+def test_a_product_so_long_that_wgmma_takes_several_launches():
+    with Checker("wgmma") as checker:
+        checker.check(*pair((4100, 8200, 40000), torch.bfloat16, "cuda"), select=each_step_kind)
 
 
 @pytest.mark.gpu

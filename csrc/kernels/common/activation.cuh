@@ -10,15 +10,31 @@
 
 namespace mygemm {
 
+/// The chance that a standard normal value exceeds `x`, in a third of the instructions of erff. The
+/// polynomial is a minimax fit of its logarithm, weighted to bound the error of x * normal_tail(x):
+/// 5e-8. It falls without end, so `x` needs no bound.
+MYGEMM_DEVICE float normal_tail(float x) {
+  constexpr float kCoefficients[] = {
+      3.37372182e-5F,  -1.61290906e-4F, -1.91710751e-4F, 7.12687459e-3F,
+      -5.25336195e-2F, -0.45919828F,    -1.15110604F,    -1};
+  float logarithm = -2.33490096e-6F;
+#pragma unroll
+  for (const float coefficient : kCoefficients) logarithm = ::fmaf(logarithm, x, coefficient);
+  return ptx::approximate_exp2(logarithm);
+}
+
 /// Applies an activation other than `none`. The choice is made once for all the values.
 template <int kCount>
-MYGEMM_DEVICE void activate(Activation activation, Vector<float, kCount>& values) {
+MYGEMM_DEVICE void activate(Activation activation, float (&values)[kCount]) {
   if (activation == Activation::relu) {
 #pragma unroll
-    for (float& x : values.values) x = x < 0 ? 0 : x;  // Keeps a NaN.
+    for (float& x : values) x = x < 0 ? 0 : x;  // Keeps a NaN.
   } else if (activation == Activation::gelu) {
 #pragma unroll
-    for (float& x : values.values) x = ::fmaf(0.5F * x, ::erff(x * 0.70710678F), 0.5F * x);
+    for (float& x : values) {
+      const float tail = normal_tail(::fabsf(x));
+      x *= x < 0 ? tail : 1 - tail;
+    }
   } else {
     // Both are x * sigmoid(linear * x + cubic * x^3), which unlike 1 + tanh does not cancel when x
     // is negative.
@@ -27,7 +43,7 @@ MYGEMM_DEVICE void activate(Activation activation, Vector<float, kCount>& values
     const float linear = is_silu ? kMinusLog2E : kMinusLog2E * 1.59576912F;
     const float cubic = is_silu ? 0 : kMinusLog2E * 0.07135481F;
 #pragma unroll
-    for (float& x : values.values) {
+    for (float& x : values) {
       // The square is bounded, or silu would meet 0 * Inf.
       const float power = ptx::approximate_exp2(x * ::fmaf(cubic, ::fminf(x * x, 1e30F), linear));
       x *= ptx::approximate_reciprocal(1 + power);

@@ -83,7 +83,7 @@ struct Epilogue {
       if (c != nullptr) sums[i] = add_c(sums[i], c_values[i]);
     }
     if constexpr (std::is_same_v<Sum, float>) {
-      if (activation != Activation::none) activate(activation, sums);
+      if (activation != Activation::none) activate(activation, sums.values);
     }
     const std::int64_t offset = d_strides.offset(entry, row, col);
     if (kCanWiden && wide_d) {

@@ -70,6 +70,7 @@ struct Config {
     std::uint64_t full[kStages];    ///< The stage can be multiplied.
     std::uint64_t empty[kStages];   ///< Every block that it is multicast to has finished with it.
     std::uint64_t landed[kStages];  ///< A skewed tile of A waits to be realigned.
+    std::uint64_t received[1];      ///< ClusterSum's inbox is full.
   };
   static_assert(sizeof(Shared) == kSharedBytes);
 

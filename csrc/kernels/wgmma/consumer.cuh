@@ -3,8 +3,10 @@
 
 #include <cstdint>
 
+#include "kernels/wgmma/cluster_sum.cuh"
 #include "kernels/wgmma/finisher.cuh"
 #include "kernels/wgmma/pipeline.cuh"
+#include "kernels/wgmma/store_activated.cuh"
 #include "kernels/wgmma/store_narrow.cuh"
 #include "kernels/wgmma/store_transposed.cuh"
 #include "kernels/wgmma/store_wide.cuh"
@@ -30,6 +32,7 @@ class Consumer {
         continue;
       }
       output_of(job).prefetch_c();
+      const Bias<Config> bias(output_of(job));
       // Taking turns is also what makes the skip above safe: a barrier that is asked about a lap
       // two ahead of its own would answer for the wrong one.
       if (Config::kPingPong && turn > 1)
@@ -39,13 +42,11 @@ class Consumer {
       ptx::wait_for_previous_kernel();
       if constexpr (Config::kCanReduceInCluster) {
         if (setup.jobs.reduces_in_cluster) {
-          const WarpOutput<Config> output = output_of(job);
-          WideStore<Config>{output}.reduce_in_cluster(sums, block_.pipeline.shared, block_.rank,
-                                                      warp_);
+          ClusterSum<Config>(block_, output_of(job), warp_).run(sums);
           return;  // That was this block's only job.
         }
       }
-      store(sums, output_of(job));
+      store(sums, output_of(job), bias);
     }
     // The copy engine may still be reading this warp's staging memory.
     wait_until_drained(ptx::fresh_lane(), /*both_buffers=*/true);
@@ -138,11 +139,17 @@ class Consumer {
     if (!Config::kRealigns) pipeline.release(previous_stage, lane);
   }
 
-  MYGEMM_DEVICE void store(typename Config::Sums& sums, const WarpOutput<Config>& output) const {
+  MYGEMM_DEVICE void store(typename Config::Sums& sums, const WarpOutput<Config>& output,
+                           const Bias<Config>& bias) const {
     const Route route = block_.arguments.setup.route;
     if (route == Route::general) return WideStore<Config>{output}.run(sums);
-    Finisher<Config>{output}.run(sums);
-    if (route == Route::tensor_store) {
+    const Activation activation = output.epilogue().activation;
+    const bool activates_late = Config::kPingPong && Config::kTileN % kStoreColumns == 0 &&
+                                route == Route::tensor_store && activation != Activation::none;
+    Finisher<Config>{output, bias}.run(sums, activates_late ? Activation::none : activation);
+    if (activates_late) {
+      if constexpr (Config::kPingPong) activate_and_store(sums, output);
+    } else if (route == Route::tensor_store) {
       NarrowStore<Config, true>{output}.run(sums);
     } else if (route == Route::transposed) {
       TransposedStore<Config>{output, warp_}.run(sums);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kernels/wgmma/bias.cuh"
 #include "kernels/wgmma/warp_output.cuh"
 #include "ptx/warpgroup.cuh"
 
@@ -15,8 +16,10 @@ struct Finisher {
   static constexpr int kSums = Config::kTileN / 2;
 
   const WarpOutput<Config>& output;
+  const Bias<Config>& bias;
 
-  MYGEMM_DEVICE void run(typename Config::Sums& sums) const {
+  /// `activation` is the product's, or none if it is left for later.
+  MYGEMM_DEVICE void run(typename Config::Sums& sums, Activation activation) const {
     const Epilogue<Element>& e = output.epilogue();
 #pragma unroll
     for (auto& row_block : sums) {
@@ -24,21 +27,27 @@ struct Finisher {
       for (float& sum : row_block) sum = e.scale(sum);
     }
     if (__builtin_expect(e.only_scales(), 1)) return;
-    // Two kinds of C are common, and need no bound and no arithmetic for their addresses.
-    const bool in_pairs = output.arguments.setup.c_in_pairs && output.cols() == Config::kTileN;
-    const bool one_for_each_row = e.c_strides.col == 0;
-    const bool has_odd_c = e.c != nullptr && !in_pairs && !one_for_each_row;
+    const Addend addend = output.arguments.setup.addend;
+    const bool in_pairs = addend == Addend::in_pairs && output.cols() == Config::kTileN;
+    const bool has_odd_c = !in_pairs && (addend == Addend::in_pairs || addend == Addend::any);
 #pragma unroll
     for (int i = 0; i < Config::kRowBlocks; ++i) {
       if (output.rows_from(output.row(i)) <= 0 || output.cols() <= 0) break;
-      const Rows rows = rows_of_c(output.row(i));
-      if (e.c != nullptr && in_pairs) {
+      if (addend == Addend::by_column) {
+        Pair pair{};
+        add_c(sums[i], [&](int half, int col) {
+          if (half == 0) pair = bias.of_columns(col, output.lane);
+          return pair;
+        });
+      } else if (addend == Addend::by_row) {
+        add_c(sums[i], [&](int half, int) { return bias.of_row(i, half); });
+      } else if (in_pairs) {
+        const Rows rows = rows_of_c(output.row(i));
         add_c(sums[i], [&](int half, int col) { return load_pair(rows.c[half] + col); });
-      } else if (e.c != nullptr && one_for_each_row) {
-        const Element values[] = {rows.c[0][0], rows.c[1][0]};
-        add_c(sums[i], [&](int half, int) { return Pair{{values[half], values[half]}}; });
       }
-      if (has_odd_c || e.activation != Activation::none) finish_in_turns(sums[i], rows, has_odd_c);
+      if (has_odd_c || activation != Activation::none) {
+        finish_in_turns(sums[i], rows_of_c(output.row(i)), has_odd_c, activation);
+      }
     }
   }
 
@@ -84,23 +93,24 @@ struct Finisher {
 
   /// Unrolled, this would be most of the kernel's code. Registers cannot be indexed, so instead the
   /// sums pass by one copy of it: each group leaves at the front and rejoins at the back.
-  MYGEMM_DEVICE void finish_in_turns(float (&sums)[kSums], const Rows& rows, bool reads_c) const {
+  MYGEMM_DEVICE void finish_in_turns(float (&sums)[kSums], const Rows& rows, bool reads_c,
+                                     Activation activation) const {
     constexpr int kGroup = kSums % 16 == 0 ? 16 : 8;
     const Epilogue<Element>& e = output.epilogue();
 #pragma unroll 1
     for (int first_col = 0; first_col < Config::kTileN; first_col += 2 * kGroup) {
-      Vector<float, kGroup> group;
+      float group[kGroup];
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) group[i] = sums[i];
       if (reads_c && first_col < rows.cols) {
         const auto load = [&](int half, int col) {
           return col < rows.cols ? rows.c[half][col * e.c_strides.col] : Element{};
         };
-        add_c(group.values, [&](int half, int col) {
+        add_c(group, [&](int half, int col) {
           return Pair{{load(half, first_col + col), load(half, first_col + col + 1)}};
         });
       }
-      if (e.activation != Activation::none) activate(e.activation, group);
+      if (activation != Activation::none) activate(activation, group);
 #pragma unroll
       for (int i = 0; i < kSums; ++i) {
         sums[i] = i + kGroup < kSums ? sums[i + kGroup] : group[i + kGroup - kSums];

@@ -31,6 +31,7 @@ __global__ __launch_bounds__(Config::kThreads,
   const Producer<Config, Side::b> producer_b(block);
   if (warp == Config::kProducerWarp) producer_a.prefetch_maps();
   if (warp == Config::kProducerWarp + 1) producer_b.prefetch_maps();
+  if (Config::kCanReduceInCluster && warp == 3) initialize(block.pipeline.shared.received, 1);
   block.pipeline.start_initializing(warp);
 
   if (warp >= Config::kProducerWarp) {
@@ -57,10 +58,12 @@ void launch_variant(const Launch& launch) {
     typename Chosen::Arguments arguments;
     arguments.setup = prepare(launch, arguments.maps_a);
     arguments.epilogue = Epilogue<Element>::of(launch.problem, launch.operands);
-    const JobList& jobs = arguments.setup.jobs;
-    const Grid grid{std::int64_t{jobs.clusters} * jobs.cluster_size, Chosen::kThreads,
-                    Chosen::kSharedBytes, jobs.cluster_size};
-    launch_kernel<gemm<Chosen>>(grid, launch.queue, arguments);
+    JobList& jobs = arguments.setup.jobs;
+    launch_in_parts(jobs, Chosen::kTileM * Chosen::kTileN, [&](std::int64_t blocks) {
+      launch_kernel<gemm<Chosen>>(
+          {blocks, Chosen::kThreads, Chosen::kSharedBytes, jobs.cluster_size}, launch.queue,
+          arguments);
+    });
   });
 }
 

@@ -29,6 +29,16 @@ struct Cursor {
   }
 };
 
+/// Called by a whole warp, before or in Pipeline::start_initializing.
+template <int kCount>
+MYGEMM_DEVICE void initialize(std::uint64_t (&barriers)[kCount], int arrivals) {
+  if (!ptx::elect_one()) return;
+#pragma unroll
+  for (std::uint64_t& barrier : barriers) cuda::ptx::mbarrier_init(&barrier, arrivals);
+  // This is the release that the relaxed arrival after it lacks.
+  cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
+}
+
 template <class Config>
 struct Pipeline {
   using Position = Cursor<Config::kStages>;
@@ -81,14 +91,6 @@ struct Pipeline {
   }
 
  private:
-  static MYGEMM_DEVICE void initialize(std::uint64_t (&barriers)[Config::kStages], int arrivals) {
-    if (!ptx::elect_one()) return;
-#pragma unroll
-    for (std::uint64_t& barrier : barriers) cuda::ptx::mbarrier_init(&barrier, arrivals);
-    // This is the release that the relaxed arrival after it lacks.
-    cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
-  }
-
   static MYGEMM_DEVICE void wait(std::uint64_t& barrier, std::uint32_t parity) {
     while (!cuda::ptx::mbarrier_try_wait_parity(&barrier, parity)) {
     }
@@ -105,7 +107,7 @@ template <class Config>
 struct Block {
   const typename Config::Arguments& arguments;
   Pipeline<Config> pipeline;
-  int cluster;
+  int cluster;  ///< Counted from JobList::first, so also the index of its first job.
   int rank;
 
   static MYGEMM_DEVICE Block of(const typename Config::Arguments& arguments) {
@@ -114,7 +116,7 @@ struct Block {
     const int blocks = jobs.blocks_per_slice();
     return {arguments,
             {ptx::shared_storage<typename Config::Shared>(), blocks, rank & -blocks},
-            cluster,
+            jobs.first + cluster,
             rank};
   }
 

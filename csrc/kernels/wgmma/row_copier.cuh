@@ -29,7 +29,8 @@ class RowCopier {
         lane_(lane) {
 #pragma unroll
     for (int i = 0; i < kPasses; ++i) {
-      std::uint16_t* start = d + std::int64_t{row(i)} * pitch;
+      std::uint16_t* start =
+          d + std::uint64_t{static_cast<unsigned>(row(i))} * static_cast<unsigned>(pitch);
       Pass& pass = passes_[i];
       pass.col = slot() * kChunkElements - skew_bytes(start) / kElementBytes;
       pass.d = start + pass.col;

@@ -14,7 +14,8 @@ using layout::SkewedTile;
 
 /// About what memory could deliver in the gap between two kernels.
 constexpr std::int64_t kPrefetchBytes = 4 << 20;
-constexpr int kMaxPrefetches = 16;  // Steps, by one block.
+constexpr int kMaxPrefetches = 16;           // Steps, by one block.
+constexpr std::int64_t kLatePrefetches = 4;  // Steps, by all the blocks that share a tile.
 
 Source plain_source(const void* base, const Lines& lines, int tile_extent, bool multicast,
                     CUtensorMap& map) {
@@ -60,8 +61,9 @@ Source skewed_source(const void* base, const Lines& lines, CUtensorMap* maps,
   return source;
 }
 
-/// Prefetches delay a block's first loads. They pay if it has started early, beside the previous
-/// kernel's blocks, or if memory is what the product waits for.
+/// Prefetches delay a block's first loads. Many pay if it has started early, beside the previous
+/// kernel's blocks, or if memory is what the product waits for. Otherwise it has only to wait for
+/// the slowest of those blocks.
 void plan_prefetches(const Division& division, Setup& setup) {
   const JobList& jobs = setup.jobs;
   const std::int64_t blocks = std::int64_t{jobs.clusters} * jobs.cluster_size;
@@ -80,7 +82,8 @@ void plan_prefetches(const Division& division, Setup& setup) {
   for (Source* source : {&setup.a, &setup.b}) {
     const std::int64_t steps = smaller<std::int64_t>(
         budget / bytes_per_step, std::int64_t{kMaxPrefetches} * source->sharers.divisor);
-    source->lookahead = division.starts_early || source->read_once ? static_cast<int>(steps) : 0;
+    source->lookahead = static_cast<int>(
+        division.starts_early || source->read_once ? steps : smaller(steps, kLatePrefetches));
   }
   // While memory is busy with a short product, the next one's prefetches would only delay it. The
   // shortest are over before a late launch could be.
@@ -140,8 +143,10 @@ Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
                                     {kStoreColumns, kWarpRows, true});
   }
   setup.d_outgrows_l2 = problem.m * problem.n > kL2Bytes / 2 / problem.batch;
-  const Strides& c = problem.c.strides;
-  setup.c_in_pairs = problem.c.aligned && c.col == 1 && c.row % 2 == 0 && c.batch % 2 == 0;
+  setup.addend = addend_of(problem, schedule);
+  const auto rows = static_cast<int>(smaller<std::int64_t>(problem.m, variant.tile_m));
+  setup.inbox_is_ring = variant.inbox_bytes(rows, schedule.splits) > variant.staging_bytes();
+  setup.by_splits = layout::Divisor::of(schedule.splits);
   return setup;
 }
 

@@ -43,7 +43,8 @@ struct Job {
 /// memory, and no block ever waits for one outside its cluster.
 struct JobList {
   layout::TileOrder order;
-  int count;
+  int first;  ///< This launch does the jobs from here
+  int count;  ///< up to here.
   int clusters;
   int cluster_size;
   int splits;
@@ -79,6 +80,25 @@ struct JobList {
   }
 };
 
+/// Sets `jobs` to each launch's part of them in turn, and calls `launch(blocks)`.
+///
+/// Blocks that share a tile of an operand find it in L2 only while they keep pace, and over many
+/// jobs they drift apart: ten milliseconds in one launch read twice as much from memory. A new
+/// launch lines them up again, for a few microseconds.
+template <class Launcher>
+void launch_in_parts(JobList& jobs, int tile_outputs, Launcher launch) {
+  constexpr double kWorkOfABlock = 2048.0 * 128 * 256;  // Steps times outputs; about 1.2 ms.
+  const int count = jobs.count;
+  const int rounds = ceil_div(count, jobs.clusters);
+  const double work = static_cast<double>(rounds) * jobs.slices.units_each * tile_outputs;
+  const int parts = static_cast<int>(smaller<double>(larger(work / kWorkOfABlock, 1.0), rounds));
+  const int jobs_each = ceil_div(rounds, parts) * jobs.clusters;
+  for (jobs.first = 0; jobs.first < count; jobs.first += jobs_each) {
+    jobs.count = smaller(jobs.first + jobs_each, count);
+    launch(std::int64_t{smaller(jobs.clusters, jobs.count - jobs.first)} * jobs.cluster_size);
+  }
+}
+
 JobList list_jobs(const Launch& launch, const Division& division);
 
 /// The arguments that do not depend on the element type or the variant's style.
@@ -90,10 +110,12 @@ struct Setup {
   JobList jobs;
   Route route;
   Quads quads;
+  Addend addend;
   bool stores_by_engine;
   bool d_outgrows_l2;      ///< So nothing is gained by keeping it there, and the operands lose.
   bool holds_next_kernel;  ///< Until the last load has been issued.
-  bool c_in_pairs;         ///< C's rows can be read two elements at a time.
+  bool inbox_is_ring;      ///< Rather than the staging memory.
+  layout::Divisor by_splits;
   /// By phase, the bytes between a skewed line's aligned start and its data.
   std::uint8_t skew_bytes[layout::SkewedTile::kPhases];
 };

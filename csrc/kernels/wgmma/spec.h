@@ -24,6 +24,9 @@ inline constexpr int kWarpRows = 16;
 inline constexpr int kStoreColumns = 64;
 inline constexpr int kStagingBytes = 4096;
 inline constexpr int kBarrierBytes = 1024;
+/// A cluster that has split K deals out the fp32 sums in squares.
+inline constexpr int kSquareSide = 16;
+inline constexpr int kSquareBytes = kSquareSide * kSquareSide * 4;
 
 enum class Style : std::uint8_t {
   /// The consumers divide the rows of one tile.
@@ -52,14 +55,19 @@ struct Variant {
   constexpr int b_stage_bytes() const {
     return layout::WgmmaTile{layout::Major::k, tile_n}.bytes();
   }
+  constexpr int staging_bytes() const { return consumers * 4 * kStagingBytes; }
   constexpr int shared_bytes() const {
-    return stages * (a_stage_bytes() + b_stage_bytes()) + consumers * 4 * kStagingBytes +
-           kBarrierBytes;
+    return stages * (a_stage_bytes() + b_stage_bytes()) + staging_bytes() + kBarrierBytes;
   }
 
-  /// A block that shares its tile's K with others lays out its fp32 sums where the stages were.
+  /// What a block receives of the first `rows` of a tile whose K is cut into `splits`.
+  constexpr int inbox_bytes(int rows, int splits) const {
+    return round_up(ceil_div(rows, kSquareSide) * (tile_n / kSquareSide), splits) * kSquareBytes;
+  }
+
+  /// An inbox too large for the staging memory takes the place of the stages.
   constexpr bool can_reduce_in_cluster() const {
-    return style != Style::ping_pong && tile_m * round_up(tile_n, kStoreColumns) * 4 <=
+    return style != Style::ping_pong && inbox_bytes(tile_m, 1) + kMaxClusterSize * kSquareBytes <=
                                             stages * (a_stage_bytes() + b_stage_bytes());
   }
 };
@@ -124,6 +132,25 @@ constexpr Route route_of(const Problem& problem, const Schedule& schedule) {
   const bool aligned = can_load(d) && d.length % d.vector_elements() == 0;
   if (d.major == layout::Major::k) return aligned ? Route::tensor_store : Route::row_copy;
   return aligned ? Route::transposed : Route::general;
+}
+
+/// How C is read.
+enum class Addend : std::uint8_t {
+  none,
+  by_column,  ///< One value for each column: a bias.
+  by_row,     ///< One for each row: the bias of a transposed product.
+  in_pairs,   ///< Rows that can be read two elements at a time.
+  any,
+};
+
+constexpr Addend addend_of(const Problem& problem, const Schedule& schedule) {
+  const Strides& c = problem.c.strides;
+  if (!problem.has_c) return Addend::none;
+  if (route_of(problem, schedule) == Route::general) return Addend::any;
+  if (c.row == 0 || problem.m == 1) return Addend::by_column;
+  if (c.col == 0 || problem.n == 1) return Addend::by_row;
+  return problem.c.aligned && c.col == 1 && (c.row | c.batch) % 2 == 0 ? Addend::in_pairs
+                                                                       : Addend::any;
 }
 
 /// What the general route writes. All but the last have no C and no activation.

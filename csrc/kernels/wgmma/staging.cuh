@@ -8,6 +8,7 @@
 
 #include "kernels/common/numeric.cuh"
 #include "kernels/wgmma/spec.h"
+#include "ptx/stmatrix.cuh"
 
 namespace mygemm::wgmma {
 
@@ -47,6 +48,27 @@ MYGEMM_DEVICE void round_block(std::uint32_t (&pairs)[4], const float (&results)
       pairs[i] = reinterpret_cast<const std::uint32_t&>(rounded);
     }
   }
+}
+
+/// Stages `width` columns of a warp's results, from `first_col` on, as a row-major patch.
+template <class Element, int kCount>
+MYGEMM_DEVICE void stage_rows(unsigned char* patch, const float (&results)[kCount], int first_col,
+                              int width, int lane) {
+#pragma unroll
+  for (int col = 0; col < width; col += 16) {
+    std::uint32_t pairs[4];
+    round_block<Element>(pairs, results, first_col + col);
+    // Each lane names one of the four matrices' 32 rows.
+    ptx::stmatrix(patch + staged_offset(lane % kWarpRows, col + lane / kWarpRows * 8), pairs);
+  }
+}
+
+/// Moves the next patch's sums to the front. Registers cannot be indexed, so this is how a loop
+/// over patches stays rolled.
+template <int kCount>
+MYGEMM_DEVICE void drop_patch(float (&sums)[kCount]) {
+#pragma unroll
+  for (int i = kStoreColumns / 2; i < kCount; ++i) sums[i - kStoreColumns / 2] = sums[i];
 }
 
 /// The engine reads through the asynchronous proxy. Every writer must call this before the barrier

@@ -6,7 +6,6 @@
 #include "kernels/wgmma/row_copier.cuh"
 #include "kernels/wgmma/staging.cuh"
 #include "kernels/wgmma/warp_output.cuh"
-#include "ptx/stmatrix.cuh"
 #include "ptx/warpgroup.cuh"
 
 namespace mygemm::wgmma {
@@ -32,7 +31,7 @@ struct NarrowStore {
         unsigned char* buffer = output.staging + after_turns(0, first_turn + j);
         if (kAligned) wait_until_drained(output.lane, output.may_be_out_of_turn(i, j));
         __syncwarp();
-        stage(buffer, results[i], j);
+        stage_rows<Element>(buffer, results[i], j * kStoreColumns, Output::width(j), output.lane);
         // The tensor map's box is a full patch wide, and would spill into the next tile.
         const bool by_engine = kAligned && Output::width(j) == kStoreColumns;
         if (by_engine) show_to_copy_engine();
@@ -58,19 +57,6 @@ struct NarrowStore {
                        e.d_strides.offset(output.job.output_entry, row, output.job.col);
     return {output.staging,        first_turn,    d,   static_cast<int>(e.d_strides.row),
             output.rows_from(row), output.cols(), lane};
-  }
-
-  MYGEMM_DEVICE void stage(unsigned char* buffer, const float (&results)[Config::kTileN / 2],
-                           int j) const {
-#pragma unroll
-    for (int col = 0; col < Output::width(j); col += 16) {
-      std::uint32_t pairs[4];
-      round_block<Element>(pairs, results, j * kStoreColumns + col);
-      // Each lane names one of the four matrices' 32 rows.
-      ptx::stmatrix(
-          buffer + staged_offset(output.lane % kWarpRows, col + output.lane / kWarpRows * 8),
-          pairs);
-    }
   }
 };
 

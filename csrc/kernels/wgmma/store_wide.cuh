@@ -1,12 +1,10 @@
-// The epilogue for everything else: an fp32 or column-major D, and the slices of a split K. Sums
-// pass through shared memory as fp32, and the common epilogue finishes them.
+// The epilogue for everything else: an fp32 or odd column-major D, and slices that meet in scratch
+// memory. Sums pass through shared memory as fp32, and the common epilogue finishes them.
 #pragma once
 
-#include <cuda/ptx>
-
 #include "kernels/wgmma/quad_writer.cuh"
+#include "kernels/wgmma/staging.cuh"
 #include "kernels/wgmma/warp_output.cuh"
-#include "ptx/cluster.cuh"
 #include "ptx/warpgroup.cuh"
 
 namespace mygemm::wgmma {
@@ -17,86 +15,27 @@ struct WideStore {
 
   const Output& output;
 
-  /// The writer is long, so all of a row block's patches share one copy of it: the sums move up a
-  /// patch after each.
+  /// The writer is long, so all of a row block's patches share one copy of it.
   MYGEMM_DEVICE void run(typename Config::Sums& sums) const {
-    constexpr int kPatchSums = kStoreColumns / 2;
-    const QuadWriter<Config> writer(output);
 #pragma unroll
     for (int i = 0; i < Config::kRowBlocks; ++i) {
       if (output.rows_from(output.row(i)) <= 0) break;
 #pragma unroll 1
       for (int col = 0; col < output.cols(); col += kStoreColumns) {
-        stage(output.staging, sums[i], 0);
-#pragma unroll
-        for (int j = kPatchSums; j < Config::kTileN / 2; ++j) sums[i][j - kPatchSums] = sums[i][j];
+        stage(sums[i]);
+        drop_patch(sums[i]);
         __syncwarp();
+        with_quad_writer(output, [&](auto write) {
 #pragma unroll 1
-        for (int pass = 0; pass < kPasses; ++pass) {
-          const Place place = place_of(pass);
-          const Quad quad = *reinterpret_cast<const Quad*>(output.staging + place.offset());
-          writer.write(quad, output.tile_row + i * kInstructionRows + place.row, col + place.col);
-        }
+          for (int pass = 0; pass < kPasses; ++pass) {
+            const Place place = place_of(pass);
+            write(*reinterpret_cast<const Quad*>(output.staging + place.offset()),
+                  output.tile_row + i * kInstructionRows + place.row, col + place.col);
+          }
+        });
         __syncwarp();
       }
     }
-  }
-
-  /// Blocks of the cluster hold one slice of the tile each. All lay theirs out in shared memory;
-  /// then every warp of the cluster adds up a share of the tile, in the order of the slices.
-  MYGEMM_DEVICE void reduce_in_cluster(const typename Config::Sums& sums,
-                                       typename Config::Shared& shared, int rank, int warp) const {
-    // The ring is free, since this block does one job only, once the other consumer is done too.
-    static_assert(Config::kTileM / kWarpRows * Output::kPatchesAcross * kStagingBytes <=
-                  sizeof(shared.stages));
-    unsigned char* patches = reinterpret_cast<unsigned char*>(shared.stages);
-    ptx::barrier_sync(kConsumerBarrier, Config::kConsumerWarps * kWarpSize);
-#pragma unroll
-    for (int i = 0; i < Config::kRowBlocks; ++i) {
-      if (output.rows_from(output.row(i)) <= 0) break;
-      const int down = (output.tile_row + i * kInstructionRows) / kWarpRows;
-#pragma unroll
-      for (int j = 0; j < Output::kPatchesAcross; ++j) {
-        stage(patches + (down * Output::kPatchesAcross + j) * kStagingBytes, sums[i], j);
-      }
-    }
-    // The other roles count as arrived once they exit, which they do without waiting for us.
-    ptx::share_shared_memory_with_cluster();
-
-    const QuadWriter<Config> writer(output);
-    const JobList& jobs = output.arguments.setup.jobs;
-    const int splits = jobs.splits;
-    const int first_peer = rank - jobs.slice_of(rank) * jobs.blocks_per_slice();
-    const int first_pass = warp * splits + jobs.slice_of(rank);
-    const int rows = smaller(output.rows_from(output.job.row), Config::kTileM);
-    const int passes = ceil_div(rows, kWarpRows) * Output::kPatchesAcross * kPasses;
-    const int stride = Config::kConsumerWarps * splits;
-    const auto load = [&](Slices& slices, int pass) {
-      const unsigned char* local =
-          patches + pass / kPasses * kStagingBytes + place_of(pass % kPasses).offset();
-#pragma unroll
-      for (int slice = 0; slice < kMaxClusterSize; ++slice) {
-        if (slice < splits && pass < passes)
-          ptx::load_from_peer(slices[slice].values, local,
-                              first_peer + slice * jobs.blocks_per_slice());
-      }
-    };
-    // A pass's loads are in flight while the pass before it is stored.
-    Slices slices = {};
-    load(slices, first_pass);
-#pragma unroll 1
-    for (int pass = first_pass; pass < passes; pass += stride) {
-      const Quad total = sum_of(slices);
-      load(slices, pass + stride);
-      const int patch = pass / kPasses;
-      const Place place = place_of(pass % kPasses);
-      writer.write(total, patch / Output::kPatchesAcross * kWarpRows + place.row,
-                   patch % Output::kPatchesAcross * kStoreColumns + place.col);
-    }
-    // No block may exit while another still reads its shared memory. The loads above have
-    // returned, as their values were used, so the arrival need not order anything.
-    cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed);
-    cuda::ptx::barrier_cluster_wait();
   }
 
  private:
@@ -126,32 +65,19 @@ struct WideStore {
     return {index % kWarpRows, index / kWarpRows * 4};
   }
 
-  MYGEMM_DEVICE void stage(unsigned char* patch, const float (&sums)[Config::kTileN / 2],
-                           int j) const {
-    const int lane =
-        ptx::fresh_lane();  // Keeps one patch's addresses from being saved for the next.
+  MYGEMM_DEVICE void stage(const float (&sums)[Config::kTileN / 2]) const {
+    // A fresh lane keeps one patch's addresses from being saved for the next.
+    const int lane = ptx::fresh_lane();
 #pragma unroll
-    for (int col = 0; col < kStoreColumns; col += 8) {
-      if (col >= Output::width(j)) break;
+    for (int col = 0; col < Output::width(0); col += 8) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const int first = (j * kStoreColumns + col) / 2 + 2 * half;
+        const int first = col / 2 + 2 * half;
         const Place place{lane / 4 + 8 * half, col + lane % 4 * 2};
-        *reinterpret_cast<float2*>(patch + place.offset()) = {sums[first], sums[first + 1]};
+        *reinterpret_cast<float2*>(output.staging + place.offset()) = {sums[first],
+                                                                       sums[first + 1]};
       }
     }
-  }
-
-  using Slices = Quad[kMaxClusterSize];
-
-  static MYGEMM_DEVICE Quad sum_of(const Slices& slices) {
-    Quad total = slices[0];
-#pragma unroll
-    for (int slice = 1; slice < kMaxClusterSize; ++slice) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) total[i] += slices[slice][i];
-    }
-    return total;
   }
 };
 

@@ -51,10 +51,11 @@ struct WarpOutput {
                    arguments.setup.d_outgrows_l2 ? ptx::Reuse::once : ptx::Reuse::often);
   }
 
-  /// Called before the main loop, which then hides the time that C takes to arrive.
+  /// Called before the main loop, which then hides the time that a whole C takes to arrive.
   MYGEMM_DEVICE void prefetch_c() const {
     const Epilogue<Element>& e = epilogue();
-    if (e.c == nullptr || e.c_strides.col != 1) return;
+    const Addend addend = arguments.setup.addend;
+    if ((addend != Addend::in_pairs && addend != Addend::any) || e.c_strides.col != 1) return;
     ptx::wait_for_previous_kernel();
     const int element_bytes = e.wide_c ? 4 : 2;
     constexpr int kLineBytes = 128;
