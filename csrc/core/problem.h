@@ -35,9 +35,12 @@ struct Strides {
 struct Matrix {
   DType dtype = DType::f32;
   Strides strides;
-  bool aligned = true;  ///< The first element's address is a multiple of kVectorBytes.
+  bool aligned = true;       ///< The first element's address is a multiple of kVectorBytes.
+  bool just_packed = false;  ///< And so in L2, as far as it fits. Only the cost model asks.
 
-  constexpr Matrix transposed() const { return {dtype, strides.transposed(), aligned}; }
+  constexpr Matrix transposed() const {
+    return {dtype, strides.transposed(), aligned, just_packed};
+  }
 };
 
 /// Only for products that are summed in float32. It is applied before the result is rounded.

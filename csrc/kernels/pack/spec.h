@@ -41,7 +41,7 @@ constexpr layout::Lines packed_lines(const layout::Lines& source) {
 constexpr Matrix packed_matrix(DType dtype, const layout::Lines& source) {
   const layout::Lines lines = packed_lines(source);
   const Strides along_k{lines.entry_stride, lines.pitch, 1};
-  return {dtype, lines.major == layout::Major::k ? along_k : along_k.transposed(), true};
+  return {dtype, lines.major == layout::Major::k ? along_k : along_k.transposed(), true, true};
 }
 
 }  // namespace mygemm::pack
