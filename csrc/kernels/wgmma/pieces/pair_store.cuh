@@ -34,7 +34,7 @@ class PairStore {
       if constexpr (Config::kScheme == pieces::Scheme::fp16x3) undo_scaling(run);
       scale(run);
       if (output_.c != nullptr) add_c(run);
-      if (output_.activation != Activation::none) activate(output_.activation, run.values);
+      if (output_.activation != Activation::none) activate(output_.activation, run.values.values);
       if (spares_odd_lines) spare_odd_lines(run);
       write(run, start, lane);
     }
