@@ -60,13 +60,15 @@ class TileCopier {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       if (pass * parts / kPasses != part) continue;
+      if (pass == 0) cursor_ = next_;
       // Lines beyond the edge keep what was there: they feed only outputs that are never stored.
       ptx::cp_async_16_if(!kChecksLines || line_of(pass) < lines_left_, destination(stage, pass),
-                          next_ + col_of(pass));
-      if (kKMajor && pass == kPasses - 1) {
-        ptx::advance(next_, Config::kTileK - row_of(pass) * pitch());
+                          cursor_ + col_of(pass));
+      if (pass == kPasses - 1) {
+        // Not from the cursor: a register that a copy has yet to read cannot be written at once.
+        ptx::advance(next_, kKMajor ? Config::kTileK : Config::kTileK * pitch());
       } else if (col_of(pass + 1) == 0) {
-        ptx::advance(next_, kPassRows * pitch());
+        ptx::advance(cursor_, kPassRows * pitch());
       }
     }
   }
@@ -135,9 +137,10 @@ class TileCopier {
   }
 
   const Source<Element>& source_;
-  const Element* next_;  ///< This thread's first chunk of the next tile,
-  int offset_;           ///< its place in a stage,
-  int lines_left_;       ///< and the lines from there to the operand's edge.
+  const Element* next_;              ///< This thread's first chunk of the next tile,
+  int offset_;                       ///< its place in a stage,
+  int lines_left_;                   ///< and the lines from there to the operand's edge.
+  const Element* cursor_ = nullptr;  ///< Where copy_part has got to.
   bool whole_chunks_;
   bool whole_tiles_;
 };

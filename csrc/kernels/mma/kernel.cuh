@@ -38,6 +38,7 @@ struct Configuration {
   static constexpr int kWidth = kVectorBytes / sizeof(Element);
   static constexpr int kThreads = threads(kVariants[kVariant]);
   static constexpr int kBlocksPerSm = kVariants[kVariant].blocks_per_sm;
+  static constexpr bool kIsLargest = is_largest(kVariants[kVariant]);
   // For device code alone.
   static constexpr int kStages = stages(kVariants[kVariant], ptx::kCodeCapability);
   static constexpr bool kHasInstruction = ptx::kCodeCapability >= least_capability(kDType);
@@ -78,70 +79,92 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
     copy_tile(stages[stage]);
     ptx::cp_async_commit();
   }
+  ptx::cp_async_wait<kStages - 2>();
+  __syncthreads();
 
+  int reading = 0;
   int writing = kStages - 1;
-  const auto take_turn = [&](const auto& before_steps, const auto& after_step) {
-    // Every turn commits a group, even an empty one, so the count always means this turn's tile.
-    ptx::cp_async_wait<kStages - 2>();
-    // Everyone's share of that tile has landed. And since the last step's fragments are in
-    // registers already, the stage of the one before is free to be overwritten.
-    __syncthreads();
-    const int reading = writing == kStages - 1 ? 0 : writing + 1;
-    before_steps();
+  const auto next_stage = [](int stage) { return stage == kStages - 1 ? 0 : stage + 1; };
+  const auto from = [](const auto& reader, const unsigned char* stage, int step) {
+    return [=](Fragment<Element>& to, int index) { reader.read(to, stage, index, step); };
+  };
+  sums.load(from(a_reader, stages[reading].a, 0), from(b_reader, stages[reading].b, 0));
+
+  // Fragment loads queue behind a burst of copies, so the more steps share the copies, the better.
+  // But those of the last step, past the barrier, have under a turn to land. Only the largest
+  // tile's turns are long enough for that.
+  constexpr bool kCopiesLate = Config::kIsLargest && kStages >= 3;
+  const auto multiply_tile = [&](const auto& after_step) {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const auto from = [step](const auto& reader, const unsigned char* tile) {
-        return [=](Fragment<Element>& to, int index) { reader.read(to, tile, index, step); };
-      };
+      if (step == kSteps - 1) {
+        // Every turn commits a group, even an empty one, so the count always means the next tile.
+        if constexpr (!kCopiesLate) ptx::cp_async_commit();
+        ptx::cp_async_wait<kStages - (kCopiesLate ? 3 : 2)>();
+        // Everyone's share of the next tile has landed. And since the last step's fragments are
+        // in registers already, this tile's stage is free for the next turn's copies.
+        __syncthreads();
+        reading = next_stage(reading);
+      }
       // No lane waits here. It stops the compiler from hoisting loads until the registers run out.
       // With 16-bit elements they last, and the loads are better left among the multiplies.
       if constexpr (sizeof(Element) != 2) __syncwarp();
-      sums.multiply_and_load(step, from(a_reader, stages[reading].a),
-                             from(b_reader, stages[reading].b));
+      const int next = (step + 1) % kSteps;
+      sums.multiply_and_load(step, from(a_reader, stages[reading].a, next),
+                             from(b_reader, stages[reading].b, next));
       after_step(step);
     }
-    ptx::cp_async_commit();
-    writing = reading;
+    if constexpr (kCopiesLate) ptx::cp_async_commit();
+    writing = next_stage(writing);
   };
 
   // Any other instruction delays the Tensor Core's, so the usual case has a loop of its own,
-  // without checks. Its copies are spread over all steps, since the fragments' loads would queue
-  // behind a burst of them. Plain copies would stall there.
+  // without checks and with its copies between the multiplies. Plain copies would stall there.
   if (ptx::kCodeCapability >= 80 && a.has_whole_tiles() && b.has_whole_tiles()) {
-    const auto copy_part = [&](int step) {
-      a.copy_part(stages[writing].a, step, kSteps);
-      b.copy_part(stages[writing].b, step, kSteps);
-    };
+    constexpr int kParts = kCopiesLate ? kSteps : kSteps - 1;
 #pragma unroll 1
-    for (; k_to_copy >= Config::kTileK; k_to_copy -= Config::kTileK) take_turn([] {}, copy_part);
+    for (; k_to_copy >= Config::kTileK; k_to_copy -= Config::kTileK) {
+      multiply_tile([&](int step) {
+        a.copy_part(stages[writing].a, step, kParts);
+        b.copy_part(stages[writing].b, step, kParts);
+      });
+    }
   }
   // The multiplies trail the copies by all stages but one.
 #pragma unroll 1
   while (k_to_copy > -(kStages - 1) * Config::kTileK) {
-    take_turn([&] { copy_tile(stages[writing]); }, [](int /*step*/) {});
+    copy_tile(stages[writing]);
+    multiply_tile([](int /*step*/) {});
   }
 }
 
+/// Other values of a kernel's kOrders are 2 if A is K-major, plus 1 if B is.
+inline constexpr int kEveryOrder = -1;
+
 /// The defaults spell the kernel out in a profile.
-template <class Config, class Element = typename Config::Element, int kTileM = Config::kTileM,
-          int kTileN = Config::kTileN>
+template <class Config, int kOrders, class Element = typename Config::Element,
+          int kTileM = Config::kTileM, int kTileN = Config::kTileN>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     mma_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   if constexpr (Config::kHasInstruction) {
     auto& shared = ptx::shared_storage<SharedMemory<Config>>();
     const BlockTile block = block_tile<Config>(arguments, blockIdx.x);
     WarpTile<Config> sums;
-    dispatch_orders(arguments, [&](auto a_is_k_major, auto b_is_k_major) {
-      main_loop<Config, a_is_k_major.value, b_is_k_major.value>(arguments, block, shared.stages,
+    if constexpr (kOrders == kEveryOrder) {
+      dispatch_orders(arguments, [&](auto a_is_k_major, auto b_is_k_major) {
+        main_loop<Config, a_is_k_major.value, b_is_k_major.value>(arguments, block, shared.stages,
+                                                                  sums);
+      });
+    } else {
+      main_loop<Config, (kOrders & 2) != 0, (kOrders & 1) != 0>(arguments, block, shared.stages,
                                                                 sums);
-    });
+    }
     ptx::let_next_kernel_start();
-    sums.finish();
     if (can_store_directly<Config>(arguments, block)) {
       sums.store_directly(arguments.epilogue, block);
       return;
     }
-    // The strips overlay the stages. No copy is under way, but another warp may still be reading.
+    // The strips overlay the stages. No copy is under way, but a warp may still be reading ahead.
     __syncthreads();
     sums.store(arguments, block, shared.strips[sums.warp()]);
   } else {
@@ -149,12 +172,25 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   }
 }
 
+template <class Config>
+void launch_variant(const Launch& launch, int shared_bytes) {
+  if constexpr (Config::kIsLargest) {
+    // Of several main loops in one kernel, ptxas schedules only the first well. The others lose 5%.
+    const int orders = (layout::lines_of_a(launch.problem).major == layout::Major::k ? 2 : 0) +
+                       (layout::lines_of_b(launch.problem).major == layout::Major::k ? 1 : 0);
+    dispatch_index<4>(orders, [&](auto index) {
+      launch_tiles<Config, mma_kernel<Config, decltype(index)::value>>(launch, shared_bytes);
+    });
+  } else {
+    launch_tiles<Config, mma_kernel<Config, kEveryOrder>>(launch, shared_bytes);
+  }
+}
+
 template <DType kDType>
 void launch_dtype(const Launch& launch) {
   dispatch_index<std::size(kVariants)>(launch.schedule.variant, [&](auto variant) {
     if constexpr (refusal(kVariants[variant], kDType) == nullptr) {
-      using Config = Configuration<kDType, variant>;
-      launch_tiles<Config, mma_kernel<Config>>(
+      launch_variant<Configuration<kDType, variant>>(
           launch, shared_bytes(kVariants[variant], launch.queue.device.code_capability));
     }
   });

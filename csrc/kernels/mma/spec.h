@@ -40,6 +40,9 @@ constexpr int threads(const Variant& variant) {
   return variant.tile_m / variant.warp_m * (variant.tile_n / variant.warp_n) * 32;
 }
 
+/// The tile for the largest products, which is worth code of its own (see kernel.cuh).
+constexpr bool is_largest(const Variant& variant) { return variant.tile_n == 256; }
+
 constexpr int tile_k(const Variant& variant, DType dtype) {
   return variant.k_bytes / size_of(dtype);
 }

@@ -26,9 +26,17 @@ class WarpTile {
   static MYGEMM_DEVICE int row() { return warp() / (Config::kTileN / kCols) * Config::kWarpM; }
   static MYGEMM_DEVICE int col() { return warp() % (Config::kTileN / kCols) * kCols; }
 
-  /// Multiplies the fragments that it holds, at first zeros, while it loads those of `step` with
-  /// `read(fragment, index)`. B is needed throughout, so it has two sets of registers; a fragment
-  /// of A is replaced as soon as its row is done.
+  /// Loads the fragments of the first step. `read(fragment, index)` loads one.
+  template <class ReadA, class ReadB>
+  MYGEMM_DEVICE void load(const ReadA& read_a, const ReadB& read_b) {
+#pragma unroll
+    for (int i = 0; i < kFragmentsA; ++i) read_a(a_[i], i);
+#pragma unroll
+    for (int j = 0; j < kFragmentsB; ++j) read_b(b_[0][j], j);
+  }
+
+  /// Multiplies the fragments of `step` while it loads those of the next. B is needed throughout,
+  /// so it has two sets of registers; a fragment of A is replaced as soon as its row is done.
   template <class ReadA, class ReadB>
   MYGEMM_DEVICE void multiply_and_load(int step, const ReadA& read_a, const ReadB& read_b) {
     auto& b = b_[step % 2];
@@ -48,12 +56,6 @@ class WarpTile {
       }
       read_a(a_[i], i);
     }
-  }
-
-  /// Multiplies the last fragments, after an even number of steps.
-  MYGEMM_DEVICE void finish() {
-    const auto nothing = [](Fragment<Element>& /*to*/, int /*index*/) {};
-    multiply_and_load(0, nothing, nothing);
   }
 
   /// For a block that can_store_directly.
@@ -144,8 +146,8 @@ class WarpTile {
     }
   }
 
-  Fragment<Element> a_[kFragmentsA] = {};
-  Fragment<Element> b_[2][kFragmentsB] = {};
+  Fragment<Element> a_[kFragmentsA];
+  Fragment<Element> b_[2][kFragmentsB];
   Sum sums_[kFragmentsA][kInstructions][4] = {};
 };
 

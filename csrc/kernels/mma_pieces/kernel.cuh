@@ -81,7 +81,7 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
     const mma::Stage<Config>& oldest = stages[writing];
     if (block.k_length - k_to_copy < kLead) continue;
     if constexpr (kCores == Cores::tensor) {
-      sums.template add_pieces<CopierA, CopierB>(oldest);
+      sums.template add_pieces<CopierA, CopierB>(oldest, arguments.a.factor.lines - block.row);
     } else if (sums.team() == 0) {
       sums.template add_on_cuda_cores<CopierA, CopierB>(oldest);
     }

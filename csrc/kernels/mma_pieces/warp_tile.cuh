@@ -22,9 +22,10 @@ class WarpTile {
  public:
   static MYGEMM_DEVICE int team() { return warp() / (kWarpsAcross * kWarpsDown) % Config::kTeams; }
 
-  /// Adds this team's short sum of the stage. A complex product is four real ones.
+  /// Adds this team's short sum of the stage, for a tile that starts `rows` from the edge of D.
+  /// A complex product is four real ones.
   template <class CopierA, class CopierB>
-  MYGEMM_DEVICE void add_pieces(const mma::Stage<Config>& stage) {
+  MYGEMM_DEVICE void add_pieces(const mma::Stage<Config>& stage, int rows) {
     const int first_k = team() * kShortSum;
     const mma::FragmentReader<Element, CopierA, Side::a> a_reader(row(), lane(), first_k);
     const mma::FragmentReader<Element, CopierB, Side::b> b_reader(col(), lane(), first_k);
@@ -38,8 +39,8 @@ class WarpTile {
     }
 #pragma unroll
     for (int i = 0; i < kFragmentsA; ++i) {
-      // No lane waits here. It stops the compiler from hoisting loads until the registers run out.
-      if (i > 0) __syncwarp();
+      // The branch also stops the compiler from hoisting loads until the registers run out.
+      if (i == 2 && rows <= i * layout::kFragmentLines) break;
       read(values, a_reader, stage.a, i);
 #pragma unroll
       for (int a_part = 0; a_part < kParts; ++a_part) {
