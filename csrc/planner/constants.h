@@ -81,6 +81,20 @@ struct GemvConstants {
   double shuffle_latency;  ///< For each shuffle that adds up the lanes.
 };
 
+struct OuterConstants {
+  double start_us;
+  double load;      ///< An element of A or B.
+  double multiply;  ///< Over the unit's rate.
+  double store;     ///< A thread's four outputs.
+  double odd_store;
+  double odd_write_slowdown;  ///< In memory.
+  double edge_bytes;          ///< What the ends of such a row of a tile add.
+  double block;
+  double block_latency;
+  double load_latency;  ///< For each round of lines.
+  double row_latency;
+};
+
 struct WgmmaConstants {
   double start_us;
   double late_start_us;  ///< If the block cannot start beside the previous kernel's.
@@ -176,6 +190,7 @@ struct Constants {
   TinyConstants tiny;
   GemvConstants dot;
   GemvConstants axpy;
+  OuterConstants outer;
   WgmmaConstants wgmma;
   PieceConstants pieces;
 };

@@ -14,6 +14,7 @@ CostFunction naive_cost;
 CostFunction tiled_cost;
 CostFunction tiny_cost;
 CostFunction gemv_cost;
+CostFunction outer_cost;
 CostFunction wmma_cost;
 CostFunction mma_cost;
 CostFunction mma_pieces_cost;

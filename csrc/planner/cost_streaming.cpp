@@ -1,6 +1,7 @@
-// The cost of the kernels that memory limits: naive, tiny, gemv, pack and reduce.
+// The cost of the kernels that memory limits: naive, tiny, gemv, outer, pack and reduce.
 #include "kernels/gemv/spec.h"
 #include "kernels/naive/spec.h"
+#include "kernels/outer/spec.h"
 #include "kernels/pack/spec.h"
 #include "kernels/tiny/spec.h"
 #include "kernels/wgmma/spec.h"
@@ -125,6 +126,29 @@ double gemv_cost(const Problem& problem, const Schedule& schedule, const Device&
       memory_us(problem, schedule, device, constants.memory) * (1 + c.narrow_strip / run_bytes);
   return c.start_us + (four_rows ? c.four_rows_us : 0) +
          with_memory(blocks, memory_time, device, constants.memory);
+}
+
+double outer_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                  const Constants& constants) {
+  const OuterConstants& c = constants.outer;
+  const outer::Variant& variant = outer::kVariants[schedule.variant];
+  const outer::Division division = outer::divide(variant, problem, device);
+  const bool vectors = outer::stores_vectors(problem);
+  const double lines = division.tile_m + division.tile_n();
+  const double arithmetic =
+      outer::kThreadColumns * variant.depth / cuda_core_rate(problem.dtype(), device);
+  const double rows = real(division.tile_m) * division.team *
+                      (arithmetic * c.multiply + (vectors ? c.store : c.odd_store));
+  const Blocks blocks{
+      real(problem.batch) * real(division.tiles_down) * real(division.tiles_across),
+      real(variant.blocks_per_sm), lines * real(problem.k) * c.load + rows + c.block,
+      ceil_ratio(lines, outer::kThreads) * c.load_latency + rows +
+          ceil_ratio(division.tile_m, division.teams()) * c.row_latency + c.block_latency};
+  const double row_bytes = division.tile_n() * size_of(problem.d.dtype);
+  const double writes = vectors ? 1 : c.odd_write_slowdown + c.edge_bytes / row_bytes;
+  return c.start_us + with_memory(blocks,
+                                  memory_us(problem, schedule, device, constants.memory, writes),
+                                  device, constants.memory);
 }
 
 double scratch_steps_cost(const Problem& panel, const Plan& plan, const Device& device,

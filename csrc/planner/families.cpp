@@ -5,6 +5,7 @@
 #include "kernels/mma/spec.h"
 #include "kernels/mma_pieces/spec.h"
 #include "kernels/naive/spec.h"
+#include "kernels/outer/spec.h"
 #include "kernels/pieces/spec.h"
 #include "kernels/tiled/spec.h"
 #include "kernels/tiny/spec.h"
@@ -84,6 +85,8 @@ const std::vector<FamilyRules>& all_families() {
       {Family::mma_pieces, "mma", names<mma_pieces::kVariants>(), Summation::of_pieces,
        kTransposeAndSplit, variant_refusal<mma_pieces::kVariants>, mma_pieces_splits,
        mma_pieces_cost, mma_pieces::takes},
+      {Family::outer, "outer", names<outer::kVariants>(), Summation::in_order, kNoSteps,
+       variant_refusal<outer::kVariants>, nullptr, outer_cost},
   };
   return families;
 }

@@ -12,6 +12,7 @@
 #include "kernels/mma/launch.h"
 #include "kernels/mma_pieces/launch.h"
 #include "kernels/naive/launch.h"
+#include "kernels/outer/launch.h"
 #include "kernels/pack/launch.h"
 #include "kernels/pieces/launch.h"
 #include "kernels/recast/launch.h"
@@ -49,14 +50,16 @@ void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* p
     case Family::tiled: return tiled::launch(launch);
     case Family::tiny:  return tiny::launch(launch);
     case Family::gemv:  return gemv::launch(launch);
+    case Family::outer: return outer::launch(launch);
     case Family::wmma:  return wmma::launch(launch);
     case Family::mma:   return mma::launch(launch);
     case Family::mma_pieces: return mma_pieces::launch(launch);
 #ifdef MYGEMM_WITH_WGMMA
     case Family::wgmma: return wgmma::launch(launch);
     case Family::pieces: return launch_in_pieces(launch, packed_a, packed_b);
-#endif
+#else
     default: break;
+#endif
   }
   // clang-format on
   throw std::logic_error("mygemm: the planner chose a family that is not in this build");

@@ -49,8 +49,8 @@ TEST(Names, AFamilyOrVariantConfinesTheChoiceToItself) {
           << name << " gave " << candidate.name;
     }
   }
-  EXPECT_EQ(families,
-            (std::set<std::string>{"naive", "tiled", "tiny", "gemv", "wmma", "mma", "wgmma"}));
+  EXPECT_EQ(families, (std::set<std::string>{"naive", "tiled", "tiny", "gemv", "outer", "wmma",
+                                             "mma", "wgmma"}));
 }
 
 TEST(Names, MalformedOnesAreRejected) {
@@ -84,6 +84,7 @@ TEST(Refusals, NameTheKernelAndTheCause) {
       {"wmma", square(DType::f64), kH100, "float16 and bfloat16"},
       {"gemv", square(DType::f16), kH100, "at most 4"},
       {"tiny", square(DType::f16), kH100, "at most 32"},
+      {"outer", square(DType::f16), kH100, "at most 16"},
   };
   for (const auto& [kernel, problem, device, cause] : cases) {
     const std::string message = refusal(problem, device, forcing(kernel));
