@@ -94,6 +94,9 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
   // But those of the last step, past the barrier, have under a turn to land. Only the largest
   // tile's turns are long enough for that.
   constexpr bool kCopiesLate = Config::kIsLargest && kStages >= 3;
+  // No lane waits at a __syncwarp below. They stop the compiler from hoisting loads until the
+  // registers run out. Where those last, the loads are better left among the multiplies.
+  constexpr bool kIsAmpere = ptx::kCodeCapability / 10 == 8;
   const auto multiply_tile = [&](const auto& after_step) {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
@@ -106,12 +109,11 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
         __syncthreads();
         reading = next_stage(reading);
       }
-      // No lane waits here. It stops the compiler from hoisting loads until the registers run out.
-      // With 16-bit elements they last, and the loads are better left among the multiplies.
-      if constexpr (sizeof(Element) != 2) __syncwarp();
+      if constexpr (sizeof(Element) != 2 || (kIsAmpere && !Config::kIsLargest)) __syncwarp();
       const int next = (step + 1) % kSteps;
       sums.multiply_and_load(step, from(a_reader, stages[reading].a, next),
                              from(b_reader, stages[reading].b, next));
+      if constexpr (sizeof(Element) == 4 && kIsAmpere) __syncwarp();
       after_step(step);
     }
     if constexpr (kCopiesLate) ptx::cp_async_commit();
