@@ -36,7 +36,7 @@ TEST(Names, EachCandidatesNameForcesJustThatPlan) {
 TEST(Names, AFamilyOrVariantConfinesTheChoiceToItself) {
   const std::vector<std::string> names = planner::kernel_names();
   EXPECT_EQ(std::set<std::string>(names.begin(), names.end()).size(), names.size());
-  const Problem problem = product(DType::f16, 4, 32, 31);
+  const Problem problem = product(DType::f16, 4, 32, 15);
   std::set<std::string> families;
   for (const std::string& name : names) {
     EXPECT_NO_THROW(planner::check_kernel_name(name));
