@@ -112,9 +112,9 @@ def test_selective_checkpointing_saves_every_product(device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", ["tiled", "wmma", "mma", "wgmma"])
 def test_the_profiler_names_the_family_and_the_tile(family):
-    if family in ("mma", "wgmma") and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs capability 9.0")
     a, b = arguments("mm", "cuda", torch.float16, m=2048, n=2048, k=512)
+    if family == "wgmma" and torch_gemm.explain(a, b).family != family:
+        pytest.skip("this GPU or build lacks wgmma")
     plan = torch_gemm.explain(a, b, kernel=family).kernel
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         torch_gemm.mm(a, b, kernel=plan)

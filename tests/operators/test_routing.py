@@ -141,7 +141,7 @@ def test_int_mm_has_no_rules_on_sizes(routed, m):
 
 @pytest.mark.gpu
 def test_a_models_product_is_routed_on_a_measured_gpu_only():
-    a, b = arguments("mm", "cuda", torch.bfloat16, m=1024, n=1024, k=1024)
+    a, b = arguments("mm", "cuda", torch.bfloat16, m=8192, n=3072, k=768)
     torch_gemm.routing_report(reset=True)
     with torch_gemm.enabled():
         a @ b
