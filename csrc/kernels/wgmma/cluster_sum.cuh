@@ -30,11 +30,13 @@ class ClusterSum {
 
   /// Called by every consumer warp, for the block's only job.
   MYGEMM_DEVICE void run(const typename Config::Sums& sums) const {
-    const int rows = smaller(output_.rows_from(output_.job.row), Config::kTileM);
-    const int squares = ceil_div(larger(rows, 0), kSquareSide) * kAcross;
+    const int squares = static_cast<int>(by_down().divisor) * kAcross;
     const int owned = by_splits().divide(squares - slice_ + jobs_.splits - 1).quotient;
-    if (warp_ == 0 && output_.lane == 0) {
-      Pipeline<Config>::expect(shared_.received[0], owned * (jobs_.splits - 1) * kSquareBytes);
+    // The warps take the block's squares in rounds. Each round has a barrier, so that the first are
+    // added while the last are still on their way.
+    if (const int left = owned - output_.lane * kWarps; warp_ == 0 && left > 0) {
+      Pipeline<Config>::expect(shared_.received[output_.lane],
+                               smaller(left, kWarps) * (jobs_.splits - 1) * kSquareBytes);
     }
     if (inbox_is_ring()) {
       // Every block must have finished multiplying. Those reads are over, so there is nothing to
@@ -44,19 +46,22 @@ class ClusterSum {
     }
     send(sums);
     // For the squares that stay here.
-    ptx::barrier_sync(kConsumerBarrier, Config::kConsumerWarps * kWarpSize);
+    ptx::barrier_sync(kConsumerBarrier, kWarps * kWarpSize);
 
     with_quad_writer(output_, [&](auto write) {
-      // This also keeps the block from exiting before what is sent to it has arrived.
-      while (!cuda::ptx::mbarrier_try_wait_parity(cuda::ptx::sem_acquire, cuda::ptx::scope_cluster,
-                                                  shared_.received, 0)) {
-      }
 #pragma unroll 1
-      for (int slot = warp_; slot < owned; slot += Config::kConsumerWarps) finish(slot, write);
+      for (int round = 0; round * kWarps + warp_ < owned; ++round) {
+        // In warp 0, this also keeps the block from exiting before what is sent to it has arrived.
+        while (!cuda::ptx::mbarrier_try_wait_parity(
+            cuda::ptx::sem_acquire, cuda::ptx::scope_cluster, &shared_.received[round], 0)) {
+        }
+        finish(round * kWarps + warp_, write);
+      }
     });
   }
 
  private:
+  static constexpr int kWarps = Config::kConsumerWarps;
   static constexpr int kAcross = Config::kTileN / kSquareSide;
   /// A square is sent as its left and right halves: a quad from each lane, as the sums lie.
   static constexpr int kHalfBytes = kSquareBytes / 2;
@@ -64,30 +69,26 @@ class ClusterSum {
   MYGEMM_DEVICE const layout::Divisor& by_splits() const {
     return output_.arguments.setup.by_splits;
   }
+  MYGEMM_DEVICE const layout::Divisor& by_down() const {
+    return output_.arguments.setup.by_squares_down;
+  }
   MYGEMM_DEVICE bool inbox_is_ring() const { return output_.arguments.setup.inbox_is_ring; }
   MYGEMM_DEVICE unsigned char* inbox() const {
     return inbox_is_ring() ? shared_.stages[0].a : shared_.staging[0];
   }
 
-  /// Squares are numbered along the rows, each row starting one further left, so that the warps
-  /// send to different blocks at any one time.
-  static MYGEMM_DEVICE int number_of(unsigned row, unsigned col) {
-    return static_cast<int>(row * kAcross + (row + col) % kAcross);
-  }
-  static MYGEMM_DEVICE layout::TilePosition position_of(unsigned number) {
-    const unsigned row = number / kAcross;
-    return {static_cast<int>(row), static_cast<int>((number - row) % kAcross)};
-  }
-
+  /// Squares are numbered down the columns. So they arrive in about the order of their numbers, and
+  /// the warps send to different blocks at any one time.
   MYGEMM_DEVICE void send(const typename Config::Sums& sums) const {
+    const int down = static_cast<int>(by_down().divisor);
     unsigned char* first_slot = inbox() + slice_ * kSquareBytes + output_.lane * sizeof(Quad);
 #pragma unroll
     for (int i = 0; i < Config::kRowBlocks; ++i) {
-      if (output_.rows_from(output_.row(i)) <= 0) break;
+      const int row = (output_.tile_row + i * kInstructionRows) / kSquareSide;
+      if (row >= down) break;
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
-        const auto [slot, owner] = by_splits().divide(
-            number_of((output_.tile_row + i * kInstructionRows) / kSquareSide, j));
+        const auto [slot, owner] = by_splits().divide(j * down + row);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           unsigned char* place =
@@ -96,7 +97,7 @@ class ClusterSum {
           if (owner == slice_) {
             *reinterpret_cast<Quad*>(place) = {{quad[0], quad[1], quad[2], quad[3]}};
           } else {
-            ptx::send_to_peer(place, shared_.received,
+            ptx::send_to_peer(place, &shared_.received[static_cast<unsigned>(slot) / kWarps],
                               first_rank_ + owner * jobs_.blocks_per_slice(), quad);
           }
         }
@@ -124,10 +125,10 @@ class ClusterSum {
         right[i] += addends[1][i];
       }
     }
-    const layout::TilePosition square = position_of(slot * jobs_.splits + slice_);
-    const int col = square.col * kSquareSide + quad * 4;
-    write(Quad{{left[0], left[1], right[0], right[1]}}, square.row * kSquareSide + row, col);
-    write(Quad{{left[2], left[3], right[2], right[3]}}, square.row * kSquareSide + row + 8, col);
+    const auto [across, down] = by_down().divide(slot * jobs_.splits + slice_);
+    const int col = across * kSquareSide + quad * 4;
+    write(Quad{{left[0], left[1], right[0], right[1]}}, down * kSquareSide + row, col);
+    write(Quad{{left[2], left[3], right[2], right[3]}}, down * kSquareSide + row + 8, col);
   }
 
   const WarpOutput<Config>& output_;

@@ -59,6 +59,10 @@ struct Config {
   static_assert(!kTradesRegisters || (kConsumers == 2 && kBlocksPerSm == 1),
                 "the three register counts above add up to one SM's file for two consumers");
 
+  /// A block of a cluster adds up at most half of the tile's squares, a warp one in each round.
+  static constexpr int kSumRounds =
+      ceil_div(kTileM * kTileN / (kSquareSide * kSquareSide), 2 * kConsumerWarps);
+
   struct Stage {
     alignas(1024) unsigned char a[kAStageBytes];
     alignas(1024) unsigned char b[kBStageBytes];
@@ -70,7 +74,7 @@ struct Config {
     std::uint64_t full[kStages];    ///< The stage can be multiplied.
     std::uint64_t empty[kStages];   ///< Every block that it is multicast to has finished with it.
     std::uint64_t landed[kStages];  ///< A skewed tile of A waits to be realigned.
-    std::uint64_t received[1];      ///< ClusterSum's inbox is full.
+    std::uint64_t received[kSumRounds];  ///< That round's squares are in ClusterSum's inbox.
   };
   static_assert(sizeof(Shared) == kSharedBytes);
 

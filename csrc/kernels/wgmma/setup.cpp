@@ -146,6 +146,7 @@ Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
   setup.addend = addend_of(problem, schedule);
   const auto rows = static_cast<int>(smaller<std::int64_t>(problem.m, variant.tile_m));
   setup.inbox_is_ring = variant.inbox_bytes(rows, schedule.splits) > variant.staging_bytes();
+  setup.by_squares_down = layout::Divisor::of(ceil_div(rows, kSquareSide));
   setup.by_splits = layout::Divisor::of(schedule.splits);
   return setup;
 }

@@ -116,6 +116,7 @@ struct Setup {
   bool holds_next_kernel;  ///< Until the last load has been issued.
   bool inbox_is_ring;      ///< Rather than the staging memory.
   layout::Divisor by_splits;
+  layout::Divisor by_squares_down;  ///< In a tile, or in D if that is lower.
   /// By phase, the bytes between a skewed line's aligned start and its data.
   std::uint8_t skew_bytes[layout::SkewedTile::kPhases];
 };
