@@ -45,12 +45,13 @@ bool make_fit(const Call& call, Destination out) {
 }
 
 /// The CPU, which only tests route, counts as a GPU that has not been measured.
-Verdict judge([[maybe_unused]] c10::Device device, const Problem& problem,
-              [[maybe_unused]] const Options& options, bool obliged) {
+Verdict judge([[maybe_unused]] c10::Device device, const Problem& problem, const Options& options,
+              bool obliged) {
 #ifdef MYGEMM_WITH_CUDA
   if (device.is_cuda()) return judge_on_gpu(device, problem, options, obliged);
 #endif
-  return {obliged ? nullptr : planner::reason_to_decline(problem, Device{}, nullptr), std::nullopt};
+  return {obliged ? nullptr : planner::reason_to_decline(problem, Device{}, options, nullptr),
+          std::nullopt};
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ bool must_route(const Problem& problem, const Options& options);
 
 /// Null if we keep up, or else why not, as a string literal. Ask first with no plan: most reasons
 /// need none, and a product declined for one of those is spared the planning.
-const char* reason_to_decline(const Problem& problem, const Device& device, const Plan* plan);
+const char* reason_to_decline(const Problem& problem, const Device& device, const Options& options,
+                              const Plan* plan);
 
 }  // namespace mygemm::planner

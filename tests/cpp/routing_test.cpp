@@ -16,7 +16,7 @@ using ::testing::HasSubstr;
 /// Empty if the product is routed.
 std::string reason(const Problem& problem, const Device& device, const Options& options = {}) {
   const Plan plan = planner::choose(problem, device, options);
-  const char* text = planner::reason_to_decline(problem, device, &plan);
+  const char* text = planner::reason_to_decline(problem, device, options, &plan);
   return text == nullptr ? "" : text;
 }
 
@@ -31,7 +31,7 @@ TEST(Routing, TakesAModelsProductsOnAnH100) {
 TEST(Routing, LeavesEveryOtherGpuAloneWithoutPlanning) {
   for (const Gpu& gpu : kGpus) {
     const char* text =
-        planner::reason_to_decline(product(DType::f16, 4096, 4096, 4096), gpu.device, nullptr);
+        planner::reason_to_decline(product(DType::f16, 4096, 4096, 4096), gpu.device, {}, nullptr);
     EXPECT_EQ(text == nullptr, gpu.name == "H100") << gpu;
   }
 }
@@ -46,14 +46,37 @@ TEST(Routing, SaysWhyItDeclines) {
   EXPECT_THAT(reason(product(DType::f16, 64, 64, 0), kH100), HasSubstr("nothing"));
   EXPECT_THAT(reason(product(DType::f16, 1, 1, 4096), kH100), HasSubstr("dot product"));
   EXPECT_THAT(reason(product(DType::c64, 512, 512, 512), kH100, forcing("tiled")),
-              HasSubstr("Tensor Cores"));
+              HasSubstr("wgmma only"));
+}
+
+TEST(Routing, LeavesWhatLostBehindAnotherKernel) {
+  EXPECT_THAT(reason(product(DType::bf16, 256, 256, 256), kH100), HasSubstr("sooner"));
+  EXPECT_THAT(reason(product(DType::f32, 1, 57, 2), kH100), HasSubstr("sooner"));
+  EXPECT_THAT(reason(product(DType::bf16, 1536, 1536, 1536), kH100), HasSubstr("aligned"));
+  EXPECT_THAT(reason(product(DType::bf16, 8192, 14336, 4096), kH100), HasSubstr("aligned"));
+  EXPECT_THAT(reason(product(DType::bf16, 2229, 3908, 20), kH100), HasSubstr("thin"));
+  EXPECT_THAT(reason(product(DType::f32, 170, 6480, 88), kH100, forcing("wgmma")),
+              HasSubstr("pieces"));
+  EXPECT_THAT(reason(product(DType::f32, 576, 2184, 40), kH100, forcing("tiled")),
+              HasSubstr("tiled"));
+}
+
+TEST(Routing, TakesTf32OnlyInTheOrderOfAWeightsGradient) {
+  Options tf32;
+  tf32.precision = Precision::tf32;
+  Problem problem = product(DType::f32, 4096, 4096, 4096);
+  problem.b.strides = {0, 4096, 1};
+  problem.a.strides = {0, 4096, 1};
+  EXPECT_THAT(reason(problem, kH100, tf32), HasSubstr("tf32"));
+  problem.a.strides = {0, 1, 4096};
+  EXPECT_EQ(reason(problem, kH100, tf32), "");
 }
 
 TEST(Routing, APlanNeverOverturnsAReasonGivenWithoutOne) {
   RandomProblems problems(6);
   for (int i = 0; i < 200; ++i) {
     const Problem problem = problems.next();
-    if (const char* early = planner::reason_to_decline(problem, kH100, nullptr)) {
+    if (const char* early = planner::reason_to_decline(problem, kH100, {}, nullptr)) {
       EXPECT_EQ(reason(problem, kH100), early) << describe(problem);
     }
   }
