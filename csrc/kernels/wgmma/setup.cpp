@@ -85,10 +85,10 @@ void plan_prefetches(const Division& division, Setup& setup) {
     source->lookahead = static_cast<int>(
         division.starts_early || source->read_once ? steps : smaller(steps, kLatePrefetches));
   }
-  // While memory is busy with a short product, the next one's prefetches would only delay it. The
-  // shortest are over before a late launch could be.
-  setup.holds_next_kernel =
-      is_short && (setup.a.read_once || setup.b.read_once) && bytes > 4 * kPrefetchBytes;
+  // While memory is busy with one round of streaming, the next product's prefetches would only
+  // delay it. The shortest are over before a late launch could be.
+  setup.holds_next_kernel = division.rounds == 1 && (setup.a.read_once || setup.b.read_once) &&
+                            bytes > 4 * kPrefetchBytes;
 }
 
 }  // namespace
