@@ -29,18 +29,21 @@ _ASSIGNMENT = re.compile(r"(  c\.(\w+\.\w+) = )([\d.e+-]+);")
 #: Starting wide lets a good plan that is estimated far too slow pull on the constants.
 _TEMPERATURES = (0.06, 0.012)
 #: The weight of errors in log time, which count linearly beyond _OUTLIER.
-_ACCURACY = 0.35
+_ACCURACY = 0.15
 _OUTLIER = 0.1
 #: Holds a constant that the data says little about near its present value.
 _PRIOR = 1e-4
 _DESCENTS = 60
-#: No unit beats its rated speed. Free to say otherwise, the fit would do so to offset other terms,
+#: No unit beats its rated speed by much. Free to say otherwise, the fit would do so to offset other terms,
 #: and the constants would mislead on a GPU whose rates stand in other proportions.
 _AT_LEAST = {
     "multiply": 0.95,
     "read_slowdown": 1.0,
     "write_slowdown": 1.0,
     "odd_write_slowdown": 1.0,
+    # Sweeps run back to back, which hides most of this. Behind one of PyTorch's kernels, as in a
+    # model, multicast made 1024^3 and 1536^3 about 1.4 us slower.
+    "late_multicast_us": 0.9,
 }
 
 

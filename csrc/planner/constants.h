@@ -8,6 +8,9 @@ namespace mygemm::planner {
 struct MemoryConstants {
   double read_slowdown;  ///< Over the data sheet's bandwidth.
   double write_slowdown;
+  double l2_megabytes;  ///< What stays in L2 from one kernel to the next.
+  double cached_read;   ///< The two above, for data that does.
+  double cached_write;
   double partial_sum_slowdown;  ///< They mostly stay in L2.
   double l2_per_kilobyte;       ///< Read by one SM while all others read too.
   double late_start_us;         ///< If a grid leaves no room for the next to start beside it.
@@ -19,7 +22,9 @@ struct ScratchConstants {
   double gather_us;
   double short_line_bytes;  ///< What each line costs beyond its own.
   double pack_slowdown;
-  double pack_crowding;  ///< As WgmmaConstants::crowding, behind a pack.
+  double cached_pack;       ///< Writing a copy that stays in L2, over reading its source.
+  double cluster_crowding;  ///< More, for blocks in clusters.
+  double pack_crowding;     ///< As WgmmaConstants::crowding, behind a pack.
   double gather_slowdown;
   double reduce_us;
   double reduce_slowdown;
@@ -93,6 +98,7 @@ struct OuterConstants {
   double block_latency;
   double load_latency;  ///< For each round of lines.
   double row_latency;
+  double depth_latency;  ///< For each k of the variant's depth, used or not.
 };
 
 struct WgmmaConstants {
@@ -100,6 +106,11 @@ struct WgmmaConstants {
   double late_start_us;  ///< If the block cannot start beside the previous kernel's.
   double full_sm_us;     ///< A block that takes all of shared memory.
   double multicast_us;
+  double late_multicast_us;  ///< A pair that cannot start early waits for two SMs.
+  double first_step;         ///< Cycles for each 128 bytes of the first stage.
+  double multicast_job;      ///< A pair of blocks waits for the slower at each new tile.
+  double latency_overlap;    ///< The norm that joins latency with throughput.
+  double empty_line;         ///< A line past the end of K, over a real one.
   double multiply;
   double operand_line;    ///< 128 bytes that wgmma reads from shared memory.
   double load_line;       ///< A line of a box, issued by the copy engine.
@@ -119,32 +130,38 @@ struct WgmmaConstants {
   double load_latency;       ///< Shared among the stages in flight.
   double multicast_latency;  ///< More, from waiting for the other block too.
   double realign_latency;
-  double realign_delay;   ///< What realigning adds to load_latency.
-  double step_overlap;    ///< As MemoryConstants::overlap, within a step
-  double memory_overlap;  ///< and between the SMs and memory.
-  double narrow_line;     ///< Bytes that each line from memory costs beyond its own.
+  double realign_delay;           ///< What realigning adds to load_latency.
+  double realign_behind_pack_us;  ///< Only A's first loads are then left to wait for memory.
+  double step_overlap;            ///< As MemoryConstants::overlap, within a step
+  double memory_overlap;          ///< and between the SMs and memory.
+  double narrow_line;             ///< Bytes that each line from memory costs beyond its own.
+  double narrow_request;          ///< And what it costs L2.
+  double multicast_request;       ///< What a multicast load costs beyond half of two plain ones.
+  double idle_sms;       ///< Memory time, over the usual, for the share of SMs with no block.
+  double slice_streams;  ///< And for each slice of K, which is a stream of its own.
   double
       megabytes_in_flight;  ///< With only so many requested at a time, memory runs at half speed.
   double edge_bytes;        ///< What the ends of an odd row of a tile cost in memory.
   double crowding;          ///< Two blocks that could have had an SM each share one.
   // For each patch that a warp stores.
   double tensor_store;
-  double transposed_store;
   double row_copy;
+  double shared_store;     ///< What each further warpgroup adds to these.
+  double ping_pong_store;  ///< An epilogue beside the other consumer's multiplies, over one alone.
+  double cut_line_bytes;   ///< What a tile's line that ends inside a cache line costs memory.
   double general_store;
   double column_store;     ///< The general route to a column-major D.
   double scattered_store;  ///< The general route through the common epilogue.
-  double bias;
+  double bias;             ///< These three are set from products with a C, which the sweeps lack.
   double whole_c;
   double activation;
   double shared_epilogue;  ///< The part of an epilogue that another block on the SM does not hide.
   double job_latency;
-  double cluster_us;
-  double later_round_us;  ///< A cluster that waited for a place starts from nothing.
-  double cluster_slice_us;
-  double cluster_barrier;
-  double cluster_square;  ///< From one SM to another.
-  double cluster_pass;    ///< A warp adds up a square.
+  double later_round_us;   ///< A cluster that waited for a place starts from nothing.
+  double cluster_barrier;  ///< If the inbox is the ring.
+  double cluster_square;   ///< From one SM to another.
+  double cluster_send;     ///< A warp sends a square.
+  double cluster_pass;     ///< A warp adds up a square.
 };
 
 /// wgmma on pieces and on 8-bit values, and the kernels that prepare operands for other families.

@@ -24,7 +24,8 @@ double cache_lines(double count, std::int64_t stride, DType dtype) {
 }
 
 double pack_us(const layout::Lines& lines, double packed_bytes, const Device& device,
-               const ScratchConstants& c) {
+               const Constants& constants) {
+  const ScratchConstants& c = constants.scratch;
   if (lines.step != 1 || pack::transposes(lines)) {
     // A tile takes the same time however little of it the operand fills.
     layout::Lines tiles = lines;
@@ -33,18 +34,22 @@ double pack_us(const layout::Lines& lines, double packed_bytes, const Device& de
     return c.gather_us + bytes_to_us(2 * bytes_of(tiles), device) * c.gather_slowdown;
   }
   const double line_ends = real(lines.entries) * real(lines.count) * c.short_line_bytes;
-  return bytes_to_us(bytes_of(lines) + packed_bytes + line_ends, device) * c.pack_slowdown;
+  const double writes =
+      c.cached_pack + (1 - c.cached_pack) * evicted(packed_bytes, constants.memory);
+  return bytes_to_us(bytes_of(lines) + packed_bytes * writes + line_ends, device) * c.pack_slowdown;
 }
 
 /// A pack's blocks leave in no order, so wgmma blocks that fit two to an SM often land together.
-double crowding_us(const Problem& panel, const Plan& plan, const Device& device) {
+double crowding_us(const Problem& panel, const Plan& plan, const Device& device,
+                   const ScratchConstants& c) {
   if (plan.family != Family::wgmma) return 0;
   const wgmma::Variant& variant = wgmma::kVariants[plan.schedule.variant];
   const wgmma::Division division = wgmma::divide(panel, plan.schedule, device);
   if (variant.blocks_per_sm == 1 || !division.starts_early) return 0;
   const double filled = real(division.clusters) * division.cluster_size / device.sm_count;
   const double depth = real(panel.k) / plan.schedule.splits;
-  return filled * cycles_to_us(depth * (variant.tile_m + variant.tile_n) / 32, device);
+  return (c.pack_crowding + (division.cluster_size > 1 ? c.cluster_crowding : 0)) * filled *
+         cycles_to_us(depth * (variant.tile_m + variant.tile_n) / 32, device);
 }
 
 }  // namespace
@@ -139,11 +144,12 @@ double outer_cost(const Problem& problem, const Schedule& schedule, const Device
       outer::kThreadColumns * variant.depth / cuda_core_rate(problem.dtype(), device);
   const double rows = real(division.tile_m) * division.team *
                       (arithmetic * c.multiply + (vectors ? c.store : c.odd_store));
-  const Blocks blocks{
-      real(problem.batch) * real(division.tiles_down) * real(division.tiles_across),
-      real(variant.blocks_per_sm), lines * real(problem.k) * c.load + rows + c.block,
-      ceil_ratio(lines, outer::kThreads) * c.load_latency + rows +
-          ceil_ratio(division.tile_m, division.teams()) * c.row_latency + c.block_latency};
+  const Blocks blocks{real(problem.batch) * real(division.tiles_down) * real(division.tiles_across),
+                      real(variant.blocks_per_sm),
+                      lines * real(problem.k) * c.load + rows + c.block,
+                      ceil_ratio(lines, outer::kThreads) * c.load_latency + rows +
+                          ceil_ratio(division.tile_m, division.teams()) * c.row_latency +
+                          variant.depth * c.depth_latency + c.block_latency};
   const double row_bytes = division.tile_n() * size_of(problem.d.dtype);
   const double writes = vectors ? 1 : c.odd_write_slowdown + c.edge_bytes / row_bytes;
   return c.start_us + with_memory(blocks,
@@ -155,11 +161,9 @@ double scratch_steps_cost(const Problem& panel, const Plan& plan, const Device& 
                           const Constants& constants) {
   const ScratchConstants& c = constants.scratch;
   const ScratchParts parts = scratch_parts(panel, plan);
-  double time = plan.pack_a || plan.pack_b
-                    ? c.pack_us + c.pack_crowding * crowding_us(panel, plan, device)
-                    : 0;
-  if (plan.pack_a) time += pack_us(layout::lines_of_a(panel), parts.packed_a, device, c);
-  if (plan.pack_b) time += pack_us(layout::lines_of_b(panel), parts.packed_b, device, c);
+  double time = plan.pack_a || plan.pack_b ? c.pack_us + crowding_us(panel, plan, device, c) : 0;
+  if (plan.pack_a) time += pack_us(layout::lines_of_a(panel), parts.packed_a, device, constants);
+  if (plan.pack_b) time += pack_us(layout::lines_of_b(panel), parts.packed_b, device, constants);
   if (plan.schedule.reduces_in_scratch()) {
     time += c.reduce_us + plan.schedule.splits * c.reduce_us_per_slice +
             bytes_to_us(parts.partial_sums, device) * c.reduce_slowdown;

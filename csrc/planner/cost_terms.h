@@ -41,18 +41,33 @@ inline double bytes_of(const layout::Lines& lines) {
   return real(lines.entries) * real(lines.count) * real(lines.length) * lines.element_bytes;
 }
 
-/// Reading each operand once and writing D, which costs `writes` times the usual.
+/// The share of `bytes` that does not stay in L2 from one kernel to the next.
+inline double evicted(double bytes, const MemoryConstants& memory) {
+  return 1 - 1 / (1 + std::pow(bytes / 1e6 / memory.l2_megabytes, 4));
+}
+
+/// What reading each operand once takes from memory.
+inline double read_bytes(const Problem& problem, const MemoryConstants& memory) {
+  if (problem.k == 0) return 0;
+  const double a = bytes_of(layout::lines_of_a(problem));
+  const double b = bytes_of(layout::lines_of_b(problem));
+  const double packed = (problem.a.just_packed ? a : 0) + (problem.b.just_packed ? b : 0);
+  return a + b - packed * (1 - evicted(packed, memory)) * (1 - memory.cached_read);
+}
+
+/// That, and writing D, which costs `writes` times the usual.
 inline double memory_us(const Problem& problem, const Schedule& schedule, const Device& device,
                         const MemoryConstants& memory, double writes = 1) {
-  const double read = problem.k == 0 ? 0
-                                     : bytes_of(layout::lines_of_a(problem)) +
-                                           bytes_of(layout::lines_of_b(problem));
   const double output =
       real(problem.batch) * real(problem.m) * real(problem.n) * size_of(problem.d.dtype);
-  const double write_slowdown = schedule.reduces_in_scratch()
-                                    ? schedule.splits * memory.partial_sum_slowdown
-                                    : memory.write_slowdown;
-  return bytes_to_us(read * memory.read_slowdown + output * writes * write_slowdown, device);
+  const double write_slowdown =
+      schedule.reduces_in_scratch()
+          ? schedule.splits * memory.partial_sum_slowdown
+          : memory.cached_write +
+                evicted(output, memory) * (memory.write_slowdown - memory.cached_write);
+  return bytes_to_us(
+      read_bytes(problem, memory) * memory.read_slowdown + output * writes * write_slowdown,
+      device);
 }
 
 inline double l2_us(double bytes, const Device& device, const MemoryConstants& memory) {

@@ -11,6 +11,9 @@ namespace {
 using layout::Major;
 using wgmma::Style;
 
+/// The two that a transposed patch has and a plain one has not.
+constexpr double kWarpgroupBarriersCycles = 100;
+
 /// What one block asks of the copy engine and of L2, for one operand in one step.
 struct Load {
   double cycles;
@@ -25,16 +28,19 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
              const WgmmaConstants& c) {
   const layout::WgmmaTile tile{operand.major, tile_extent};
   const double extent = std::min(real(tile_extent), real(operand.extent()));
-  const double lines =
-      operand.major == Major::k ? extent : ceil_ratio(extent, tile.line_elements()) * wgmma::kTileK;
-  const double bytes = extent * std::min(real(wgmma::kTileK), real(operand.k())) * 2;
+  const double depth = std::min(real(wgmma::kTileK), real(operand.k()));
+  const double lines = operand.major == Major::k
+                           ? extent
+                           : ceil_ratio(extent, tile.line_elements()) *
+                                 (depth + (wgmma::kTileK - depth) * c.empty_line);
+  const double bytes = extent * depth * 2;
   double odd = operand.pitch * 2 % 32 != 0 ? c.odd_sector : 0;
   if (operand.length < tile.line_elements()) {
     odd += c.short_line;
   } else if (operand.pitch % tile.line_elements() != 0) {
     odd += c.odd_pitch;
   }
-  const double share = multicast ? 0.5 : 1;
+  const double share = multicast ? 0.5 + c.multicast_request : 1;
   constexpr double kL2Slices = 80;
   const double slices = std::min(ceil_ratio(bytes_of(operand), 128), kL2Slices);
   const bool cuts_lines = operand.major == Major::mn && operand.length > tile_extent;
@@ -46,10 +52,44 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
   const double memory_excess = (cuts_lines ? c.narrow_line / (2 * tile_extent) : 0) +
                                c.second_half * (1 - std::pow(0.5, sharers - 1));
   return {lines * (1 + odd) * (share * c.load_line + c.receive_line),
-          std::max(bytes, lines * c.request_bytes) * share * requests * (1 + odd * c.odd_traffic),
-          bytes * share / sharers,
+          std::max(bytes, lines * c.request_bytes) * share * requests *
+              (1 + odd * c.odd_traffic + (cuts_lines ? c.narrow_request / (2 * tile_extent) : 0)),
+          bytes / (multicast ? 2 : 1) / sharers,
           std::min(lines, real(operand.count)) * share * (1 / slices - 1 / kL2Slices),
           bytes_of(operand) * memory_excess};
+}
+
+/// Cycles for a patch on the general route, whose writer the sum of a cluster uses too.
+double general_cycles(const Problem& problem, const WgmmaConstants& c) {
+  const wgmma::Quads quads = wgmma::quads_of(problem);
+  if (quads == wgmma::Quads::any) return c.scattered_store;
+  return quads == wgmma::Quads::narrow_column_major ? c.column_store : c.general_store;
+}
+
+/// Cycles for which one warp moves an average patch to D.
+double store_cycles(const Problem& problem, const Schedule& schedule, double patches_across,
+                    const WgmmaConstants& c) {
+  const int tile_n = wgmma::kVariants[schedule.variant].tile_n;
+  const wgmma::Route route = wgmma::route_of(problem, schedule);
+  if (route == wgmma::Route::general) {
+    return general_cycles(problem, c) * (tile_n <= 32 ? real(tile_n) / wgmma::kStoreColumns : 1);
+  }
+  if (route == wgmma::Route::transposed) return c.tensor_store + kWarpgroupBarriersCycles;
+  if (route == wgmma::Route::row_copy) return c.row_copy;
+  const int whole_patches = tile_n / wgmma::kStoreColumns;
+  const double by_engine = std::min(1.0, whole_patches / patches_across);
+  return by_engine * c.tensor_store + (1 - by_engine) * c.row_copy;
+}
+
+/// Cycles for which one warp adds C to a patch and activates it.
+double finish_cycles(const Problem& problem, const Schedule& schedule, const WgmmaConstants& c) {
+  double activation = problem.activation == Activation::none ? 0 : c.activation;
+  // Only that route can fill its waits for the copy engine with the arithmetic.
+  if (wgmma::route_of(problem, schedule) != wgmma::Route::tensor_store) activation *= 2;
+  const wgmma::Addend addend = wgmma::addend_of(problem, schedule);
+  if (addend == wgmma::Addend::none) return activation;
+  const bool is_bias = addend == wgmma::Addend::by_column || addend == wgmma::Addend::by_row;
+  return activation + (is_bias ? c.bias : c.whole_c);
 }
 
 /// Cycles from a job's last multiply to its last store.
@@ -59,13 +99,6 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
   const double cols = std::min(real(variant.tile_n), real(problem.n));
   const double warps = 4.0 * (variant.style == Style::ping_pong ? 1 : variant.consumers);
   const double patches_down = ceil_ratio(rows, wgmma::kWarpRows);
-  const double patches_across = ceil_ratio(cols, wgmma::kStoreColumns);
-  const double patches = ceil_ratio(patches_down, warps) * patches_across;
-  const double width = variant.tile_n <= 32 ? variant.tile_n / 64.0 : 1;
-  const wgmma::Quads quads = wgmma::quads_of(problem);
-  const double general = quads == wgmma::Quads::any                   ? c.scattered_store
-                         : quads == wgmma::Quads::narrow_column_major ? c.column_store
-                                                                      : c.general_store;
 
   if (schedule.reduces_in_cluster()) {
     const double squares = patches_down * variant.tile_n / wgmma::kSquareSide;
@@ -73,42 +106,40 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
     const bool in_ring =
         variant.inbox_bytes(static_cast<int>(rows), schedule.splits) > variant.staging_bytes();
     return (in_ring ? c.cluster_barrier : 0) + owned * (schedule.splits - 1) * c.cluster_square +
-           ceil_ratio(owned, warps) * (c.cluster_pass + general / 4);
+           real(variant.tile_n) / wgmma::kSquareSide * c.cluster_send +
+           ceil_ratio(owned, warps) * (c.cluster_pass + general_cycles(problem, c) / 4);
   }
-  double patch = width * general;
-  const wgmma::Route route = wgmma::route_of(problem, schedule);
-  if (route == wgmma::Route::transposed) {
-    patch = c.transposed_store;
-  } else if (route != wgmma::Route::general) {
-    const double by_engine =
-        route == wgmma::Route::tensor_store
-            ? std::min(patches_across, real(variant.tile_n / wgmma::kStoreColumns))
-            : 0;
-    patch =
-        (by_engine * c.tensor_store + (patches_across - by_engine) * c.row_copy) / patches_across;
-  }
-  // The warps of one scheduler take turns at this arithmetic.
-  if (problem.activation != Activation::none) patch += warps / 4 * c.activation;
-  if (problem.has_c && route != wgmma::Route::general) {
-    const wgmma::Addend addend = wgmma::addend_of(problem, schedule);
-    patch += warps / 4 *
-             (addend == wgmma::Addend::any        ? 3 * c.whole_c
-              : addend == wgmma::Addend::in_pairs ? c.whole_c
-                                                  : c.bias);
-  }
-  return patches * patch;
+  const double patches_across = ceil_ratio(cols, wgmma::kStoreColumns);
+  const double contention = 1 + c.shared_store * (std::min(warps, patches_down) - 1) / 4;
+  // The warps of one scheduler take turns at arithmetic.
+  return ceil_ratio(patches_down, warps) * patches_across *
+         (store_cycles(problem, schedule, patches_across, c) * contention +
+          finish_cycles(problem, schedule, c) * warps / 4);
 }
 
-double start_us(const Schedule& schedule, const wgmma::Variant& variant,
+/// What writing D costs memory, over the usual: the ends of a tile's lines may fill only part of a
+/// cache line, or of a sector.
+double write_factor(const Problem& problem, const Schedule& schedule, const WgmmaConstants& c) {
+  const wgmma::Variant& variant = wgmma::kVariants[schedule.variant];
+  const layout::Lines d = layout::lines_of_output(problem.d, problem);
+  const std::int64_t run =
+      std::min<std::int64_t>(d.major == Major::k ? variant.tile_n : variant.tile_m, d.length);
+  const bool cuts_lines = run < d.length && (d.pitch | run) % wgmma::kStoreColumns != 0;
+  const bool cuts_sectors = wgmma::route_of(problem, schedule) == wgmma::Route::row_copy;
+  return 1 +
+         ((cuts_lines ? c.cut_line_bytes : 0) + (cuts_sectors ? c.edge_bytes : 0)) / real(2 * run);
+}
+
+double start_us(const Problem& problem, const Schedule& schedule, const wgmma::Variant& variant,
                 const wgmma::Division& division, const WgmmaConstants& c) {
   double time = c.start_us;
   if (!division.starts_early) time += c.late_start_us;
   if (variant.blocks_per_sm == 1) time += c.full_sm_us;
-  if (schedule.multicast != Multicast::none) time += c.multicast_us;
-  if (schedule.reduces_in_cluster()) {
-    time += c.cluster_us + schedule.splits * c.cluster_slice_us +
-            real(division.rounds - 1) * c.later_round_us;
+  if (variant.style == Style::realigning && problem.b.just_packed) time += c.realign_behind_pack_us;
+  if (schedule.multicast != Multicast::none) {
+    time += division.starts_early ? c.multicast_us : c.late_multicast_us;
   }
+  if (schedule.reduces_in_cluster()) time += real(division.rounds - 1) * c.later_round_us;
   return time;
 }
 
@@ -140,9 +171,11 @@ double busy_cycles(const wgmma::Variant& variant, const wgmma::Division& divisio
       c.load_latency + (multicast ? c.multicast_latency : 0) + (realigns ? c.realign_delay : 0);
   const double latency =
       std::max(realigns ? c.realign_latency : c.step_latency, round_trip / (variant.stages - 1));
-  const double loop = steps * std::max(jobs_per_sm * step, rounds * latency);
+  const double loop =
+      steps * overlapped({jobs_per_sm * step, rounds * latency}, c.latency_overlap) +
+      (multicast ? (rounds - 1) * c.multicast_job : 0);
   if (variant.style == Style::ping_pong) {
-    return std::max(loop, (loop + (rounds - 1) * epilogue) / 2);
+    return std::max(loop, (loop + (rounds - 1) * epilogue * c.ping_pong_store) / 2);
   }
   return loop + (jobs_per_sm - 1) * epilogue * (variant.blocks_per_sm > 1 ? c.shared_epilogue : 1);
 }
@@ -168,21 +201,22 @@ double wgmma_cost(const Problem& problem, const Schedule& schedule, const Device
 
   const double l2 = l2_us(all_steps * (a.bytes + b.bytes), device, constants.memory) +
                     cycles_to_us(all_steps * (a.crowding + b.crowding) * c.hot_line, device);
-  const double row_bytes = 2 * std::min(real(variant.tile_n), real(problem.n));
-  const bool odd_rows = wgmma::route_of(problem, schedule) == wgmma::Route::row_copy;
   const double stages_in_flight = std::min(real(variant.stages - 1), steps * real(division.rounds));
   const double megabytes_in_flight = all_steps / steps / real(division.rounds) * stages_in_flight *
                                      (a.new_bytes + b.new_bytes) / 1e6;
-  const double reads_us = bytes_to_us(
-      bytes_of(layout::lines_of_a(problem)) + bytes_of(layout::lines_of_b(problem)), device);
-  const double memory = memory_us(problem, schedule, device, constants.memory,
-                                  odd_rows ? 1 + c.edge_bytes / row_bytes : 1) +
-                        bytes_to_us(a.memory_bytes + b.memory_bytes, device) +
-                        reads_us * c.megabytes_in_flight / megabytes_in_flight;
+  const double idle =
+      std::max(0.0, 1 - real(division.clusters * division.cluster_size) / device.sm_count);
+  const double reads_us = bytes_to_us(read_bytes(problem, constants.memory), device);
+  const double memory =
+      memory_us(problem, schedule, device, constants.memory, write_factor(problem, schedule, c)) +
+      bytes_to_us(a.memory_bytes + b.memory_bytes, device) +
+      reads_us * (c.megabytes_in_flight / megabytes_in_flight + idle * c.idle_sms +
+                  (schedule.splits - 1) * c.slice_streams);
   const double joined = overlapped({cycles_to_us(busy, device), l2, memory}, c.memory_overlap);
 
   // The last epilogue has no loads to overlap with.
-  return start_us(schedule, variant, division, c) + joined + cycles_to_us(epilogue, device);
+  return start_us(problem, schedule, variant, division, c) + joined +
+         cycles_to_us(epilogue + c.first_step * (a.bytes + b.bytes) / 128, device);
 }
 
 }  // namespace mygemm::planner
