@@ -34,8 +34,8 @@ _OUTLIER = 0.1
 #: Holds a constant that the data says little about near its present value.
 _PRIOR = 1e-4
 _DESCENTS = 60
-#: No unit beats its rated speed by much. Free to say otherwise, the fit would do so to offset other terms,
-#: and the constants would mislead on a GPU whose rates stand in other proportions.
+#: No unit beats its rated speed by much. Free to say otherwise, the fit would do so to offset other
+#: terms, and the constants would mislead on a GPU whose rates stand in other proportions.
 _AT_LEAST = {
     "multiply": 0.95,
     "read_slowdown": 1.0,

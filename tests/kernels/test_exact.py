@@ -173,7 +173,13 @@ def test_more_tiles_than_the_gpu_holds(device, family, number_format, orders):
     """A persistent block takes several tiles, and its pipeline wraps within and between them."""
     shapes = ((3208, 3336, 328), (2945, 3001, 72), (24, 40008, 584), (4, 70001, 264))
     with Checker(family) as checker:
-        for shape in (*shapes, (3209, 3336, 16), (310, 136, 72, 200), (100003, 4, 4, 4), (9001, 32, 32, 32)):
+        for shape in (
+            *shapes,
+            (3209, 3336, 16),
+            (310, 136, 72, 200),
+            (100003, 4, 4, 4),
+            (9001, 32, 32, 32),
+        ):
             a, b = arrange(*pair(shape, number_format.dtype, device), orders)
             checker.check(a, b, select=selection(number_format), **number_format.options)
 
