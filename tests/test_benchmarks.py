@@ -67,7 +67,7 @@ def test_checks_pass_the_truth_and_catch_one_wrong_corner(dtype):
 def test_every_format_runs_or_is_reported(device, tmp_path):
     if device == "cpu" and torch.cuda.is_available():
         pytest.skip("the benchmark uses the GPU when there is one")
-    shapes = [f"64x72x80:nt:{dtype}" for dtype in FORMATS]
+    shapes = [f"64x80x96:nt:{dtype}" for dtype in FORMATS]
     status, rows = run_benchmark(tmp_path, *shapes, "--separate", "--batch-invariant", "--no-chart")
     assert status == 0
     assert not torch_gemm.is_batch_invariant()
