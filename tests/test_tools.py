@@ -160,8 +160,9 @@ KERNELS = {
 @needs("cmake")
 def test_only_a_strict_build_refuses_slow_kernels(tmp_path):
     """The real build description, around kernels that are slow on purpose."""
-    shutil.copy(ROOT / "CMakeLists.txt", tmp_path)
-    for folder in ("cmake", "tools"):
+    for name in ("CMakeLists.txt", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    for folder in ("cmake", "tools", "csrc/blas", "csrc/mygemm"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for name, source in KERNELS.items():
         family = tmp_path / "csrc" / "kernels" / ("wgmma" if name == "serialised" else name)
