@@ -1,4 +1,4 @@
-"""Runs PyTorch's own samples against our operators and under routing: opinfo_samples.py DEVICE.
+"""Runs PyTorch's own samples against our operators and under routing, on the device named.
 
 Importing the samples freezes PyTorch's backend flags, so this needs a process of its own.
 """
@@ -8,9 +8,10 @@ import sys
 import types
 
 import torch
-from operator_cases import routed_calls
 
 import torch_gemm
+
+from .operator_cases import routed_calls
 
 NAMES = ["mm", "bmm", "addmm", "baddbmm", "matmul", "nn.functional.linear"]
 ROUTED_NAMES = [*NAMES, "mv", "addmv", "dot", "addbmm", "einsum", "tensordot"]

@@ -5,10 +5,11 @@ from functools import partial
 
 import pytest
 import torch
-from operator_cases import arguments, assert_equal, each_operator, factors, ours, small_integers
 from torch.autograd import gradcheck, gradgradcheck
 
 import torch_gemm
+
+from .operator_cases import arguments, assert_equal, each_operator, factors, ours, small_integers
 
 
 def gradients(function, tensors):

@@ -4,9 +4,10 @@ from functools import partial
 
 import pytest
 import torch
-from operator_cases import arguments, assert_equal, each_operator, factors, ours, small_integers
 
 import torch_gemm
+
+from .operator_cases import arguments, assert_equal, each_operator, factors, ours, small_integers
 
 
 @pytest.fixture(autouse=True)

@@ -4,9 +4,10 @@ import re
 
 import pytest
 import torch
-from operator_cases import arguments
 
 import torch_gemm
+
+from .operator_cases import arguments
 
 
 @pytest.fixture(params=["cpu", "meta", pytest.param("cuda", marks=pytest.mark.gpu)])

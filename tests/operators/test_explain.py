@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from operator_cases import arguments, assert_equal, exact
 
 import torch_gemm
 from torch_gemm import Candidate, Explanation, Refusal
+
+from .operator_cases import arguments, assert_equal, exact
 
 
 def test_every_listed_kernel_is_a_valid_name():

@@ -5,10 +5,11 @@ from functools import partial
 
 import pytest
 import torch
-from operator_cases import arguments, assert_equal
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import torch_gemm
+
+from .operator_cases import arguments, assert_equal
 
 
 class Model(torch.nn.Module):

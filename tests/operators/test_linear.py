@@ -5,9 +5,10 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from operator_cases import assert_equal, small_integers
 
 import torch_gemm
+
+from .operator_cases import assert_equal, small_integers
 
 ACTIVATIONS = {
     None: lambda x: x,

@@ -4,11 +4,12 @@ import random
 
 import pytest
 import torch
-from operator_cases import assert_equal, exact, small_integers
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import torch_gemm
+
+from .operator_cases import assert_equal, exact, small_integers
 
 SHAPES = [
     ((3,), (3,)),

@@ -5,9 +5,10 @@ import pickle
 
 import pytest
 import torch
-from operator_cases import assert_equal, small_integers
 
 import torch_gemm
+
+from .operator_cases import assert_equal, small_integers
 
 
 def test_it_is_pytorchs_layer_with_an_activation(device):

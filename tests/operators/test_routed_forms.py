@@ -4,9 +4,10 @@ import warnings
 
 import pytest
 import torch
-from operator_cases import assert_equal, routed_calls, small_integers
 
 import torch_gemm
+
+from .operator_cases import assert_equal, routed_calls, small_integers
 
 M, N, K, BATCH = 32, 96, 64, 3  # cuBLAS takes int8 in few sizes.
 SHAPES = {

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from operator_cases import arguments, assert_equal, exact, routed_calls, small_integers
 
 import torch_gemm
+
+from .operator_cases import arguments, assert_equal, exact, routed_calls, small_integers
 
 
 def is_routed(device):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from operator_cases import assert_equal, small_integers
 
 import torch_gemm
+
+from .operator_cases import assert_equal, small_integers
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 M, N, K = 5, 7, 19

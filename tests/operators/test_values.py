@@ -4,7 +4,10 @@ import math
 
 import pytest
 import torch
-from operator_cases import (
+
+import torch_gemm
+
+from .operator_cases import (
     arguments,
     assert_equal,
     each_operator,
@@ -13,8 +16,6 @@ from operator_cases import (
     ours,
     small_integers,
 )
-
-import torch_gemm
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 COMPLEX = [torch.complex64, torch.complex128]

@@ -1,0 +1,1 @@
+"""Tests of what PyTorch expects of an operator, on CPU and CUDA tensors."""
