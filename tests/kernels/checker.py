@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from . import progress
+from .memory import Guards, soil
 from .operands import describe, exact_product
 from .plans import affordable, each_kind, every_plan, multiply
 
-POISON = 0xFF  # As bytes, a NaN in every floating-point dtype.
 GUARDED_BYTES = 2**26
 # Workers that share a GPU take turns on it, which makes waiting for it the main cost of a test. So
 # results are compared together, about this many bytes at a time.
@@ -56,18 +56,13 @@ class Checker:
         expected = expected.expand(size)
         case = describe_case(a, b, c, **options)
 
-        # The allocator hands back what was just freed, so a call's result and scratch memory start
-        # as poison, and the result usually lies between the two guards.
         result_bytes = math.prod(size) * dtype.itemsize
-        guard_bytes = result_bytes if result_bytes <= GUARDED_BYTES else 0
-        before, hole, after = (poisoned(guard_bytes, a.device) for _ in range(3))
-        del hole
+        guards = Guards(result_bytes if result_bytes <= GUARDED_BYTES else 0, a.device)
         pending = {}
         for plan in plans:
             # With CUDA_LAUNCH_BLOCKING=1, a device fault is certain to be this plan's own.
             progress.announce(f"{plan.name}, or one of the {len(pending)} before it, on {case}")
-            dirt = [poisoned(count, a.device) for count in (result_bytes, plan.scratch_bytes)]
-            del dirt
+            soil(a.device, result_bytes, plan.scratch_bytes)
             try:
                 result = multiply(a, b, plan.name, c, **options)
             except (ValueError, RuntimeError) as error:
@@ -83,7 +78,7 @@ class Checker:
             if len(pending) * result_bytes >= PENDING_BYTES:
                 self._settle(case, pending, expected, bound)
         self._settle(case, pending, expected, bound)
-        if guard_bytes and not (torch.minimum(before, after) == POISON).all():
+        if guards.broken():
             self.note(case, "one of the plans", "writes outside the result")
 
     def _settle(self, case, pending, expected, bound):
@@ -124,10 +119,6 @@ def describe_case(a, b, c=None, **options):
         parts.append(f"C {c.dtype} {describe(c)}")
     parts += [f"{key}={value}" for key, value in options.items() if value is not None]
     return "; ".join(parts)
-
-
-def poisoned(count, device):
-    return torch.full((count,), POISON, dtype=torch.uint8, device=device)
 
 
 def is_well_formed(result, size, dtype):

@@ -1,4 +1,4 @@
-"""Makes the allocator refuse scratch memory."""
+"""Steers the allocator: what a call's memory holds, what lies round it, and how much is left."""
 
 import contextlib
 
@@ -7,6 +7,27 @@ import torch
 
 #: What can still be allocated, which is enough for a test's results.
 SPARE_BYTES = 2**25
+POISON = 0xFF  # As bytes, a NaN in every floating-point dtype.
+
+
+def poisoned(count, device):
+    return torch.full((count,), POISON, dtype=torch.uint8, device=device)
+
+
+def soil(device, *byte_counts):
+    """The allocator hands back what was just freed, so the next such blocks hold poison."""
+    blocks = [poisoned(count, device) for count in byte_counts]
+    blocks.clear()
+
+
+class Guards:
+    """Two poisoned blocks with a gap between them, where the next of that size usually lies."""
+
+    def __init__(self, byte_count, device):
+        self._before, _, self._after = (poisoned(byte_count, device) for _ in range(3))
+
+    def broken(self):
+        return (torch.minimum(self._before, self._after) != POISON).any()
 
 
 @contextlib.contextmanager

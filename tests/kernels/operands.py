@@ -65,6 +65,8 @@ def small_integers(size, dtype, device):
     """From -2 to 2, which fp32 sums exactly in any order."""
     if dtype.is_complex:
         return torch.view_as_complex(small_integers((*size, 2), dtype.to_real(), device))
+    if dtype.is_floating_point and dtype.itemsize == 1:
+        return small_integers(size, torch.float16, device).to(dtype)
     low = 0 if dtype == torch.uint8 else -2
     return torch.randint(low, low + 5, size, dtype=dtype, device=device)
 
@@ -81,12 +83,15 @@ def ones(size, dtype, device):
     return torch.ones(size, dtype=dtype, device=device)
 
 
+def poison(dtype):
+    return 101 if is_integer(dtype) else math.nan
+
+
 def strided(values, strides, offset=0):
-    """`values`, cut from a parent that is NaN everywhere else (or 101, if it is of integers)."""
+    """`values`, cut from a parent that is poison everywhere else."""
     margin = 256  # Elements, and so a multiple of any alignment.
     span = sum((size - 1) * stride for size, stride in zip(values.shape, strides, strict=True)) + 1
-    poison = 101 if is_integer(values.dtype) else math.nan
-    parent = values.new_full((margin + offset + max(span, 0) + margin,), poison)
+    parent = values.new_full((margin + offset + max(span, 0) + margin,), poison(values.dtype))
     return parent.as_strided(values.shape, strides, margin + offset).copy_(values)
 
 
@@ -105,6 +110,27 @@ def lay_out(values, order="n", pitch="aligned", offset=0):
     rows, columns = values.shape[-2:]
     strides = (padded(rows * padded(columns)), padded(columns), 1)
     return strided(values, strides[-values.dim() :], offset)
+
+
+def random_view(random, size, dtype, device, repeats=True):
+    """Small integers whose dimensions nest in any order, with gaps. Some may repeat one element."""
+    stored = [
+        min(extent, 1) if repeats and random.randrange(16) == 15 else extent for extent in size
+    ]
+    axes = list(reversed(range(len(size))))
+    if random.randrange(2):
+        axes[:2] = reversed(axes[:2])
+    # Half are laid out as the fastest kernels need, which would otherwise seldom read in place.
+    is_tidy = random.randrange(2) == 0
+    if not is_tidy and random.randrange(2):
+        random.shuffle(axes)
+    stride, strides = 1 if is_tidy else random.choice((1, 1, 1, 2, 3)), [0] * len(size)
+    for axis in axes:
+        strides[axis] = stride
+        span = stride * max(stored[axis], 1)
+        stride = span + (-span % 16 if is_tidy else random.choice((0, 0, -span % 16, 1, 3)))
+    offset = 0 if is_tidy else random.choice((0, 0, 1, 2, 4, 7, 8))
+    return strided(small_integers(stored, dtype, device), strides, offset).expand(size)
 
 
 def pair(shape, dtype, device, values=small_integers):

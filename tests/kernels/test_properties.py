@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from .checker import Checker
-from .operands import BF16, FORMATS, FP16, round_once, small_integers, strided, widen
+from .operands import BF16, FORMATS, FP16, random_view, round_once, widen
 from .plans import each_variant_and_kind
 
 NEAR_A_TILE = st.builds(
@@ -14,21 +14,6 @@ NEAR_A_TILE = st.builds(
     st.sampled_from((0, -1, 1, 8)),
 )
 EXTENTS = st.one_of(NEAR_A_TILE, st.integers(1, 300), st.integers(0, 5))
-
-
-def draw_tensor(draw, size, dtype, device):
-    """Dimensions nest in any order, with gaps. Some repeat one element."""
-    stored = [min(extent, 1) if draw(st.integers(0, 11)) == 11 else extent for extent in size]
-    strides = [0] * len(size)
-    stride = draw(st.sampled_from((1, 1, 1, 1, 2, 3)))
-    usual = list(reversed(range(len(size))))
-    transposed = [usual[1], usual[0], *usual[2:]]
-    for axis in draw(st.one_of(st.sampled_from((usual, transposed)), st.permutations(usual))):
-        strides[axis] = stride
-        span = stride * max(stored[axis], 1)
-        stride = span + draw(st.sampled_from((0, -span % 16, -span % 16, 1, 3)))
-    offset = draw(st.sampled_from((0, 0, 0, 1, 2, 4, 7, 8)))
-    return strided(small_integers(stored, dtype, device), strides, offset).expand(size)
 
 
 @pytest.mark.parametrize("shard", range(4))
@@ -44,15 +29,15 @@ def test_any_shape_stride_and_offset(device, shard):
     )
     @given(st.data())
     def check_one(data):
-        draw = data.draw
+        draw, random = data.draw, data.draw(st.randoms())
         number_format = draw(st.one_of(st.sampled_from((BF16, FP16)), st.sampled_from(FORMATS)))
         batch = draw(st.one_of(st.just(()), st.tuples(st.integers(0, 5))))
         m, n, k = draw(EXTENTS), draw(EXTENTS), draw(st.one_of(EXTENTS, st.integers(300, 2100)))
-        a = draw_tensor(draw, (*batch, m, k), number_format.dtype, device)
-        b = draw_tensor(draw, (*batch, k, n), number_format.dtype, device)
+        a = random_view(random, (*batch, m, k), number_format.dtype, device)
+        b = random_view(random, (*batch, k, n), number_format.dtype, device)
         exact, addend = widen(a) @ widen(b), {}
         if draw(st.booleans()):
-            c = draw_tensor(draw, (*batch, m, n), number_format.result_dtype, device)
+            c = random_view(random, (*batch, m, n), number_format.result_dtype, device)
             alpha, beta = draw(st.integers(1, 3)), draw(st.integers(0, 3))
             exact, addend = alpha * exact + beta * widen(c), {"c": c, "alpha": alpha, "beta": beta}
         expected = round_once(exact, number_format.result_dtype)

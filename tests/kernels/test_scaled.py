@@ -8,8 +8,8 @@ import torch
 import torch_gemm
 
 from . import progress
-from .checker import Checker, describe_case, mismatch, poisoned, same_values
-from .memory import no_room_for
+from .checker import Checker, describe_case, mismatch, same_values
+from .memory import no_room_for, soil
 from .operands import ORDERS, arrange, lay_out, pair, random_values, strided, widen
 from .plans import FAMILIES, VARIANTS, each_step_kind, each_variant_and_kind, every_plan, variant
 
@@ -58,8 +58,7 @@ def check(checker, operands, out_dtype, expected=None, select=each_variant_and_k
     case = describe_case(a, b, *operands[4:], by=b.dtype, out_dtype=out_dtype)
     for plan in plans:
         progress.announce(f"{plan.name} on {case}")
-        dirt = [poisoned(count, "cuda") for count in (expected.nbytes, plan.scratch_bytes)]
-        del dirt
+        soil("cuda", expected.nbytes, plan.scratch_bytes)
         result = torch_gemm.scaled_mm(*operands, out_dtype=out_dtype, kernel=plan.name)
         checker.note(case, plan.name, mismatch(result, expected, out_dtype, bound))
 

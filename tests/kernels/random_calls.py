@@ -1,0 +1,193 @@
+"""Seeded random calls of every operator, on values whose right result is known to the bit."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+import torch_gemm
+
+from .operands import (
+    BF16,
+    FORMATS,
+    FP16,
+    FP32,
+    describe,
+    poison,
+    random_view,
+    round_once,
+    strided,
+    widen,
+)
+
+TILES = (8, 16, 32, 64, 96, 128, 160, 192, 224, 256)
+#: Sums of this many terms, times alpha or two scales, still fit float32's 24 bits.
+DEEPEST = 4200
+FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+SCALED_RESULTS = (torch.bfloat16, torch.float16, torch.float32)
+
+
+@dataclasses.dataclass
+class Call:
+    operator: str
+    a: torch.Tensor
+    b: torch.Tensor
+    expected: torch.Tensor
+    run: Callable[..., torch.Tensor]  # Takes `kernel`, unless `options` is None.
+    options: dict | None  # What `explain` needs to list the call's plans.
+    others: dict = dataclasses.field(default_factory=dict)  # The remaining arguments, by name.
+
+    def __str__(self):
+        def spell(value):
+            return f"{value.dtype} {describe(value)}" if torch.is_tensor(value) else value
+
+        arguments = {"a": self.a, "b": self.b, **self.others, **(self.options or {})}
+        words = (f"{name} {spell(value)}" for name, value in arguments.items() if value is not None)
+        return f"{self.operator}: {'; '.join(words)}".replace("torch.", "")
+
+
+def log_uniform(random, most):
+    return int(math.exp(random.uniform(0, math.log(most + 1))))
+
+
+def extent(random, most):
+    if random.randrange(100) == 0:
+        return 0
+    size = log_uniform(random, most) if random.randrange(2) else random.randint(1, most)
+    if random.randrange(2):
+        tile = random.choice(TILES)
+        size = math.ceil(size / tile) * tile + random.choice((0, 0, -1, 1, 8))
+    return size
+
+
+def random_shape(random, batched):
+    """(batch, m, n, k), where batch is a tuple of no or one extent."""
+    if batched and random.randrange(3) == 0:
+        return (log_uniform(random, 4000),), *(log_uniform(random, 32) for _ in range(3))
+    regimes = {
+        (300, 300, 300): 10,
+        (160, 300, DEEPEST - max(TILES)): 5,
+        (8, 2000, 2000): 2,
+        (2000, 8, 2000): 2,
+        (1000, 1000, 16): 2,
+        (2600, 2600, 200): 0 if batched else 1,  # More tiles than the GPU holds at once.
+    }
+    (limits,) = random.choices(list(regimes), regimes.values())
+    return (random.randint(1, 5),) if batched else (), *(extent(random, most) for most in limits)
+
+
+def random_format(random):
+    return random.choice((BF16, BF16, FP16, FP32) if random.randrange(2) else FORMATS)
+
+
+def factors(random, device, batched, number_format):
+    batch, m, n, k = random_shape(random, batched)
+    dtypes = [number_format.dtype] * 2
+    if number_format == FP32 and random.randrange(4) == 0:
+        dtypes[random.randrange(2)] = torch.bfloat16
+        number_format = dataclasses.replace(FP32, out_dtype=torch.float32)
+    sizes = ((*batch, m, k), (*batch, k, n))
+    a, b = (random_view(random, size, x, device) for size, x in zip(sizes, dtypes, strict=True))
+    if a.is_complex() and random.randrange(4) == 0:
+        a = a.conj()
+    return a, b, widen(a) @ widen(b), number_format
+
+
+def addend(random, device, size, dtype):
+    """A bias or a whole C."""
+    size = random.choice((size, size[-1:], (size[-2], 1)))
+    return random_view(random, size, dtype, device)
+
+
+def plain(random, device):
+    batched = random.randrange(3) == 0
+    a, b, exact, number_format = factors(random, device, batched, random_format(random))
+    options, expected = number_format.options, round_once(exact, number_format.result_dtype)
+    run = partial(torch_gemm.bmm if batched else torch_gemm.mm, a, b, **options)
+    return Call("bmm" if batched else "mm", a, b, expected, run, options)
+
+
+def into_out(random, device):
+    batched = random.randrange(3) == 0
+    a, b, exact, number_format = factors(random, device, batched, random_format(random))
+    options, expected = number_format.options, round_once(exact, number_format.result_dtype)
+    out = random_view(random, exact.shape, expected.dtype, device, repeats=False)
+    out.fill_(poison(out.dtype))
+    run = partial(torch_gemm.matmul, a, b, out=out, **options)
+    return Call("matmul", a, b, expected, run, options, {"out": out})
+
+
+def with_c(random, device):
+    batched = random.randrange(3) == 0
+    a, b, exact, number_format = factors(random, device, batched, random_format(random))
+    options, dtype = number_format.options, number_format.result_dtype
+    c = addend(random, device, exact.shape, dtype)
+    scalars = {"alpha": random.randint(1, 3), "beta": random.randint(0, 3)}
+    expected = round_once(scalars["alpha"] * exact + scalars["beta"] * widen(c), dtype)
+    operator = torch_gemm.baddbmm if batched else torch_gemm.addmm
+    run = partial(operator, c, a, b, **scalars, **options)
+    return Call(
+        "baddbmm" if batched else "addmm", a, b, expected, run, options, {"c": c, **scalars}
+    )
+
+
+def linear(random, device):
+    """relu is the one activation whose result is exact."""
+    number_format = random.choice((BF16, FP16, FP32))
+    a, b, exact, number_format = factors(random, device, False, number_format)
+    options, dtype = number_format.options, number_format.result_dtype
+    bias = random_view(random, b.shape[-1:], dtype, device) if random.randrange(4) else None
+    expected = round_once((exact if bias is None else exact + bias).relu(), dtype)
+    run = partial(torch_gemm.linear, a, b.T, bias, activation="relu", **options)
+    return Call("linear", a, b, expected, run, options, {"bias": bias})
+
+
+def scaled(random, device):
+    def eighths(*size):
+        size = size if random.randrange(2) else (1,)
+        values = torch.randint(1, 8, size, device=device) / 8
+        return strided(values, values.stride(), random.randrange(4))
+
+    _, m, n, k = random_shape(random, batched=False)
+    dtypes = (torch.int8, torch.int8) if random.randrange(3) == 0 else random.choices(FP8, k=2)
+    a, b = (
+        random_view(random, (m, k), dtypes[0], device),
+        random_view(random, (k, n), dtypes[1], device),
+    )
+    options = {"scale_a": eighths(m, 1), "scale_b": eighths(1, n)}
+    exact = widen(a) @ widen(b) * options["scale_a"] * options["scale_b"]
+    bias = None
+    if random.randrange(2):
+        bias = random_view(random, (n,), random.choice(SCALED_RESULTS), device)
+        exact += bias
+    options["out_dtype"] = random.choice(SCALED_RESULTS)
+    run = partial(torch_gemm.scaled_mm, a, b, bias=bias, **options)
+    return Call("scaled_mm", a, b, exact.to(options["out_dtype"]), run, options, {"bias": bias})
+
+
+def routed_in_place(random, device):
+    """C is the output itself. aten's forms take no `kernel`, so the planner chooses."""
+    batched = random.randrange(3) == 0
+    dtype = random_format(random).dtype
+    batch, m, n, k = random_shape(random, batched)
+    a, b = (random_view(random, (*batch, *size), dtype, device) for size in ((m, k), (k, n)))
+    out = random_view(random, (*batch, m, n), dtype, device, repeats=False)
+    beta = random.randint(0, 3)
+    expected = round_once(widen(a) @ widen(b) + beta * widen(out), dtype)
+
+    def run():
+        with torch_gemm.enabled(force=True):
+            return (out.baddbmm_ if batched else out.addmm_)(a, b, beta=beta)
+
+    name = "routed baddbmm_" if batched else "routed addmm_"
+    return Call(name, a, b, expected, run, None, {"out": out, "beta": beta})
+
+
+KINDS = {plain: 2, into_out: 6, with_c: 4, linear: 2, scaled: 2, routed_in_place: 1}
+
+
+def random_call(random, device):
+    (kind,) = random.choices(list(KINDS), KINDS.values())
+    return kind(random, device)
