@@ -9,7 +9,7 @@ import torch_gemm
 from benchmarks import contenders
 from benchmarks.accuracy import Baseline, Reference
 from benchmarks.faults import Watchdog
-from benchmarks.operands import make_operands
+from benchmarks.operands import Pair, make_operands
 from benchmarks.shapes import Shape
 from benchmarks.timing import Recording, Timer
 
@@ -47,6 +47,7 @@ class Outcome:
     best: str | None = None
     loss: float | None = None  # The choice's time over the best plan's, less 1.
     peer_us: float | None = None
+    routed: bool = False  # Whether torch_gemm.enable() would take the peer's call.
     problems: list[str] = dataclasses.field(default_factory=list)
     peer_problems: list[str] = dataclasses.field(default_factory=list)
 
@@ -101,6 +102,7 @@ def time_plans(shape: Shape, settings: Settings, timer: Timer, watchdog: Watchdo
         with watchdog.attempt(f"The peer on {shape}", outcome.peer_problems, seconds=60):
             peer = contenders.peer(shape, timer.device)
             with contenders.peer_precision(shape):
+                outcome.routed = _is_routed(peer, sets[0])
                 peer(*sets[0])
                 recordings["peer"] = peer.record(timer, sets, outcome.calls)
 
@@ -114,6 +116,13 @@ def time_plans(shape: Shape, settings: Settings, timer: Timer, watchdog: Watchdo
         if not outcome.plans[0].problems:
             outcome.best, outcome.loss = _final(outcome.plans, recordings, timer)
     return outcome
+
+
+def _is_routed(peer: contenders.Contender, pair: Pair) -> bool:
+    torch_gemm.routing_report(reset=True)
+    with torch_gemm.enabled():
+        peer(*pair)
+    return bool(torch_gemm.routing_report().routed)
 
 
 def _final(

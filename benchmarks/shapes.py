@@ -110,9 +110,13 @@ def select_shapes(words: Sequence[str], dtype: str | None, shrink: bool) -> list
 
 
 def random_shapes(
-    seed: int, dtype: str | None, sizes: tuple[int, int], max_flops: float
+    seed: int, dtype: str | None, sizes: tuple[int, int], max_flops: float, unrounded: bool = False
 ) -> Iterator[Shape]:
-    """An endless, repeatable stream of shapes, with extents log-uniform between `sizes`."""
+    """An endless, repeatable stream of shapes, with extents log-uniform between `sizes`.
+
+    As in models, most extents are rounded to a multiple and some shapes are batches, unless
+    `unrounded` is set.
+    """
     generator = random.Random(seed)
 
     def log_uniform(low: int, high: int) -> int:
@@ -125,10 +129,10 @@ def random_shapes(
 
     index = 0
     while True:
-        multiple = generator.choices((64, 8, 1), weights=(4, 3, 3))[0]
+        multiple = 1 if unrounded else generator.choices((64, 8, 1), weights=(4, 3, 3))[0]
         # M counts tokens, so it is often odd even where the weights are aligned.
         m, n, k = extent(generator.choice((multiple, 1))), extent(multiple), extent(multiple)
-        batch = log_uniform(2, 4096) if generator.random() < 0.2 else 1
+        batch = log_uniform(2, 4096) if generator.random() < 0.2 and not unrounded else 1
         name = dtype or generator.choice(("bf16", "bf16", "fp16"))
         shape = Shape("random", f"{seed}-{index}", name, generator.choice(LAYOUTS), batch, m, n, k)
         if shape.flops <= max_flops and batch * (m * k + k * n + m * n) <= 2**29:

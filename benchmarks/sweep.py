@@ -24,6 +24,9 @@ from benchmarks.plans import Outcome, Settings, time_plans
 from benchmarks.shapes import Shape, add_selection_arguments, random_shapes, select_shapes
 from benchmarks.timing import make_timer
 
+#: A speed over the peer's that still counts as level with it.
+_LEVEL = 0.97
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -38,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--min-size", type=int, default=1, help="the least M, N or K")
     add("--max-size", type=int, default=16384, help="the greatest M, N or K")
     add("--max-gflop", type=float, default=140, help="the most work in one product")
+    add("--unrounded", action="store_true", help="no batches, and no size rounded to a multiple")
     add = parser.add_argument_group("plans; the planner's choice is always timed").add_argument
     add("--best", type=int, default=24, help="time this many, and also each variant's best")
     add("--within", type=float, default=3, help="skip those estimated at over this times the best")
@@ -65,9 +69,8 @@ def _shapes(arguments: argparse.Namespace) -> list[Shape]:
     sizes, max_flops = (arguments.min_size, arguments.max_size), arguments.max_gflop * 1e9
     if not 1 <= sizes[0] <= sizes[1] or 8 * sizes[0] ** 3 > max_flops:
         raise ValueError("--min-size must be at least 1 and fit --max-size and --max-gflop")
-    stream = itertools.islice(
-        random_shapes(arguments.seed, arguments.dtype, sizes, max_flops), count
-    )
+    endless = random_shapes(arguments.seed, arguments.dtype, sizes, max_flops, arguments.unrounded)
+    stream = itertools.islice(endless, count)
     return shapes + [shape.shrunk() if shrink else shape for shape in stream]
 
 
@@ -108,16 +111,25 @@ def _summary(outcomes: Sequence[tuple[Shape, Outcome]]) -> list[str]:
         f"average, {statistics.median(losses):.2%} at the median and {losses[0]:.1%} at worst."
     ]
     lines += [f"  {_describe(*pair, show=0)[0]}" for pair in judged[:5] if pair[1].loss]
-    ratios = [
+    routed = [pair for pair in judged if pair[1].routed]
+    return [*lines, *_over_the_peer("All", judged), *_over_the_peer("Routed", routed)]
+
+
+def _over_the_peer(title: str, outcomes: Sequence[tuple[Shape, Outcome]]) -> list[str]:
+    ratios = sorted(
         (outcome.peer_us / outcome.plans[0].measured_us, str(shape))
-        for shape, outcome in judged
+        for shape, outcome in outcomes
         if outcome.peer_us and outcome.plans[0].measured_us
+    )
+    if not ratios:
+        return []
+    mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+    losers = sum(ratio < _LEVEL for ratio, _ in ratios)
+    worst = ", ".join(f"{ratio:.2f}x {name}" for ratio, name in ratios[:3])
+    return [
+        f"{title}, over the peer: geometric mean {mean:.3f}x, and {losers} of {len(ratios)} under "
+        f"{_LEVEL}x. The worst: {worst}"
     ]
-    if ratios:
-        mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
-        worst, name = min(ratios)
-        lines.append(f"Over the peer: geometric mean {mean:.3f}x, worst {worst:.3f}x ({name}).")
-    return lines
 
 
 def main(argv: Sequence[str] | None = None) -> int:

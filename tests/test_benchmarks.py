@@ -15,6 +15,7 @@ from benchmarks import chart, contenders, error, host, sweep, timing
 from benchmarks.accuracy import Baseline, Reference
 from benchmarks.formats import FORMATS
 from benchmarks.operands import make_operands
+from benchmarks.plans import Outcome, PlanTime
 from benchmarks.results import Row, Run
 from benchmarks.shapes import LAYOUTS, load_suites, parse_shape, random_shapes
 
@@ -48,6 +49,21 @@ def test_random_shapes_are_repeatable_bounded_and_varied():
     assert sum(shape.k % 8 == 0 for shape in first) > 60
     assert sum(shape.k % 2 for shape in first) > 20
     assert sum(shape.batch > 1 for shape in first) > 10
+
+    unrounded = list(itertools.islice(random_shapes(1, None, (1, 16384), 1e11, True), 200))
+    assert {shape.batch for shape in unrounded} == {1}
+    assert sum(shape.k % 8 == 0 for shape in unrounded) < 40
+
+
+def test_the_sweeps_summary_counts_the_losers_among_all_and_among_the_routed():
+    def timed(size, ratio, routed):
+        plan = PlanTime("x_1", 1.0, 0, measured_us=10.0)
+        outcome = Outcome(plans=[plan], loss=0.0, peer_us=10 * ratio, routed=routed)
+        return parse_shape(f"{size}x8x8"), outcome
+
+    *_, every, routed = sweep._summary([timed(1, 0.5, False), timed(2, 4, True), timed(3, 1, True)])
+    assert "mean 1.260x, and 1 of 3 under 0.97x. The worst: 0.50x 1x8x8:nn:bf16" in every
+    assert "mean 2.000x, and 0 of 2 under 0.97x. The worst: 1.00x 3x8x8:nn:bf16" in routed
 
 
 @pytest.mark.parametrize("dtype", [name for name in FORMATS if name != "fp8"])
@@ -160,7 +176,8 @@ def simulated_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize("separate", [[], ["--separate"]])
-def test_the_sweep_finds_the_loss(simulated_gpu, separate, monkeypatch, tmp_path):
+@pytest.mark.parametrize("routed", [False, True])
+def test_the_sweep_finds_the_loss(simulated_gpu, separate, routed, monkeypatch, tmp_path):
     # Estimated and true microseconds.
     plans = {
         "x_1": (10, 12),
@@ -186,6 +203,9 @@ def test_the_sweep_finds_the_loss(simulated_gpu, separate, monkeypatch, tmp_path
     monkeypatch.setattr(contenders, "ours", ours)
     monkeypatch.setattr(contenders, "explain", lambda shape, pair: explanation)
     monkeypatch.setattr(sweep, "make_timer", lambda separate: timing.GraphTimer(CPU, separate))
+    monkeypatch.setattr(torch_gemm._routing, "_cpu_too", True)
+    # Batch-invariant mode routes every product, and the CPU counts as a GPU that is declined.
+    separate = [*separate, "--batch-invariant"] if routed else separate
     arguments = ["8x16x24:nt", "--best", "2", "--show", "3", "--output", str(tmp_path), *separate]
     assert sweep.main(arguments) == 1
 
@@ -195,7 +215,7 @@ def test_the_sweep_finds_the_loss(simulated_gpu, separate, monkeypatch, tmp_path
     )
     assert [plan["name"] for plan in record["plans"] if plan["problems"]] == ["x_wrong", "x_raises"]
     assert (record["best"], record["loss"]) == ("x_1+split2", pytest.approx(0.2))
-    assert record["b_strides"] == [1, 24]
+    assert (record["b_strides"], record["routed"]) == ([1, 24], routed)
 
 
 @pytest.mark.gpu
