@@ -11,44 +11,67 @@ namespace mygemm::planner {
 namespace {
 
 constexpr const char* kTooShort = "cuBLAS starts so short a product sooner";
+constexpr double kShortest16BitUs = 10;
+constexpr double kShortest32BitUs = 4.5;
 
 std::int64_t narrower_side(const Problem& problem) { return std::min(problem.m, problem.n); }
 
+std::int64_t least_extent(const Problem& problem) {
+  return std::min(narrower_side(problem), problem.k);
+}
+
+/// The operand order of a weight's gradient.
+bool runs_across_k(const Problem& problem) {
+  return layout::lines_of_a(problem).major == layout::Major::mn &&
+         layout::lines_of_b(problem).major == layout::Major::mn;
+}
+
+bool stores_vectors(const Problem& problem) {
+  return layout::lines_of_output(problem.d, problem).vectorizable();
+}
+
 const char* reason_for_16_bits(const Problem& problem, const Plan& plan) {
-  constexpr double kShortestUs = 10;
   const bool loads_vectors =
       layout::lines_of_a(problem).vectorizable() && layout::lines_of_b(problem).vectorizable();
-  const bool streams = narrower_side(problem) <= 128 && problem.k >= 2048;
-  if (loads_vectors && streams) return nullptr;
-  if (plan.microseconds < kShortestUs) return kTooShort;
-  if (!loads_vectors || !layout::lines_of_output(problem.d, problem).vectorizable()) {
-    const bool is_sliver = std::min(narrower_side(problem), problem.k) < 32;
+  const bool is_decode = problem.batch == 1 && problem.m <= 128 && problem.k >= 2048;
+  const bool streams = plan.family == Family::wgmma || plan.family == Family::gemv;
+  if (loads_vectors && is_decode && streams) return nullptr;
+  if (plan.microseconds < kShortest16BitUs) return kTooShort;
+  if (!loads_vectors || !stores_vectors(problem)) {
+    // A batch fills the GPU for cuBLAS too, so it has to be thicker before we gain.
+    const bool is_sliver = least_extent(problem) < (problem.batch == 1 ? 32 : 48);
     return is_sliver ? "an unaligned product this thin may lose to cuBLAS" : nullptr;
   }
   const bool hides_epilogue = narrower_side(problem) >= 512 && problem.k <= 1024;
   return hides_epilogue ? nullptr : "cuBLAS is level or ahead on such an aligned product";
 }
 
-/// cuBLAS is slow in only one operand order, that of a weight's gradient.
+/// cuBLAS is slow in only one operand order.
 const char* reason_for_tf32(const Problem& problem) {
-  const bool runs_across_k = layout::lines_of_a(problem).major == layout::Major::mn &&
-                             layout::lines_of_b(problem).major == layout::Major::mn;
-  const bool is_large = std::min(narrower_side(problem), problem.k) >= 2048;
-  return problem.dtype() == DType::f32 && runs_across_k && is_large
-             ? nullptr
-             : "cuBLAS is level or ahead in tf32";
+  const bool wins =
+      problem.dtype() == DType::f32 && runs_across_k(problem) && least_extent(problem) >= 2048;
+  return wins ? nullptr : "cuBLAS is level or ahead in tf32";
+}
+
+const char* reason_for_mma_pieces(const Problem& problem) {
+  if (problem.k < 512) return "K is too short for Tensor Cores to pay in float32";
+  if (narrower_side(problem) == 1) return "cuBLAS is ahead of mma on a matrix times a vector";
+  return runs_across_k(problem) ? "cuBLAS is level or ahead of mma in this operand order" : nullptr;
 }
 
 const char* reason_for_32_bits(const Problem& problem, const Plan& plan) {
-  constexpr double kShortestUs = 4.5;
-  if (plan.microseconds < kShortestUs) return kTooShort;
+  if (plan.microseconds < kShortest32BitUs) return kTooShort;
   if (plan.family == Family::pieces) {
-    const bool is_thin = std::min(narrower_side(problem), problem.k) < 256;
+    const bool is_thin = least_extent(problem) < 256;
     return is_thin ? "cutting so thin a product into pieces may not pay" : nullptr;
   }
   if (problem.dtype() == DType::c64) return "complex64 is known to win on wgmma only";
-  if (plan.family == Family::tiled && problem.batch == 1) return "cuBLAS is ahead of tiled";
-  return nullptr;
+  if (plan.family == Family::mma_pieces) return reason_for_mma_pieces(problem);
+  if (plan.family == Family::outer) {
+    const bool wins = plan.microseconds >= 2 * kShortest32BitUs && stores_vectors(problem);
+    return wins ? nullptr : "a short or unaligned outer product may lose to cuBLAS";
+  }
+  return plan.family == Family::tiled ? "cuBLAS is ahead of tiled" : nullptr;
 }
 
 }  // namespace
@@ -66,13 +89,16 @@ const char* reason_to_decline(const Problem& problem, const Device& device, cons
     return "cuBLAS is level or ahead in float64 and complex128";
   }
   if (problem.empty() || problem.k == 0) return "there is nothing to multiply";
-  if (problem.batch == 1 && problem.m == 1 && problem.n == 1) {
-    return "there is no fast kernel for one dot product";
+  if (problem.batch * problem.m * problem.n < 8) {
+    return "there is no fast kernel for a few dot products";
   }
   if (plan == nullptr) return nullptr;
 
   if (plan->family == Family::naive) return "the best plan is the naive kernel";
-  if (plan->family == Family::tiny && dtype != DType::c64) return nullptr;
+  if (plan->family == Family::tiny && dtype != DType::c64) {
+    return problem.batch >= 10'000 ? nullptr
+                                   : "tiny matrices are known to win in huge batches only";
+  }
   if (is_16_bit_float(dtype)) return reason_for_16_bits(problem, *plan);
   if (options.precision == Precision::tf32) return reason_for_tf32(problem);
   return reason_for_32_bits(problem, *plan);

@@ -44,14 +44,14 @@ TEST(Routing, SaysWhyItDeclines) {
   EXPECT_THAT(reason(product(DType::f64, 4096, 4096, 4096), kH100), HasSubstr("float64"));
   EXPECT_THAT(reason(product(DType::c128, 4096, 4096, 4096), kH100), HasSubstr("complex128"));
   EXPECT_THAT(reason(product(DType::f16, 64, 64, 0), kH100), HasSubstr("nothing"));
-  EXPECT_THAT(reason(product(DType::f16, 1, 1, 4096), kH100), HasSubstr("dot product"));
+  EXPECT_THAT(reason(product(DType::f16, 1, 1, 4096), kH100), HasSubstr("dot products"));
   EXPECT_THAT(reason(product(DType::c64, 512, 512, 512), kH100, forcing("tiled")),
               HasSubstr("wgmma only"));
 }
 
 TEST(Routing, LeavesWhatLostBehindAnotherKernel) {
   EXPECT_THAT(reason(product(DType::bf16, 256, 256, 256), kH100), HasSubstr("sooner"));
-  EXPECT_THAT(reason(product(DType::f32, 1, 57, 2), kH100), HasSubstr("sooner"));
+  EXPECT_THAT(reason(product(DType::f32, 100, 57, 20), kH100), HasSubstr("sooner"));
   EXPECT_THAT(reason(product(DType::bf16, 1536, 1536, 1536), kH100), HasSubstr("aligned"));
   EXPECT_THAT(reason(product(DType::bf16, 8192, 14336, 4096), kH100), HasSubstr("aligned"));
   EXPECT_THAT(reason(product(DType::bf16, 2229, 3908, 20), kH100), HasSubstr("thin"));
@@ -59,6 +59,45 @@ TEST(Routing, LeavesWhatLostBehindAnotherKernel) {
               HasSubstr("pieces"));
   EXPECT_THAT(reason(product(DType::f32, 576, 2184, 40), kH100, forcing("tiled")),
               HasSubstr("tiled"));
+}
+
+/// Operands in the orders that a benchmark's layout names.
+Problem laid_out(DType dtype, const std::string& layout, std::int64_t batch, std::int64_t m,
+                 std::int64_t n, std::int64_t k) {
+  Problem problem = product(dtype, m, n, k, batch);
+  if (layout[0] == 't') problem.a = row_major(dtype, k, m).transposed();
+  if (layout[1] == 't') problem.b = row_major(dtype, n, k).transposed();
+  return problem;
+}
+
+TEST(Routing, LeavesEachKindOfThinProductThatLost) {
+  const Problem losers[] = {
+      laid_out(DType::bf16, "nn", 1, 10, 29, 19),
+      laid_out(DType::bf16, "tt", 248, 337, 40, 5260),
+      laid_out(DType::bf16, "nn", 1, 9369, 24, 5320),
+      laid_out(DType::bf16, "tn", 273, 64, 64, 10880),
+      laid_out(DType::f32, "nn", 1, 1, 3, 6186),
+      laid_out(DType::f32, "nt", 223, 10, 14976, 32),
+      laid_out(DType::f32, "nn", 1, 1, 16000, 1536),
+      laid_out(DType::f32, "tn", 1, 426, 18, 5706),
+      laid_out(DType::f32, "tn", 1, 519, 5440, 9),
+      laid_out(DType::f32, "tt", 1, 4922, 4339, 1),
+      laid_out(DType::f32, "nn", 3870, 431, 64, 24),
+  };
+  for (const Problem& problem : losers) EXPECT_NE(reason(problem, kH100), "") << describe(problem);
+  EXPECT_NE(reason(laid_out(DType::bf16, "tn", 1, 8, 4600, 3112), kH100, forcing("mma")), "");
+}
+
+TEST(Routing, TakesEachKindOfThinProductThatWon) {
+  const Problem winners[] = {
+      laid_out(DType::bf16, "nt", 1, 16, 1024, 4096),
+      laid_out(DType::bf16, "nt", 248, 239, 53, 960),
+      laid_out(DType::f32, "nn", 16384, 4, 4, 4),
+      laid_out(DType::f32, "nt", 1, 2, 7552, 2240),
+      laid_out(DType::f32, "nt", 1, 16, 14336, 4096),
+      laid_out(DType::f32, "nt", 1, 8192, 4096, 16),
+  };
+  for (const Problem& problem : winners) EXPECT_EQ(reason(problem, kH100), "") << describe(problem);
 }
 
 TEST(Routing, TakesTf32OnlyInTheOrderOfAWeightsGradient) {
