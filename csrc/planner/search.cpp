@@ -172,6 +172,28 @@ class Search {
     return nullptr;
   }
 
+  /// The last panel along each axis may be smaller, and a kernel may take a matrix of very few
+  /// lines for one of another order, or refuse it. So it must accept every edge and every corner.
+  const char* edge_refusal(const Problem& problem, const Problem& panel, const Plan& plan) const {
+    const auto last = [](std::int64_t whole, std::int64_t part) {
+      return whole == part ? part : (whole - 1) % part + 1;
+    };
+    if (plan.schedule.splits > layout::max_splits(last(problem.k, panel.k))) {
+      return "the last panel of K is too short for so many slices";
+    }
+    if (panel.m == problem.m && panel.n == problem.n && panel.k == problem.k) return nullptr;
+    Problem edge = panel;
+    for (int ends = 1; ends < 8; ++ends) {
+      edge.m = (ends & 1) != 0 ? last(problem.m, panel.m) : panel.m;
+      edge.n = (ends & 2) != 0 ? last(problem.n, panel.n) : panel.n;
+      edge.k = (ends & 4) != 0 ? last(problem.k, panel.k) : panel.k;
+      const char* reason =
+          rules_of(plan.family).refusal(kernel_problem(edge, plan), plan.schedule, device_);
+      if (reason != nullptr) return reason;
+    }
+    return nullptr;
+  }
+
   /// Fills in the plan's panels, scratch size and time; or says why it cannot run.
   const char* complete(Plan& plan) const {
     const FamilyRules& rules = rules_of(plan.family);
@@ -188,20 +210,9 @@ class Search {
     if (const char* reason = option_refusal(plan)) return reason;
     if (!fits) return "it needs more scratch memory than can be had";
 
-    // The last panel may be smaller, and a kernel may refuse an operand of very few lines.
-    const std::int64_t k_panels = panel.k == problem.k ? 1 : ceil_div(problem.k, panel.k);
-    Problem last = panel;
-    last.m = (problem.m - 1) % panel.m + 1;
-    last.n = (problem.n - 1) % panel.n + 1;
-    last.k = problem.k - (k_panels - 1) * panel.k;
-    if (last.m != panel.m || last.n != panel.n || last.k != panel.k) {
-      const char* reason = rules.refusal(kernel_problem(last, plan), plan.schedule, device_);
-      if (reason != nullptr) return reason;
-    }
-    if (plan.schedule.splits > layout::max_splits(last.k)) {
-      return "the last panel of K is too short for so many slices";
-    }
+    if (const char* reason = edge_refusal(problem, panel, plan)) return reason;
 
+    const std::int64_t k_panels = panel.k == problem.k ? 1 : ceil_div(problem.k, panel.k);
     const auto panels =
         static_cast<double>(ceil_div(problem.batch, panel.batch) * k_panels) *
         static_cast<double>(ceil_div(problem.m, panel.m) * ceil_div(problem.n, panel.n));

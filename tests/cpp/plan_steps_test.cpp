@@ -1,6 +1,9 @@
 // Folding the batch, scratch memory and panels, and the order of summation.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <set>
+
 #include <cstdint>
 #include <string>
 
@@ -79,6 +82,71 @@ TEST(Scratch, NoPlanExceedsTheLimitAndOneNeedsNone) {
       EXPECT_TRUE(plan.panel_m == whole.m || plan.panel_m % kVectorBytes == 0) << name;
       EXPECT_TRUE(plan.panel_n == whole.n || plan.panel_n % kVectorBytes == 0) << name;
       EXPECT_TRUE(plan.panel_batch >= 1 && plan.panel_batch <= whole.batch) << name;
+    }
+  }
+}
+
+/// Each size that a panel has along an axis.
+std::set<std::int64_t> panel_sizes(std::int64_t whole, std::int64_t step) {
+  std::set<std::int64_t> sizes;
+  for (std::int64_t at = 0; at < whole; at += step) sizes.insert(smaller(step, whole - at));
+  return sizes;
+}
+
+/// Returns how many plans have panels of several sizes.
+int expect_every_panel_accepted(const Problem& problem, const Options& options) {
+  int uneven = 0;
+  for (const auto& [name, plan] : explain(problem, kH100, options).candidates) {
+    const Problem whole = plan.transpose ? fold_batch(problem).transposed() : fold_batch(problem);
+    Problem panel = planner::first_panel(whole, plan);
+    uneven += whole.m % plan.panel_m != 0 && whole.n % plan.panel_n != 0 ? 1 : 0;
+    for (const std::int64_t m : panel_sizes(whole.m, plan.panel_m)) {
+      for (const std::int64_t n : panel_sizes(whole.n, plan.panel_n)) {
+        for (const std::int64_t k : panel_sizes(whole.k, plan.panel_k)) {
+          panel.m = m, panel.n = n, panel.k = k;
+          const Problem seen = planner::kernel_problem(panel, plan);
+          EXPECT_STREQ(planner::rules_of(plan.family).refusal(seen, plan.schedule, kH100), nullptr)
+              << name << " on " << describe(panel) << " of " << describe(problem);
+        }
+      }
+    }
+  }
+  return uneven;
+}
+
+TEST(Scratch, TheKernelAcceptsEveryPanel) {
+  int uneven = 0;
+  for (const DType dtype : {DType::e4m3, DType::i8, DType::bf16, DType::f32, DType::i32}) {
+    // A last panel of one row or one column, which is row-major and column-major at once.
+    Problem problem = product(dtype, 513, 513, 1'200'001);
+    problem.b = row_major(dtype, problem.n, problem.k).transposed();
+    problem.has_c = true;
+    problem.c.strides = {0, 0, 1};
+    if (size_of(dtype) == 1) {
+      problem.c.dtype = problem.d.dtype = DType::bf16;
+      problem.scale_a = problem.scale_b = Scale::by_line;
+    }
+    uneven += expect_every_panel_accepted(problem, {});
+  }
+  EXPECT_GT(uneven, 0);
+}
+
+/// Every copy of an operand is a few times its size; slices of K are bounded by the GPU's size.
+TEST(Scratch, GrowsNoFasterThanTheJob) {
+  constexpr double kSlicesOfAFullGpu = 64 << 20;
+  RandomProblems problems(7);
+  for (int i = 0; i < 300 && !HasFailure(); ++i) {
+    const Problem usual = problems.next();
+    for (int axis = 0; axis < 4; ++axis) {
+      std::int64_t sizes[] = {usual.m, usual.n, usual.k, usual.batch};
+      sizes[axis] *= 10;
+      const auto [m, n, k, batch] = sizes;
+      const Problem problem = product(usual.dtype(), m, n, k, batch);
+      const auto job =
+          static_cast<double>(batch * (m * k + k * n + m * n) * size_of(usual.dtype()));
+      const auto scratch = static_cast<double>(choose(problem, kH100, {}).scratch_bytes);
+      EXPECT_LE(scratch, std::min<double>(kMaxScratchBytes, 8 * job + kSlicesOfAFullGpu))
+          << describe(problem);
     }
   }
 }
