@@ -91,6 +91,14 @@ bool cuts_into_bytes(const Problem& panel, const Plan& plan) {
          (plan.family == Family::mma || plan.family == Family::pieces);
 }
 
+bool copies_a(const Problem& panel, const Plan& plan) {
+  return plan.pack_a || cuts_into_bytes(panel, plan);
+}
+
+bool copies_b(const Problem& panel, const Plan& plan) {
+  return plan.pack_b || cuts_into_bytes(panel, plan);
+}
+
 int positions(const Problem& panel, const Plan& plan) {
   return cuts_into_bytes(panel, plan) ? size_of(panel.dtype()) : 1;
 }
@@ -118,11 +126,9 @@ Problem kernel_problem(const Problem& panel, const Plan& plan) {
 
 ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
   ScratchParts parts;
-  const bool in_bytes = cuts_into_bytes(panel, plan);
-  if (plan.pack_a || in_bytes)
-    parts.packed_a = packed_bytes(layout::lines_of_a(panel), panel.dtype());
-  if (plan.pack_b || in_bytes)
-    parts.packed_b = packed_bytes(layout::lines_of_b(panel), panel.dtype());
+  const DType dtype = panel.dtype();
+  if (copies_a(panel, plan)) parts.packed_a = packed_bytes(layout::lines_of_a(panel), dtype);
+  if (copies_b(panel, plan)) parts.packed_b = packed_bytes(layout::lines_of_b(panel), dtype);
   if (plan.family == Family::pieces && pieces::takes(recast::common_dtype(panel))) {
     const pieces::Scheme scheme = pieces::kVariants[plan.schedule.variant].scheme;
     parts.packed_a = packed_bytes(pieces::footprint_of_a(scheme, panel));
@@ -133,6 +139,7 @@ ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
     parts.packed_b = aligned_bytes(recast::conversion_of_b(panel).bytes, DType::u8);
   }
   if (ends_in_reduce(panel, plan)) {
+    const bool in_bytes = cuts_into_bytes(panel, plan);
     const Matrix sums = reduce::partial_sums(in_bytes ? bytes::lowest_product(panel) : panel);
     const auto slices =
         static_cast<double>(panel.batch * plan.schedule.splits * positions(panel, plan));

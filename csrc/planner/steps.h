@@ -24,6 +24,10 @@ bool recasts(const Problem& panel, const Plan& plan);
 /// Their planes are the packed parts of scratch memory.
 bool cuts_into_bytes(const Problem& panel, const Plan& plan);
 
+/// Whether the kernel reads that operand from a copy by the pack or the bytes step.
+bool copies_a(const Problem& panel, const Plan& plan);
+bool copies_b(const Problem& panel, const Plan& plan);
+
 /// How many products the kernel computes of each panel.
 int positions(const Problem& panel, const Plan& plan);
 

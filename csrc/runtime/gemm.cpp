@@ -92,8 +92,8 @@ void run_panel(const Launch& panel, const Plan& plan, char* scratch) {
   char* const packed_b = packed_a + static_cast<std::int64_t>(parts.packed_a);
   char* const partial_sums = packed_b + static_cast<std::int64_t>(parts.packed_b);
   const int positions = planner::positions(panel.problem, plan);
-  const bool packs_a = plan.pack_a || positions > 1;
-  const bool packs_b = plan.pack_b || positions > 1;
+  const bool packs_a = planner::copies_a(panel.problem, plan);
+  const bool packs_b = planner::copies_b(panel.problem, plan);
   const bool reduces = planner::ends_in_reduce(panel.problem, plan);
 
   Launch product = panel;

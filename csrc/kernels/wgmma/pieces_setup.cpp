@@ -52,12 +52,6 @@ void stream(PieceSource& source, PieceSource& other, const JobList& jobs) {
   other.takes_turns = !other.read_once;
 }
 
-bool outgrows_l2(const Launch& launch) {
-  const Problem& problem = launch.problem;
-  const std::int64_t entries = problem.batch * launch.schedule.splits;
-  return problem.m * problem.n > kL2Bytes / size_of(problem.d.dtype) / entries;
-}
-
 /// `strides` and `n` count words.
 Words words_of(const Launch& launch, const Strides& strides, std::int64_t n) {
   constexpr int kSectorWords = kSectorBytes / 4;
@@ -65,7 +59,7 @@ Words words_of(const Launch& launch, const Strides& strides, std::int64_t n) {
       strides.row % kSectorWords != 0 || strides.batch % kSectorWords != 0) {
     return Words::skewed;
   }
-  return outgrows_l2(launch) ? Words::streamed : Words::sectors;
+  return d_outgrows_l2(launch) ? Words::streamed : Words::sectors;
 }
 
 }  // namespace
@@ -135,7 +129,7 @@ ByteOutput prepare_byte_output(const Launch& launch) {
   output.by_engine = pieces::kVariants[launch.schedule.variant].has_staging() &&
                      is_16_bit_float(problem.d.dtype) && d.major == layout::Major::k &&
                      can_load(d) && d.length % d.vector_elements() == 0;
-  output.outgrows_l2 = outgrows_l2(launch);
+  output.outgrows_l2 = d_outgrows_l2(launch);
   if (output.by_engine) {
     output.map_d = encode_tensor_map(launch.operands.d, d, {kStoreColumns, kWarpRows, true});
   }

@@ -111,6 +111,13 @@ JobList list_jobs(const Launch& launch, const Division& division) {
   return jobs;
 }
 
+bool d_outgrows_l2(const Launch& launch) {
+  constexpr std::int64_t kL2Bytes = 50 << 20;  // Of every GPU that has wgmma, near enough.
+  const Problem& problem = launch.problem;
+  const std::int64_t entries = problem.batch * launch.schedule.splits;
+  return problem.m * problem.n > kL2Bytes / size_of(problem.d.dtype) / entries;
+}
+
 Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
   const Problem& problem = launch.problem;
   const Operands& operands = launch.operands;
@@ -142,7 +149,7 @@ Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
     setup.map_d = encode_tensor_map(operands.d, layout::lines_of_output(problem.d, problem),
                                     {kStoreColumns, kWarpRows, true});
   }
-  setup.d_outgrows_l2 = problem.m * problem.n > kL2Bytes / 2 / problem.batch;
+  setup.d_outgrows_l2 = d_outgrows_l2(launch);
   setup.addend = addend_of(problem, schedule);
   const auto rows = static_cast<int>(smaller<std::int64_t>(problem.m, variant.tile_m));
   setup.inbox_is_ring = variant.inbox_bytes(rows, schedule.splits) > variant.staging_bytes();

@@ -13,9 +13,6 @@
 
 namespace mygemm::wgmma {
 
-/// Of every GPU that has wgmma, near enough.
-inline constexpr std::int64_t kL2Bytes = 50 << 20;
-
 /// How a block loads its part of one operand's tile.
 struct Source {
   layout::Major major;
@@ -101,6 +98,9 @@ void launch_in_parts(JobList& jobs, int tile_outputs, Launcher launch) {
 
 JobList list_jobs(const Launch& launch, const Division& division);
 
+/// If so, nothing is gained by keeping D there, and the operands lose.
+bool d_outgrows_l2(const Launch& launch);
+
 /// The arguments that do not depend on the element type or the variant's style.
 struct Setup {
   CUtensorMap map_b;
@@ -112,7 +112,7 @@ struct Setup {
   Quads quads;
   Addend addend;
   bool stores_by_engine;
-  bool d_outgrows_l2;      ///< So nothing is gained by keeping it there, and the operands lose.
+  bool d_outgrows_l2;
   bool holds_next_kernel;  ///< Until the last load has been issued.
   bool inbox_is_ring;      ///< Rather than the staging memory.
   layout::Divisor by_splits;
