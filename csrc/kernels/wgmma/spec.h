@@ -92,7 +92,6 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_64x64_deep",         64,  64, Style::cooperative, 1,     13,     1},
     {"wgmma_64x48_deep",         64,  48, Style::cooperative, 1,     15,     1},
     {"wgmma_64x32_deep",         64,  32, Style::cooperative, 1,     17,     1},
-    {"wgmma_192x96_ping_pong",  192,  96, Style::ping_pong,   2,      5,     1},
     {"wgmma_128x192_ping_pong", 128, 192, Style::ping_pong,   2,      4,     1},
     {"wgmma_128x128_ping_pong", 128, 128, Style::ping_pong,   2,      6,     1},
     {"wgmma_128x256_realign",   128, 256, Style::realigning,  2,      3,     1},
