@@ -1,14 +1,12 @@
 """Launches each variant and each kind of step a few times, on small operands.
 
-This is also the selection to run under compute-sanitizer. Without the caching allocator, every
-operand is an allocation of its own exact size:
-
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --error-exitcode 1 \
-        --kernel-name kns=mygemm python -m pytest tests/kernels/test_each_variant.py -k wgmma
+sanitize.py runs these tests under compute-sanitizer. So operands have no margin round them, and all
+but the product happens on the CPU, where a sanitizer does not slow it.
 """
 
 import itertools
 import re
+from functools import partial
 
 import pytest
 import torch
@@ -17,8 +15,16 @@ import torch_gemm
 
 from . import progress
 from .checker import Checker, describe_case, mismatch
-from .operands import BF16, FORMATS, ORDERS, exact_product, pair
-from .plans import FAMILIES, VARIANTS, every_plan, multiply, step_kinds, variant
+from .operands import BF16, FORMATS, ORDERS, exact_product, pair, round_once, small_integers, widen
+from .plans import (
+    FAMILIES,
+    VARIANTS,
+    each_variant_and_kind,
+    every_plan,
+    multiply,
+    step_kinds,
+    variant,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -35,13 +41,15 @@ SHAPES = (
     (1544, 3080, 136),
 )
 STEP_KINDS = {"pack_a", "pack_b", "transpose", "split", "cluster", "multicast_a", "multicast_b"}
-# test_mixed.py and test_scaled.py run these.
-RUN_ELSEWHERE = {name for name in VARIANTS if name.endswith(("_bf16_a", "_bf16_b", "_fp8"))}
+NEED_OTHER_OPERANDS = {name for name in VARIANTS if name.endswith(("_bf16_a", "_bf16_b", "_fp8"))}
 REFUSED_FOR_THE_GPU = re.compile(r"GPU|capability|sm_\d|built|compiled|shared memory")
 
 
-def in_order(tensor, order):
-    return tensor.mT.contiguous().mT if order == "t" else tensor
+def to_gpu(a, b, orders):
+    return [
+        (tensor.mT.contiguous().mT if order == "t" else tensor).to("cuda")
+        for tensor, order in zip((a, b), orders, strict=True)
+    ]
 
 
 def problems(formats=FORMATS):
@@ -80,10 +88,9 @@ def test_each_variant_and_step_runs(family):
                     plans.append(plan)
             if not plans:
                 continue
-            # All else happens on the CPU, where a sanitizer does not slow it.
             a, b = pair(shape, dtype, "cpu")
             expected = exact_product(a, b, number_format.result_dtype)
-            a, b = in_order(a, orders[0]).to("cuda"), in_order(b, orders[1]).to("cuda")
+            a, b = to_gpu(a, b, orders)
             case = describe_case(a, b, **options)
             for plan in plans:
                 progress.announce(f"{plan.name} on {case}")
@@ -91,9 +98,80 @@ def test_each_variant_and_step_runs(family):
                 checker.note(case, plan.name, mismatch(result, expected, expected.dtype))
 
         reached = {name.partition("+")[0] for name in checker.ran}
-        for name in set(VARIANTS) - RUN_ELSEWHERE:
+        for name in set(VARIANTS) - NEED_OTHER_OPERANDS:
             if name.startswith(f"{family}_") and name not in reached:
                 assert_refused_for_the_gpu(name)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_variant_runs_each_epilogue(family):
+    seen = set()
+    with Checker(family) as checker:
+        for number_format, shape, orders, *unfilled in problems():
+            *batch, m, n, _ = shape
+            dtype, options = number_format.result_dtype, number_format.options
+            epilogues = {"bias": ((n,), None), "whole C": ((*batch, m, n), None)}
+            if not batch and dtype.is_floating_point and dtype != torch.float64:
+                epilogues["relu"] = ((n,), "relu")
+            plans = each_variant_and_kind(every_plan(*unfilled, family, **options))
+            for plan, (name, (size, activation)) in itertools.product(plans, epilogues.items()):
+                # An odd N takes another way out, and so does a step that changes D.
+                features = {(variant(plan), name, n % 2), (step_kinds(plan), name, dtype.itemsize)}
+                if features <= seen:
+                    continue
+                a, b = pair(shape, number_format.dtype, "cpu")
+                c = small_integers(size, dtype, "cpu")
+                exact = widen(a) @ widen(b) + widen(c)
+                expected = round_once(exact.relu() if activation else exact, dtype)
+                a, b = to_gpu(a, b, orders)
+                case = describe_case(a, b, c, activation=activation, **options)
+                progress.announce(f"{plan.name} on {case}")
+                try:
+                    result = multiply(a, b, plan.name, c.to("cuda"), activation, **options).cpu()
+                except ValueError:
+                    continue  # The plans were listed for a product without C.
+                seen |= features
+                checker.note(case, plan.name, mismatch(result, expected, dtype))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_variant_runs_on_mixed_and_scaled_operands(family):
+    e4m3, e5m2 = torch.float8_e4m3fn, torch.float8_e5m2
+    mixed = ((torch.bfloat16, torch.float32), (torch.float32, torch.bfloat16))
+    seen = set()
+    with Checker(family) as checker:
+        for dtypes, (index, (m, n, k)) in itertools.product(
+            (*mixed, (e4m3, e5m2), (torch.int8, torch.int8)), enumerate(SHAPES[:4])
+        ):
+            a, b = pair((m, n, k), torch.float32, "cpu")
+            exact, options = widen(a) @ widen(b), {"out_dtype": torch.float32}
+            operator = torch_gemm.mm
+            if dtypes not in mixed:
+                scale_a, scale_b, bias = (
+                    small_integers(x, a.dtype, "cpu") for x in ((m, 1), (n,), (n,))
+                )
+                exact = exact * scale_a * scale_b + bias
+                operator = partial(torch_gemm.scaled_mm, bias=bias.to("cuda"))
+                options = {"scale_a": scale_a.to("cuda"), "scale_b": scale_b.to("cuda")}
+                options["out_dtype"] = (torch.bfloat16, torch.float32)[index // 2]
+            a, b = to_gpu(a.to(dtypes[0]), b.to(dtypes[1]), ("nt", "tn")[index % 2])
+            expected = exact.to(options["out_dtype"])
+            for plan in every_plan(a, b, family, **options):
+                features = {(variant(plan), dtypes, index % 2), (step_kinds(plan), dtypes)}
+                if features <= seen:
+                    continue
+                case = describe_case(a, b, by=b.dtype)
+                progress.announce(f"{plan.name} on {case}")
+                try:
+                    result = operator(a, b, kernel=plan.name, **options).cpu()
+                except ValueError:
+                    continue  # The plans were listed for a product without a bias.
+                seen |= features
+                checker.note(case, plan.name, mismatch(result, expected, expected.dtype))
+
+        reached = {name.partition("+")[0] for name in checker.ran}
+        if family == "wgmma" and reached:
+            assert reached >= NEED_OTHER_OPERANDS
 
 
 def assert_refused_for_the_gpu(name):

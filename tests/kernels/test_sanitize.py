@@ -1,0 +1,38 @@
+"""The sanitizer command passes only on a clean run, and selects each family's own tests."""
+
+import os
+import subprocess
+
+import pytest
+import torch
+
+from . import sanitize
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict", "status"),
+    [
+        ('[ "$PYTORCH_NO_CUDA_MEMORY_CACHING" = 1 ] && echo 3 passed', "clean", 0),
+        ("echo 3 passed; exit 9", "FAILED", 1),
+        ("echo 3 skipped", "skipped", 1),
+        ("sleep 60", "TIMED OUT", 1),
+    ],
+)
+def test_verdicts(script, verdict, status, tmp_path, monkeypatch, capsys):
+    stand_in = tmp_path / "compute-sanitizer"
+    stand_in.write_text(f"#!/bin/sh\n{script}\n")
+    stand_in.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    seconds = "0.2" if verdict == "TIMED OUT" else "60"
+    arguments = ["--families", "mma", "--seconds", seconds, "--output", str(tmp_path)]
+    assert sanitize.main(arguments) == status
+    assert capsys.readouterr().out.count(f" {verdict} in ") == 3
+
+
+def test_a_family_whose_name_ends_anothers_is_selected_alone():
+    command = sanitize.command("memcheck", "mma")
+    python = command[command.index("-m") - 1 :]
+    listing = subprocess.check_output([*python, "--collect-only"], text=True)
+    tests = [line for line in listing.splitlines() if "::" in line]
+    assert len(tests) == 3 and all(test.endswith("[mma]") for test in tests)
