@@ -4,6 +4,9 @@ python -m benchmarks          our kernels against PyTorch's, suite by suite
 python -m benchmarks.models   whole steps of models, with routing and without
 python -m benchmarks.sweep    the planner's choice against the plans that it passed over
 python -m benchmarks.host     the wall time of an eager call
+python -m benchmarks.scaling  time and scratch memory when one size is ten times the usual
+python -m benchmarks.error    each float32 precision's error against K
+python -m benchmarks.fit      the cost model's constants, from sweeps
 python -m benchmarks.chart    the chart of an earlier run, from its JSON
 
 python -m benchmarks.shared_memory    a main loop's bank conflicts, counted by ncu

@@ -22,6 +22,8 @@ from pathlib import Path
 _DEFAULT_CASES = tuple(
     f"{variant}=1024x1024x2048:{layout}:{dtype}"
     for variant, dtype in (
+        ("tiled_128x64", "ieee"),
+        ("tiled_128x128", "ieee"),
         ("tiled_128x256", "ieee"),
         ("mma_128x256", "bf16"),
         ("mma_128x128", "tf32"),
