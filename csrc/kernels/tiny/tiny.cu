@@ -48,7 +48,7 @@ struct Operand {
     return {static_cast<const Element*>(data),
             {lines.entry_stride, lines.pitch, lines.step},
             wide,
-            lines.aligned && lines.step == 1 && lines.pitch == pitch &&
+            lines.aligned && lines.step == 1 && lines.length == pitch && lines.pitch == pitch &&
                 lines.entry_stride == lines.count * pitch,
             Divisor::of(lines.length / (wide ? kWide : 1)),
             Divisor::of(lines.count),

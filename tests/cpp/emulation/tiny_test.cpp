@@ -43,5 +43,14 @@ TEST(Tiny, EveryPlacement) {
   }
 }
 
+/// Such lines lie as they will in shared memory, but for the padding after the last.
+TEST(Tiny, ReadsNothingPastLinesThatAreOneApart) {
+  for (const DType dtype : kAllDTypes) {
+    Product product = batch_of(0, dtype, 4096, 3, 2, 4);
+    product.a.spacing = product.b.spacing = Spacing::one_apart;
+    expect_exact(tiny::launch, product);
+  }
+}
+
 }  // namespace
 }  // namespace mygemm::emulation
