@@ -13,6 +13,9 @@ namespace mygemm {
 /// The largest batch, M, N or K. Element offsets are 64-bit, so a matrix may hold more than this.
 inline constexpr std::int64_t kMaxExtent = (std::int64_t{1} << 31) - 1;
 
+/// The largest for a kernel whose 32-bit positions may run a few tiles past the edge.
+inline constexpr std::int64_t kMaxTiledExtent = kMaxExtent - 1024;
+
 /// The widest load or store, in bytes, and the alignment that the copy engine asks for.
 inline constexpr int kVectorBytes = 16;
 

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <string>
@@ -98,6 +99,20 @@ TEST_P(EachGpu, EmptyAndLargestSizesGetAPlan) {
       SCOPED_TRACE(describe(problem));
       expect_runnable(choose(problem, device_, {}), problem, device_);
     }
+  }
+}
+
+TEST_P(EachGpu, KernelsWhoseCountersPassTheEdgeStopShortOfTwoToThe31) {
+  const auto has_plan = [&](const Problem& problem, Family family) {
+    const auto candidates = explain(problem, device_, {}).candidates;
+    return std::any_of(candidates.begin(), candidates.end(),
+                       [&](const auto& candidate) { return candidate.plan.family == family; });
+  };
+  for (const std::int64_t size : {kMaxTiledExtent, kMaxExtent}) {
+    const bool fits = size == kMaxTiledExtent;
+    EXPECT_EQ(has_plan(product(DType::f32, 8, 8, size), Family::mma_pieces),
+              fits && device_.code_capability >= 80);
+    EXPECT_EQ(has_plan(product(DType::f32, size, 4, 4), Family::outer), fits);
   }
 }
 

@@ -72,6 +72,7 @@ constexpr const char* refusal(const Variant& variant, const Problem& problem,
   if (device.code_capability < kLeastCapability) {
     return "Tensor Cores for this dtype need a GPU and a build of capability 8.0 or later";
   }
+  if (problem.k > kMaxTiledExtent) return "K is too close to 2^31 for the main loop's counter";
   if (shared_bytes(variant) > device.shared_bytes_per_block) {
     return "this tile needs more shared memory than the GPU gives a block";
   }

@@ -70,6 +70,7 @@ constexpr const char* refusal(const Variant& variant, const Problem& problem,
   if (!takes(problem.dtype())) return "it takes float16, bfloat16 and float32";
   if (problem.k > 16) return "K must be at most 16";
   if (problem.k > variant.depth) return "K is longer than this variant holds";
+  if (problem.m > kMaxTiledExtent) return "M is too close to 2^31 for a block to number its rows";
   const Division division = divide(variant, problem, device);
   if (division.tiles_down * division.tiles_across > kMaxExtent / problem.batch) {
     return "it would need more blocks than a grid holds";

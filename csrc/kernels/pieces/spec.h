@@ -258,7 +258,7 @@ constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
   if (schedule.reduces_in_cluster()) return "this variant cannot split K within a cluster";
   // Coordinates are 32-bit, and a cluster's last tile may start past the edge.
   const Problem real = real_sizes(problem);
-  if (larger(larger(real.m, real.n), larger(real.k, problem.k)) > kMaxExtent - 1024) {
+  if (larger(larger(real.m, real.n), larger(real.k, problem.k)) > kMaxTiledExtent) {
     return "a size is too close to 2^31 for the kernel's coordinates";
   }
   if (schedule.splits > layout::max_splits(real.k)) return "K is too short for so many slices";

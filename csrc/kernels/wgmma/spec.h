@@ -254,8 +254,7 @@ constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
   if (!is_16_bit_float(problem.dtype())) return "it multiplies float16 and bfloat16 only";
   if (problem.k == 0) return "the copy engine cannot describe an operand with K = 0";
   // Coordinates are 32-bit, and a cluster's last tile may start past the edge.
-  constexpr std::int64_t kLargest = kMaxExtent - 1024;
-  if (problem.m > kLargest || problem.n > kLargest || problem.k > kLargest) {
+  if (larger(larger(problem.m, problem.n), problem.k) > kMaxTiledExtent) {
     return "a size is too close to 2^31 for the copy engine's coordinates";
   }
   if (const char* reason = operand_refusal(problem, kVariants[schedule.variant])) return reason;
