@@ -8,6 +8,12 @@ namespace mygemm::planner {
 
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
   const bool is_fp8 = is_8_bit_float(problem.dtype());
+  // Tensor Cores may need copies of such operands, which this mode cannot cut along K. Beyond this
+  // depth those of one panel pass the limit on scratch memory.
+  constexpr std::int64_t kDeepestCopy = 1'000'000;
+  if ((is_fp8 || recast::is_mixed(problem)) && problem.k > kDeepestCopy) {
+    return {Summation::in_order, 1};
+  }
   if (is_fp8 && device.has_wgmma && problem.k > 0) return {Summation::of_pieces, 1};
   const DType dtype = is_fp8 ? DType::f16 : recast::common_dtype(problem);
   const bool has_tensor_cores = mma::takes(dtype) &&

@@ -197,6 +197,24 @@ TEST(BatchInvariance, EveryPlanSumsInAnOrderSetByDTypeNAndK) {
   }
 }
 
+TEST(BatchInvariance, OperandsThatNeedCopiesHaveAPlanAtAnyDepth) {
+  Options options;
+  options.batch_invariant = true;
+  options.precision = Precision::tf32;
+  for (const Gpu& gpu : kGpus) {
+    for (const std::int64_t k : {999'999, 1'000'000, 1'000'001, 1 << 20, 9'000'001}) {
+      Problem mixed = product(DType::f32, 513, 513, k);
+      mixed.a.dtype = DType::bf16;
+      Problem fp8 = product(DType::e4m3, 513, 513, k);
+      fp8.d.dtype = DType::bf16;
+      fp8.scale_a = fp8.scale_b = Scale::whole;
+      for (const Problem& problem : {mixed, fp8}) {
+        EXPECT_EQ(refusal(problem, gpu.device, options), "") << gpu << ": " << describe(problem);
+      }
+    }
+  }
+}
+
 TEST(BatchInvariance, LeavesOutWmmaWhereItsInstructionIsNotMmas) {
   const Problem problem = product(DType::f16, 512, 512, 512);
   Options options = forcing("wmma");
