@@ -36,12 +36,7 @@ class Workspace final : public runtime::ScratchAllocator {
 int current_device() {
   int device = 0;
   check_cuda(cudaGetDevice(&device), "find the current GPU");
-  // A new thread reports device 0 without having a context, which encoding a tensor map needs.
-  thread_local bool has_context = false;
-  if (!has_context) {
-    check_cuda(cudaSetDevice(device), "start the current GPU");
-    has_context = true;
-  }
+  runtime::ensure_context(device);
   return device;
 }
 

@@ -1,11 +1,11 @@
-// Reads a GPU's properties, once.
+// Starts a thread's use of a GPU, and reads the GPU's properties, once.
 #include <map>
 #include <mutex>
 #include <stdexcept>
 #include <string>
 
 #include "core/math.h"
-#include "kernels/common/launch.h"
+#include "kernels/common/driver.h"
 #include "runtime/gemm.h"
 #include "runtime/probe.h"
 
@@ -23,8 +23,8 @@ constexpr bool kBuiltWithWgmma = false;
       std::to_string(capability / 10) + "." + std::to_string(capability % 10);
   const std::string problem = "mygemm: GPU " + std::to_string(index) + " has compute capability " +
                               version + ", but this library was built for " + built_architectures();
-  if (capability < 75) throw std::runtime_error(problem + ". It needs 7.5 (Turing) or later.");
-  throw std::runtime_error(
+  if (capability < 75) throw NoCodeForDevice(problem + ". It needs 7.5 (Turing) or later.");
+  throw NoCodeForDevice(
       problem + ". Rebuild it from its source folder with: TORCH_CUDA_ARCH_LIST=" + version +
       " pip install --no-build-isolation --force-reinstall --no-deps .");
 }
@@ -59,6 +59,13 @@ Device query(int index) {
 }
 
 }  // namespace
+
+void ensure_context(int device_index) {
+  static const auto current = driver_function<PFN_cuCtxGetCurrent_v4000>("cuCtxGetCurrent");
+  CUcontext context = nullptr;
+  if (current(&context) == CUDA_SUCCESS && context != nullptr) return;
+  check_cuda(cudaSetDevice(device_index), "start the current GPU");
+}
 
 Device describe_device(int device_index, int reserved_sms) {
   static std::mutex mutex;

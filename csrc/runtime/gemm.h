@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <stdexcept>
 
 #include "core/device.h"
 #include "core/operands.h"
@@ -23,14 +24,23 @@ class ScratchAllocator {
 };
 
 struct Context {
-  int device_index = 0;  ///< Must be the current device.
+  int device_index = 0;  ///< Must be the current device, and have a context.
   cudaStream_t stream = nullptr;
   int reserved_sms = 0;                 ///< SMs that persistent kernels leave to other work.
   ScratchAllocator* scratch = nullptr;  ///< Null allows only kernels that need none.
 };
 
-/// The current device, which must be `device_index`, as the planner sees it. Throws
-/// std::runtime_error, saying how to rebuild, if the library holds no code for it.
+/// The library was not built for a GPU. The message says how to rebuild.
+struct NoCodeForDevice : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// A new thread reports device 0 without having a context, which the driver's own functions need.
+/// A context that the caller has made current, such as a green one, stays so.
+void ensure_context(int device_index);
+
+/// The current device, which must be `device_index`, as the planner sees it. May throw
+/// NoCodeForDevice.
 Device describe_device(int device_index, int reserved_sms);
 
 /// Never synchronises. Throws std::invalid_argument before any launch if the options cannot be met.

@@ -156,6 +156,23 @@ class Comparison {
            "a new thread, then a graph replayed twice");
   }
 
+  /// A kernel's raised limit on shared memory ends with its context. So do this object's stream and
+  /// workspace, which is why nothing can follow.
+  void across_a_reset() {
+    constexpr int kSize = 2048;
+    check(cublasDestroy(handle_));
+    for (const char* when : {"before a reset of the device", "after a reset of the device"}) {
+      {
+        const std::vector<__half> ones(kSize * kSize, __half(1.0F));
+        const Buffer<__half> a(ones), c(ones);
+        gemm(Order::row_major, kSize, kSize, kSize, 1, {a.data(), CUDA_R_16F, kSize},
+             {a.data(), CUDA_R_16F, kSize}, 0, {c.data(), CUDA_R_16F, kSize});
+        expect(equal(c.values(), std::vector<__half>(ones.size(), __half(float{kSize}))), when);
+      }
+      check(cudaDeviceReset());
+    }
+  }
+
   int report() const {
     std::printf("%d of %d checks failed\n", failures_, checks_);
     return failures_ == 0 ? 0 : 1;
@@ -263,5 +280,6 @@ int main() {
   comparison.sweep(Types<float, float, float>{CUDA_C_32F, CUDA_C_32F, CUBLAS_COMPUTE_32F});
   comparison.sweep(Types<double, double, double>{CUDA_C_64F, CUDA_C_64F, CUBLAS_COMPUTE_64F});
   comparison.sweep(Types<std::int8_t, int, int>{CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I});
+  comparison.across_a_reset();
   return comparison.report();
 }

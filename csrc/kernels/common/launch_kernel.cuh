@@ -19,18 +19,22 @@ struct Grid {
 
 namespace detail {
 
-/// Raises a kernel's limit on dynamic shared memory, once for each device.
+inline constexpr int kDefaultSharedLimit = 48 * 1024;
+
 template <auto kKernel>
 void allow_shared_bytes(int bytes) {
-  constexpr int kDefaultLimit = 48 * 1024;
-  if (bytes <= kDefaultLimit) return;
+  check_cuda(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+             "reserve shared memory");
+}
+
+template <auto kKernel>
+void allow_shared_bytes_once_per_device(int bytes) {
   static std::atomic<std::uint64_t> devices_done{0};
   int device = 0;
   check_cuda(cudaGetDevice(&device), "find the current device");
   const std::uint64_t bit = device < 64 ? std::uint64_t{1} << device : 0;
   if ((devices_done.load(std::memory_order_acquire) & bit) != 0) return;
-  check_cuda(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
-             "reserve shared memory");
+  allow_shared_bytes<kKernel>(bytes);
   devices_done.fetch_or(bit, std::memory_order_release);
 }
 
@@ -39,7 +43,8 @@ void allow_shared_bytes(int bytes) {
 /// The kernel must call ptx::wait_for_previous_kernel before it touches global memory.
 template <auto kKernel, class Arguments>
 void launch_kernel(const Grid& grid, const Queue& queue, const Arguments& arguments) {
-  detail::allow_shared_bytes<kKernel>(grid.shared_bytes);
+  const bool opts_in = grid.shared_bytes > detail::kDefaultSharedLimit;
+  if (opts_in) detail::allow_shared_bytes_once_per_device<kKernel>(grid.shared_bytes);
 
   cudaLaunchAttribute attributes[2] = {};
   unsigned count = 0;
@@ -60,8 +65,15 @@ void launch_kernel(const Grid& grid, const Queue& queue, const Arguments& argume
   config.attrs = attributes;
   config.numAttrs = count;
   void* parameters[] = {const_cast<Arguments*>(&arguments)};
-  check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kKernel), parameters),
-             "launch a kernel");
+  const auto* function = reinterpret_cast<const void*>(kKernel);
+  cudaError_t status = cudaLaunchKernelExC(&config, function, parameters);
+  if (status != cudaSuccess && opts_in) {
+    // The limit belongs to a context. Another one, as after cudaDeviceReset, has the default again.
+    static_cast<void>(cudaGetLastError());
+    detail::allow_shared_bytes<kKernel>(grid.shared_bytes);
+    status = cudaLaunchKernelExC(&config, function, parameters);
+  }
+  check_cuda(status, "launch a kernel");
 }
 
 }  // namespace mygemm
