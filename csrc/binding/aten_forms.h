@@ -92,7 +92,7 @@ Tensor* sum_as_out(const Tensor& c, const Tensor& a, const Tensor& b, ScalarType
 inline Answer route_addmv(const Tensor& c, const Tensor& matrix, const Tensor& vector,
                           const Scalar& beta, const Scalar& alpha, const Tensor& out = kNoTensor) {
   if (matrix.dim() != 2 || vector.dim() != 1 || c.dim() > 1) return std::nullopt;
-  if (c.has_names() || matrix.has_names() || vector.has_names()) return std::nullopt;
+  if (has_names(c) || has_names(matrix) || has_names(vector)) return std::nullopt;
   const Tensor out_row = out.defined() ? out.unsqueeze(0) : out;
   return route("addmv",
                {Operator::addmm,
@@ -119,7 +119,7 @@ inline Tensor* addmv_in_place(Tensor& c, const Tensor& matrix, const Tensor& vec
 
 inline Tensor* addmv_out(const Tensor& c, const Tensor& matrix, const Tensor& vector,
                          const Scalar& beta, const Scalar& alpha, Tensor& out) {
-  if (out.has_names()) return nullptr;
+  if (has_names(out)) return nullptr;
   if (matrix.dim() == 2 && out.sizes().equals({matrix.size(0)})) {
     return written(route_addmv(c, matrix, vector, beta, alpha, out), out);
   }
@@ -132,7 +132,7 @@ inline Tensor* addmv_out(const Tensor& c, const Tensor& matrix, const Tensor& ve
 }
 
 inline Answer dot(const Tensor& a, const Tensor& b) {
-  if (a.dim() != 1 || b.dim() != 1 || a.has_names() || b.has_names()) return std::nullopt;
+  if (a.dim() != 1 || b.dim() != 1 || has_names(a) || has_names(b)) return std::nullopt;
   Answer cell = route("dot", {Operator::mm, a.unsqueeze(0), b.unsqueeze(1), {}});
   if (cell) cell->squeeze_();
   return cell;

@@ -1,5 +1,6 @@
 // Autograd, with the node written out as PyTorch's generated code has it. An autograd::Function
 // would be shorter, but has no forward mode and does not run under torch.func.
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/threshold_backward.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/basic_ops.h>

@@ -3,6 +3,7 @@
 #include <ATen/native/Resize.h>
 
 #include <atomic>
+#include <type_traits>
 
 #include "binding/backend.h"
 #include "binding/checks.h"
@@ -17,7 +18,16 @@ namespace {
 
 std::atomic<Routing> current_routing{Routing::off};
 
-bool has_names(const at::Tensor& tensor) { return tensor.defined() && tensor.has_names(); }
+/// PyTorch 2.11 has named tensors, and 2.16 does not.
+template <class Tensor, class = void>
+struct Names {
+  static bool any(const Tensor& /*tensor*/) { return false; }
+};
+
+template <class Tensor>
+struct Names<Tensor, std::void_t<decltype(&Tensor::has_names)>> {
+  static bool any(const Tensor& tensor) { return tensor.has_names(); }
+};
 
 /// Empty for a call that our own operator would refuse.
 std::optional<Factors> factors_if_valid(const Call& call) {
@@ -57,6 +67,10 @@ Verdict judge([[maybe_unused]] c10::Device device, const Problem& problem, const
 }  // namespace
 
 void set_routing(Routing routing) { current_routing.store(routing, std::memory_order_relaxed); }
+
+bool has_names(const at::Tensor& tensor) {
+  return tensor.defined() && Names<at::Tensor>::any(tensor);
+}
 
 std::optional<at::Tensor> route(const char* name, const Call& call, Destination out) {
   const Routing routing = current_routing.load(std::memory_order_relaxed);

@@ -17,6 +17,9 @@ enum class Routing : std::uint8_t {
 /// For the whole process. It counts only while aten's kernels are overridden.
 void set_routing(Routing routing);
 
+/// Whether the tensor is defined and its dimensions have names, which only aten's kernels carry on.
+bool has_names(const at::Tensor& tensor);
+
 /// The tensor that an out or in-place form of a product writes.
 struct Destination {
   const at::Tensor& tensor = kNoTensor;

@@ -197,6 +197,16 @@ def test_errors_are_atens(routed, name, fault):
         assert_unchanged(lambda tensors=tensors: getattr(torch, name)(*tensors))
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, "refine_names"), reason="named tensors are gone")
+@pytest.mark.filterwarnings("ignore:Named tensors")
+@pytest.mark.parametrize("name", ["mm", "mv"])
+def test_named_tensors_keep_their_names(routed, name):
+    a, b = inputs(name, routed)
+    with torch_gemm.enabled(force=True):
+        result = getattr(torch, name)(a.refine_names("rows", None), b)
+    assert result.names[0] == "rows" and routed_calls() == 0
+
+
 @pytest.mark.parametrize("alpha", [1j, 1e300])
 def test_a_factor_that_the_dtype_cannot_hold(routed, alpha):
     assert_unchanged(lambda: torch.addmm(*inputs("addmm", routed), alpha=alpha), is_routed=False)
