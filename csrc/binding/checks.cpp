@@ -171,6 +171,25 @@ void check_dense(const char* op, const at::Tensor& tensor, const char* name) {
               " must be dense, but its layout is ", tensor.layout(), "; call to_dense() first");
 }
 
+bool lacks_memory(const at::Tensor& tensor) {
+  return tensor.defined() && (tensor.is_cuda() || tensor.is_cpu()) && tensor.has_storage() &&
+         !tensor.unsafeGetTensorImpl()->storage_initialized();
+}
+
+void check_memory(const char* op, const at::Tensor& tensor, const char* name) {
+  TORCH_CHECK(!lacks_memory(tensor), "mygemm::", op, ": ", name, " has shape ", tensor.sizes(),
+              ", but its storage has been freed or was never allocated");
+}
+
+void check_memory(const Call& call) {
+  const char* op = name_of(call.op);
+  check_memory(op, call.a, "a");
+  check_memory(op, call.b, "b");
+  check_memory(op, call.c, takes_c(call.op) ? "c" : "bias");
+  check_memory(op, call.scale_a, "scale_a");
+  check_memory(op, call.scale_b, "scale_b");
+}
+
 void check_arguments(const Call& call) {
   check_storage(call, call.a, "a");
   check_storage(call, call.b, "b");

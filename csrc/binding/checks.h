@@ -17,6 +17,14 @@ void check_arguments(const Call& call);
 /// Raises unless the argument `name` of the operator `op` is a strided tensor.
 void check_dense(const char* op, const at::Tensor& tensor, const char* name);
 
+/// A tensor with elements but no memory: a parameter that FSDP has freed, or one of the zero
+/// tensors of forward mode. Its address is null or just past it, and a kernel would fault.
+bool lacks_memory(const at::Tensor& tensor);
+
+/// Raises if the argument `name` of the operator `op`, or any input of a call, lacks memory.
+void check_memory(const char* op, const at::Tensor& tensor, const char* name);
+void check_memory(const Call& call);
+
 /// As Python spells it.
 std::string spelled(at::ScalarType dtype);
 

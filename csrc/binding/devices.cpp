@@ -17,6 +17,7 @@ at::Tensor run_on_meta(c10::DispatchKeySet /*keys*/, const Call& call) {
 /// Also gets the backends that we refuse: the dispatcher's own error would not say what is wrong.
 at::Tensor run_on_device(c10::DispatchKeySet /*keys*/, const Call& call) {
   check_arguments(call);
+  check_memory(call);
   return multiply(call);
 }
 

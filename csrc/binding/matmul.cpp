@@ -58,6 +58,8 @@ void write_result(const Tensor& a, const Tensor& b, const Tensor& out, DtypeCode
               folding.result_sizes());
   at::native::resize_output_symint(out, folding.result_sizes());
   if (out.is_meta()) return;
+  check_memory(call);
+  check_memory("matmul", out, "out");
 
   if (const std::optional<Tensor> folded = folding.fold_result(out)) {
     multiply(call, *folded);

@@ -75,8 +75,9 @@ bool has_names(const at::Tensor& tensor) {
 std::optional<at::Tensor> route(const char* name, const Call& call, Destination out) {
   const Routing routing = current_routing.load(std::memory_order_relaxed);
   if (routing == Routing::off) return std::nullopt;
-  if (has_names(call.a) || has_names(call.b) || has_names(call.c) || has_names(out.tensor)) {
-    return std::nullopt;
+  for (const at::Tensor* tensor : {&call.a, &call.b, &call.c, &out.tensor}) {
+    // The dispatcher fills in a zero tensor for most products, but hands it to dot as it is.
+    if (has_names(*tensor) || lacks_memory(*tensor)) return std::nullopt;
   }
   const std::optional<Factors> factors = factors_if_valid(call);
   if (!factors || call.a.dtype() != call.b.dtype()) return std::nullopt;

@@ -41,6 +41,13 @@ def exact(name, *tensors, out_dtype=None, **options):
     return result.to(last.device, out_dtype or last.dtype)
 
 
+def freed(tensor):
+    """A copy without its memory, as FSDP leaves a parameter between uses."""
+    tensor = tensor.clone()
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
 def assert_equal(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 

@@ -7,7 +7,7 @@ import torch
 
 import torch_gemm
 
-from .operator_cases import arguments
+from .operator_cases import arguments, freed
 
 
 @pytest.fixture(params=["cpu", "meta", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -78,6 +78,23 @@ def test_options(ones):
 def test_a_factor_out_of_range(device):
     with raises(RuntimeError, "overflow"):
         torch_gemm.addmm(*arguments("addmm", device, torch.int8), alpha=300)
+
+
+def test_freed_storage(device):
+    x = torch.ones(2, 2, device=device)
+    q, scale = x.to(torch.int8), x[0]
+    calls = {
+        "a": lambda: torch_gemm.mm(freed(x), x),
+        "b": lambda: torch_gemm.matmul(x, freed(x), out=x.clone()),
+        "c": lambda: torch_gemm.addmm(freed(x), x, x),
+        "bias": lambda: torch_gemm.linear(x, x, freed(x), activation="relu"),
+        "scale_a": lambda: torch_gemm.scaled_mm(q, q, freed(scale), scale),
+        "scale_b": lambda: torch_gemm.scaled_mm(q, q, scale, freed(scale)),
+        "out": lambda: torch_gemm.matmul(x, x, out=freed(x)),
+    }
+    for name, call in calls.items():
+        with pytest.raises(RuntimeError, match=f": {name} has shape .* storage has been freed"):
+            call()
 
 
 @pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")

@@ -7,7 +7,7 @@ import torch
 
 import torch_gemm
 
-from .operator_cases import assert_equal, routed_calls, small_integers
+from .operator_cases import assert_equal, freed, routed_calls, small_integers
 
 M, N, K, BATCH = 32, 96, 64, 3  # cuBLAS takes int8 in few sizes.
 SHAPES = {
@@ -195,6 +195,25 @@ def test_errors_are_atens(routed, name, fault):
         tensors = inputs(name, routed)
         tensors[faulty] = FAULTS[fault](tensors[faulty])
         assert_unchanged(lambda tensors=tensors: getattr(torch, name)(*tensors))
+
+
+@pytest.mark.parametrize("faulty", range(3), ids=["a", "b", "out"])
+def test_freed_storage_is_atens_error(routed, faulty):
+    tensors = [*inputs("mm", routed), torch.zeros(M, N, device=routed)]
+    tensors[faulty] = freed(tensors[faulty])
+    a, b, out = tensors
+    with torch_gemm.enabled(force=True), pytest.raises(RuntimeError, match="not allocated"):
+        torch.mm(a, b, out=out)
+    assert routed_calls() == 0
+
+
+def test_forward_mode_through_dot(routed):
+    """The operand without a tangent gets a zero tensor for one, which has no memory."""
+    a, b = inputs("dot", routed)
+    expected = torch.dot(a, b), torch.dot(b, b)
+    with torch_gemm.enabled(force=True):
+        assert_equal(torch.func.jvp(lambda a: torch.dot(a, b), (a,), (b,)), expected)
+    assert routed_calls() == 2
 
 
 @pytest.mark.skipif(not hasattr(torch.Tensor, "refine_names"), reason="named tensors are gone")
