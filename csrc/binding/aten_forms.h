@@ -89,19 +89,17 @@ Tensor* sum_as_out(const Tensor& c, const Tensor& a, const Tensor& b, ScalarType
 
 // addmv and dot. A vector is taken as a matrix of one row, for which the kernels are written.
 
+/// aten computes these in full precision whatever the TF32 setting.
+inline constexpr Keywords kWithoutTf32{std::nullopt, "fp32", std::nullopt};
+
 inline Answer route_addmv(const Tensor& c, const Tensor& matrix, const Tensor& vector,
                           const Scalar& beta, const Scalar& alpha, const Tensor& out = kNoTensor) {
   if (matrix.dim() != 2 || vector.dim() != 1 || c.dim() > 1) return std::nullopt;
   if (has_names(c) || has_names(matrix) || has_names(vector)) return std::nullopt;
   const Tensor out_row = out.defined() ? out.unsqueeze(0) : out;
   return route("addmv",
-               {Operator::addmm,
-                vector.unsqueeze(0),
-                matrix.t(),
-                {},
-                c.is_same(out) ? out_row : c,
-                beta,
-                alpha},
+               {Operator::addmm, vector.unsqueeze(0), matrix.t(), kWithoutTf32,
+                c.is_same(out) ? out_row : c, beta, alpha},
                {out_row});
 }
 
@@ -133,7 +131,7 @@ inline Tensor* addmv_out(const Tensor& c, const Tensor& matrix, const Tensor& ve
 
 inline Answer dot(const Tensor& a, const Tensor& b) {
   if (a.dim() != 1 || b.dim() != 1 || has_names(a) || has_names(b)) return std::nullopt;
-  Answer cell = route("dot", {Operator::mm, a.unsqueeze(0), b.unsqueeze(1), {}});
+  Answer cell = route("dot", {Operator::mm, a.unsqueeze(0), b.unsqueeze(1), kWithoutTf32});
   if (cell) cell->squeeze_();
   return cell;
 }

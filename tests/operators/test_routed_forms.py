@@ -155,6 +155,19 @@ def test_a_conjugate_out(routed, name):
         assert_equal(getattr(torch, name)(*tensors, out=expected.clone().conj()), expected)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("invariant", [False, True])
+def test_products_with_a_vector_ignore_tf32(monkeypatch, invariant):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    identity = torch.eye(1024, device="cuda")
+    vector = torch.arange(4097.0, 5121.0, device="cuda")  # Thirteen bits, of which tf32 keeps 11.
+    routed_calls()
+    with torch_gemm.enabled(force=True), torch_gemm.batch_invariant(invariant):
+        assert_equal(torch.mv(identity, vector), vector)
+        assert_equal(torch.dot(identity[0], vector), vector[0])
+    assert routed_calls() == 2
+
+
 def test_blocks_of_one_matrix(routed):
     """As in an LU factorisation: the three blocks interleave, but share no element."""
 
