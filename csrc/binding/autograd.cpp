@@ -34,11 +34,11 @@ at::Tensor before_relu(const at::Tensor& grad, const at::Tensor& relu_result) {
 variable_list gradients_from_packed(const variable_list& grads,
                                     const autograd::ivalue_list& values) {
   compiled::PackedArgs packed(values);
-  const auto wanted = packed.unpack<InputMask>();
+  // Braces evaluate from left to right. PyTorch can unpack a whole array, but g++ warns of how.
+  const InputMask wanted{packed.unpack<bool>(), packed.unpack<bool>(), packed.unpack<bool>()};
   const auto a = packed.unpack<at::Tensor>();
   const auto b = packed.unpack<at::Tensor>();
   const auto relu_result = packed.unpack<at::Tensor>();
-  // Braces evaluate from left to right.
   const ForwardRecord forward{packed.unpack<at::Scalar>(), packed.unpack<at::Scalar>(),
                               packed.unpack<std::optional<std::string>>(), packed.unpack<bool>(),
                               packed.unpack<bool>()};
@@ -88,10 +88,11 @@ class GemmBackward final : public autograd::TraceableFunction {
     saved.before(a_);
     saved.before(b_);
     saved.before(relu_result_);
+    const auto [wants_a, wants_b, wants_c] = wanted();
     variable_list gradients =
-        trace(grads, saved, wanted(), a_.unpack(), b_.unpack(), relu_result_.unpack(getptr()),
-              forward_.alpha, forward_.beta, forward_.precision, forward_.column_major_a,
-              forward_.column_major_b);
+        trace(grads, saved, wants_a, wants_b, wants_c, a_.unpack(), b_.unpack(),
+              relu_result_.unpack(getptr()), forward_.alpha, forward_.beta, forward_.precision,
+              forward_.column_major_a, forward_.column_major_b);
     saved.after(a_);
     saved.after(b_);
     saved.after(relu_result_);
