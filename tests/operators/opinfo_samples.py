@@ -69,6 +69,8 @@ def check(info, function, device):
     for dtype in DTYPES:
         if info.name == "einsum" and dtype == torch.int32:
             continue  # Some of its samples are plain sums, which widen integers.
+        if not info.supports_dtype(dtype, "cpu"):
+            continue  # An entry for one of PyTorch's Triton kernels has samples for floats alone.
         for sample in info.sample_inputs(device, dtype, requires_grad=dtype != torch.int32):
             compare(function, info, sample, dtype)
             compare(function, info, sample.noncontiguous(), dtype)
