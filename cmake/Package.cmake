@@ -66,4 +66,11 @@ if(TARGET mygemm)
     COMMENT "Placing the libraries in ${MYGEMM_PACKAGE_DIR}"
     VERBATIM)
   add_dependencies(mygemm_package ${libraries})
+  if(NOT TARGET mygemm_blas)
+    # An earlier build with CUDA may have left these, and a wheel takes all that is in the folder.
+    add_custom_command(TARGET mygemm_package POST_BUILD
+      COMMAND ${CMAKE_COMMAND} -E rm -f
+              "${MYGEMM_PACKAGE_DIR}/libmygemm_blas.so" "${header_dir}/blas.h"
+      VERBATIM)
+  endif()
 endif()

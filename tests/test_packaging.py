@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -76,14 +77,15 @@ def test_bad_arch_list(tmp_path, arch_list, reason):
     assert "export TORCH_CUDA_ARCH_LIST=" in output
 
 
-def configure_against(folder, cuda_version, **variables):
+def configure_against(folder, cuda_version, version="2.11.0", headers="torch/include", **variables):
     """Configures against a stand-in for PyTorch, so that any kind of it can be tried anywhere."""
-    (folder / "torch/include/torch/csrc/api/include").mkdir(parents=True)
+    for part in ("torch", f"{headers}/ATen", f"{headers}/torch/csrc/api/include"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
     (folder / "torch" / "version.py").write_text(f"cuda = {cuda_version!r}")
     (folder / "torch" / "cuda.py").write_text("def is_available(): return False")
     (folder / "torch" / "__init__.py").write_text(
         "from . import cuda, version\n"
-        "__version__ = '2.11.0'\n"
+        f"__version__ = {version!r}\n"
         "def compiled_with_cxx11_abi(): return True\n"
     )
     options = [f"-DPython_EXECUTABLE={sys.executable}", "-DMYGEMM_TESTS=OFF"]
@@ -99,6 +101,46 @@ def test_cpu_only_pytorch_needs_no_nvcc(tmp_path):
     assert "csrc/binding/" in commands
     assert "MYGEMM_WITH_CUDA" not in commands
     assert '.cu"' not in commands
+
+
+def binding_command(folder):
+    commands = json.loads((folder / "build" / "compile_commands.json").read_text())
+    return next(entry["command"] for entry in commands if "csrc/binding/" in entry["file"])
+
+
+@needs_cmake
+def test_pytorch_as_conda_lays_it_out(tmp_path):
+    for part in ("torch/lib", "prefix/lib"):
+        (tmp_path / part).mkdir(parents=True)
+    (tmp_path / "prefix/lib/libtorch_cpu.so").touch()
+    (tmp_path / "torch/lib/libtorch_cpu.so").symlink_to("../../prefix/lib/libtorch_cpu.so")
+    status, output = configure_against(tmp_path, None, headers="prefix/include")
+    assert status == 0, output
+    assert f"-isystem {tmp_path}/prefix/include " in binding_command(tmp_path)
+
+
+@needs_cmake
+@pytest.mark.parametrize(
+    ("stand_in", "reason"),
+    [
+        ({"version": "2.9.1+cpu"}, r"needs PyTorch 2\.10 or later, but .* has 2\.9\.1\+cpu"),
+        ({"headers": "elsewhere"}, r"has no C\+\+ headers in .*/torch/include"),
+    ],
+)
+def test_unsuitable_pytorch(tmp_path, stand_in, reason):
+    status, output = configure_against(tmp_path, None, **stand_in)
+    assert status != 0
+    assert re.search(reason, output), output
+
+
+@needs_cmake
+def test_another_pytorch_at_the_same_path_recompiles_the_binding(tmp_path):
+    commands = set()
+    for version in ("2.11.0", "2.10.0a0+git1234567"):
+        status, output = configure_against(tmp_path, None, version)
+        assert status == 0, output
+        commands.add(binding_command(tmp_path))
+    assert len(commands) == 2
 
 
 @needs_cmake
@@ -189,6 +231,11 @@ def test_sdist_is_complete_and_installs(tmp_path):
         '#include <cstdio>\nconst int printed = std::puts("the library was loaded");\n'
     )
     (source / "torch_gemm" / "__init__.py").write_text("from ._library import load\nload()\n")
+    # As an earlier build with CUDA leaves it.
+    built = source / "build" / "lib"
+    (source / "setup.cfg").write_text(f"[build]\nbuild_lib = {built}\n")
+    (built / "torch_gemm").mkdir(parents=True)
+    (built / "torch_gemm" / "libmygemm_blas.so").touch()
     pip = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-deps"]
     status, output = run(*pip, "--no-index", "--target", site, source, MYGEMM_CUDA="OFF")
     assert status == 0, output
@@ -197,6 +244,7 @@ def test_sdist_is_complete_and_installs(tmp_path):
     assert record["torch"] == torch.__version__
     for_cpp = {Path("include/mygemm/operators.h"), Path("share/cmake/mygemm/mygemmConfig.cmake")}
     assert for_cpp <= files_under(site / "torch_gemm")
+    assert not (site / "torch_gemm" / "libmygemm_blas.so").exists()
     status, output = run(sys.executable, "-c", "import torch_gemm", cwd=site)
     assert status == 0, output
     assert "the library was loaded" in output
