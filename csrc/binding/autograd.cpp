@@ -135,10 +135,11 @@ class GemmBackward final : public autograd::TraceableFunction {
 };
 
 /// PyTorch holds nodes by shared_ptr up to 2.12 and by intrusive_ptr from 2.13.
+using HeldNode = decltype(autograd::Edge::function);
+
 template <class Node, class... Arguments>
 auto make_node(Arguments&&... arguments) {
-  using Held = decltype(autograd::Edge::function);
-  if constexpr (std::is_same_v<Held, std::shared_ptr<autograd::Node>>) {
+  if constexpr (std::is_same_v<HeldNode, std::shared_ptr<autograd::Node>>) {
     // deleteNode frees a long chain of nodes without recursion. The call is found through its
     // argument's namespace, so that it need not exist where this branch is dropped.
     return std::shared_ptr<Node>(new Node(std::forward<Arguments>(arguments)...),
@@ -147,6 +148,17 @@ auto make_node(Arguments&&... arguments) {
     return c10::make_intrusive<Node>(std::forward<Arguments>(arguments)...);
   }
 }
+
+/// Shows a finished node to torch.autograd.graph.node_creation_hook, if this PyTorch has that.
+template <class Held, class = void>
+struct CreationHooks {
+  static void fire(const Held& /*node*/) {}
+};
+
+template <class Held>
+struct CreationHooks<Held, decltype(fire_node_creation_hooks(std::declval<Held>()))> {
+  static void fire(const Held& node) { fire_node_creation_hooks(node); }
+};
 
 at::Tensor run_below_autograd(c10::DispatchKeySet keys, const Call& call) {
   const at::AutoDispatchBelowADInplaceOrView guard;
@@ -160,6 +172,7 @@ at::Tensor run_and_record(c10::DispatchKeySet keys, const Call& call) {
   at::Tensor result = run_below_autograd(keys, call);
   autograd::set_history(result, node);
   node->record(call, result);
+  CreationHooks<HeldNode>::fire(node);
   return result;
 }
 
@@ -190,9 +203,10 @@ at::Tensor run_without_derivatives(c10::DispatchKeySet keys, const Call& call) {
   for (const at::Tensor& input : inputs) TORCH_CHECK(!tangent_of(input).defined(), kMessage);
   at::Tensor result = run_below_autograd(keys, call);
   if (autograd::compute_requires_grad(at::TensorList(inputs))) {
-    autograd::set_history(
-        result,
-        make_node<autograd::Error>(kMessage, autograd::collect_next_edges(at::TensorList(inputs))));
+    const auto node =
+        make_node<autograd::Error>(kMessage, autograd::collect_next_edges(at::TensorList(inputs)));
+    autograd::set_history(result, node);
+    CreationHooks<HeldNode>::fire(node);
   }
   return result;
 }

@@ -128,6 +128,17 @@ def test_no_graph_where_none_is_wanted(device, mode):
         assert not torch_gemm.mm(*tensors).requires_grad
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.autograd.graph, "node_creation_hook"), reason="this PyTorch has no such hook"
+)
+def test_a_node_creation_hook_sees_our_nodes(device):
+    a, b = arguments("mm", device, requires_grad=True)
+    scale, seen = torch.ones(1, device=device, requires_grad=True), []
+    with torch.autograd.graph.node_creation_hook(seen.append):
+        results = torch_gemm.mm(a, b), torch_gemm.scaled_mm(a.char(), b.char(), scale, scale)
+    assert [seen.count(result.grad_fn) for result in results] == [1, 1]
+
+
 def test_autocast_of_mixed_dtypes(device):
     a = torch.ones(4, 64, device=device, requires_grad=True)
     b = torch.ones(64, 128, dtype=torch.bfloat16, device=device, requires_grad=True)
