@@ -36,13 +36,19 @@ class BuildWithCMake(build_ext):
         }
         definitions = [f"-D{name}={value}" for name, value in options.items()]
         jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
+        failure = "torch_gemm could not be built; the reason is above."
+        if BUILD.exists():
+            failure += (
+                " The build folder remembers its own path and those of the tools. If one has moved,"
+                f" run:\n  rm -r {BUILD}"
+            )
         for arguments in (
             ["-S", str(ROOT), "-B", str(BUILD), *definitions],
             ["--build", str(BUILD), "--target", "mygemm_package", "--parallel", jobs],
         ):
             # A traceback would only push CMake's own explanation off the screen.
             if subprocess.run(["cmake", *arguments], env=environment).returncode != 0:
-                sys.exit("torch_gemm could not be built; the reason is above.")
+                sys.exit(failure)
 
     def get_ext_filename(self, fullname: str) -> str:
         # A plain shared library rather than a Python module, so its name has no interpreter tag.

@@ -176,6 +176,18 @@ def test_extras_are_what_the_makefile_installs():
     assert {*extras["bench"], *extras["test"]} == {"torch_gemm[bench]", "numpy", *needs.values()}
 
 
+@needs_cmake
+def test_a_build_folder_from_another_place_is_named(tmp_path):
+    pytest.importorskip("setuptools")
+    for name in ("setup.py", "CMakeLists.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "build" / "cmake").mkdir(parents=True)
+    (tmp_path / "build/cmake/CMakeCache.txt").write_text("CMAKE_CACHEFILE_DIR:INTERNAL=/moved\n")
+    status, output = run(sys.executable, "setup.py", "build_ext", cwd=tmp_path)
+    assert status != 0
+    assert f"rm -r {tmp_path}/build/cmake" in output
+
+
 def load_from(package, *, library=None, **record):
     """Runs a copy of the loader beside the given library, built against the given PyTorch."""
     package.mkdir()
@@ -189,7 +201,7 @@ def load_from(package, *, library=None, **record):
 
 def test_unbuilt_checkout(tmp_path):
     (tmp_path / "CMakeLists.txt").touch()
-    with pytest.raises(ImportError, match=r"(?s)is not built.*make -C .* build"):
+    with pytest.raises(ImportError, match=r"(?s)is not built.*make -C .* build.*another folder"):
         load_from(tmp_path / "torch_gemm")
 
 

@@ -50,7 +50,10 @@ def _describe(version: str, cuda_version: str) -> str:
 def _remedy() -> str:
     checkout = _PACKAGE.parent
     if (checkout / "CMakeLists.txt").exists():
-        return f"Build this checkout with:\n  make -C {checkout} build"
+        return (
+            f"Build this checkout with:\n  make -C {checkout} build\n"
+            "To import a copy that pip has installed, start Python in another folder."
+        )
     return (
         "Rebuild it with:\n  pip install --no-build-isolation --no-cache-dir --no-deps "
         "--force-reinstall <the folder, URL or sdist of torch_gemm>"

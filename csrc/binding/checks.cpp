@@ -208,8 +208,8 @@ void check_arguments(const Call& call) {
 
 void refuse_device(const Call& call) {
   const char* reason = call.a.is_cuda()
-                           ? "this build of torch_gemm has no CUDA code; reinstall it with nvcc "
-                             "on the PATH"
+                           ? "this build of torch_gemm has no CUDA code; for an NVIDIA GPU, "
+                             "reinstall it without MYGEMM_CUDA=OFF"
                            : "torch_gemm runs on CUDA and CPU tensors";
   C10_THROW_ERROR(NotImplementedError,
                   c10::str(prefix(call), "the tensors are on ", call.a.device(), ", but ", reason));
