@@ -53,8 +53,11 @@ target_link_libraries(torch::cpu INTERFACE
 # are older than the objects, as when an installer links them from its cache.
 target_compile_definitions(torch::cpu INTERFACE "MYGEMM_BUILT_AGAINST=${TORCH_VERSION}")
 if(TORCH_VERSION VERSION_GREATER_EQUAL 2.14)
-  target_compile_features(torch::cpu INTERFACE cxx_std_20)
+  set(TORCH_CXX_STANDARD cxx_std_20)
+else()
+  set(TORCH_CXX_STANDARD cxx_std_17)
 endif()
+target_compile_features(torch::cpu INTERFACE ${TORCH_CXX_STANDARD})
 
 add_library(torch::cuda INTERFACE IMPORTED)
 target_link_libraries(torch::cuda INTERFACE

@@ -144,6 +144,16 @@ def test_another_pytorch_at_the_same_path_recompiles_the_binding(tmp_path):
 
 
 @needs_cmake
+@pytest.mark.parametrize(("version", "standard"), [("2.13.0", 17), ("2.14.0a0+git1234567", 20)])
+def test_programs_get_the_standard_that_pytorch_needs(tmp_path, version, standard):
+    status, output = configure_against(tmp_path, None, version)
+    assert status == 0, output
+    assert f"-std=c++{standard} " in binding_command(tmp_path)
+    package = (tmp_path / "build" / "for_python" / "mygemmConfig.cmake").read_text()
+    assert f'libmygemm.so torch "cxx_std_{standard}"' in package
+
+
+@needs_cmake
 def test_missing_nvcc(tmp_path):
     status, output = configure_against(tmp_path, "13.0", CUDA_HOME=str(tmp_path))
     assert status != 0
