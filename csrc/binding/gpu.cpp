@@ -44,13 +44,7 @@ class CachedScratch final : public runtime::ScratchAllocator {
 class CurrentGpu {
  public:
   explicit CurrentGpu(c10::Device device) : guard_(device) {
-    // A new thread reports device 0 without having a context, so the guard may have done nothing,
-    // and the driver cannot encode a tensor map without one.
-    thread_local bool has_context = false;
-    if (!has_context) {
-      C10_CUDA_CHECK(cudaSetDevice(device.index()));
-      has_context = true;
-    }
+    runtime::ensure_context(device.index());  // On a new thread the guard may have done nothing.
   }
 
  private:
@@ -76,17 +70,16 @@ const float* scale_address(const at::Tensor& scale) {
 
 /// What does not change about a GPU. One that the library has no code for is all zeros, rather
 /// than an error: its products can still be left to PyTorch.
-const Device& known_gpu(c10::Device device) {
+Device known_gpu(c10::Device device) {
   thread_local std::map<c10::DeviceIndex, Device> known;
-  const auto [entry, is_new] = known.try_emplace(device.index());
-  if (is_new) {
-    try {
-      entry->second = describe_gpu(device);
-    } catch (const std::runtime_error&) {
-      entry->second = {};
-    }
+  if (const auto found = known.find(device.index()); found != known.end()) return found->second;
+  try {
+    return known.emplace(device.index(), describe_gpu(device)).first->second;
+  } catch (const runtime::NoCodeForDevice&) {
+    return known.emplace(device.index(), Device{}).first->second;
+  } catch (const std::runtime_error&) {
+    return {};  // The kernels may not have fitted in memory, so the next call asks again.
   }
-  return entry->second;
 }
 
 }  // namespace
