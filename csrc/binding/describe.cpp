@@ -39,18 +39,24 @@ DType checked_dtype_of(at::ScalarType dtype) {
   return *ours;
 }
 
+/// PyTorch puts no bound on a stride that no index multiplies. The planner and the launchers turn
+/// strides into bytes, which such a one could overflow.
+std::int64_t bounded_stride(const at::Tensor& tensor, std::int64_t dim) {
+  const std::int64_t stride = tensor.stride(dim);
+  return stride > kMaxExtent && (tensor.size(dim) == 1 || tensor.numel() == 0) ? 0 : stride;
+}
+
 Matrix operand_matrix(const at::Tensor& tensor) {
-  const c10::IntArrayRef strides = tensor.strides();
   return {checked_dtype_of(tensor.scalar_type()),
-          strides.size() == 3 ? Strides{strides[0], strides[1], strides[2]}
-                              : Strides{0, strides[0], strides[1]},
+          {tensor.dim() == 3 ? bounded_stride(tensor, -3) : 0, bounded_stride(tensor, -2),
+           bounded_stride(tensor, -1)},
           is_aligned(tensor.const_data_ptr())};
 }
 
 /// A dimension that is missing or has size 1 is repeated through stride 0.
 Matrix broadcast_matrix(const at::Tensor& tensor) {
   const auto stride = [&tensor](std::int64_t dim) {
-    return -dim > tensor.dim() || tensor.size(dim) == 1 ? 0 : tensor.stride(dim);
+    return -dim > tensor.dim() || tensor.size(dim) == 1 ? 0 : bounded_stride(tensor, dim);
   };
   return {checked_dtype_of(tensor.scalar_type()),
           {stride(-3), stride(-2), stride(-1)},

@@ -15,6 +15,7 @@ from .operands import (
     ORDERS,
     Format,
     arrange,
+    exact_product,
     lay_out,
     pair,
     random_values,
@@ -119,6 +120,23 @@ def test_unusual_strides(device, family, number_format):
             )
             for operands in cases:
                 checker.check(*operands, select=each_variant_and_kind)
+
+
+def with_largest_idle_strides(tensor):
+    """No index multiplies the stride of a size of 1, so PyTorch lets it be anything."""
+    sizes_and_strides = zip(tensor.shape, tensor.stride(), strict=True)
+    strides = [2**63 - 1 if size == 1 else stride for size, stride in sizes_and_strides]
+    return tensor.as_strided(tensor.shape, strides)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex128], ids=str)
+@each_target
+def test_huge_strides_on_sizes_of_one(device, family, dtype):
+    with Checker(family) as checker:
+        for shape in ((1, 72, 136, 200), (3, 1, 136, 200), (3, 72, 1, 200), (1, 24, 16, 1)):
+            values = pair(shape, dtype, device)
+            operands = map(with_largest_idle_strides, values)
+            checker.check(*operands, exact_product(*values), select=each_step_kind)
 
 
 @each_format
