@@ -30,6 +30,23 @@ MYGEMM_DEVICE void pin_registers(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i]) : : "memory");
 }
 
+template <int kCount>
+MYGEMM_DEVICE void pin_registers(std::uint32_t (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i]) : : "memory");
+}
+
+/// For the sums of a loop whose first instruction overwrites them. If they enter it undefined, a
+/// ptxas before 12.9 serialises every wgmma of the kernel. Later ones need nothing.
+template <class Sum, int kCount>
+MYGEMM_DEVICE void define_registers([[maybe_unused]] Sum (&sums)[kCount]) {
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+#pragma unroll
+  for (Sum& sum : sums) sum = 0;
+  pin_registers(sums);
+#endif
+}
+
 // The instruction names each of its N / 2 accumulators, so every width needs its own text. Each
 // list below extends the one before by 16 columns. Operands 0 to 2 are the descriptors and the
 // accumulate flag, declared as outputs only so that their numbers do not depend on N.

@@ -8,12 +8,6 @@
 
 namespace mygemm::ptx {
 
-template <int kCount>
-MYGEMM_DEVICE void pin_registers(std::uint32_t (&sums)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i]) : : "memory");
-}
-
 // clang-format off
 #define MYGEMM_WGMMA_8BIT(width, types, signs)                                           \
   asm volatile("{\n"                                                                     \

@@ -97,6 +97,8 @@ class Consumer {
     const int lane = ptx::fresh_lane();
     int previous_stage = 0;
     int step = 0;
+#pragma unroll
+    for (int i = 0; i < Config::kRowBlocks; ++i) ptx::define_registers(sums[i]);
 #pragma unroll 1
     do {
       const int stage_offset = at_.stage * static_cast<int>(sizeof(typename Config::Stage));

@@ -66,6 +66,8 @@ class PieceMultiplier {
     const Pipeline<Config>& pipeline = block_.pipeline;
     int previous_stage = 0;
     int done = 0;
+    // bf16x6 sums one stage at a time, which leaves no loop.
+    if constexpr (kScheme != Scheme::bf16x6) ptx::define_registers(sums);
 #pragma unroll 1
     do {
       pipeline.wait_full(at_);
@@ -148,6 +150,7 @@ class PieceMultiplier {
     const int row = Tile::row(warp_, lane_);
     const int offsets[] = {Tile::offset(row, lane_ % 4), Tile::offset(row, lane_ % 4 + 4)};
     int done = 0;
+    ptx::define_registers(sums);
 #pragma unroll 1
     do {
       block_.pipeline.wait_full(at_);
