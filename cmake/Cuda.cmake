@@ -42,6 +42,11 @@ if(MYGEMM_TORCH AND NOT TORCH_CUDA_VERSION MATCHES "^${nvcc_major}\\.")
                       "CUDA ${TORCH_CUDA_VERSION}. ${toolkit_advice}")
 endif()
 
+if(nvcc_version VERSION_LESS 12.6)
+  message(FATAL_ERROR "${nvcc} is from CUDA ${nvcc_version}, but the kernels need 12.6 or later. "
+                      "${toolkit_advice}")
+endif()
+
 execute_process(COMMAND "${nvcc}" --list-gpu-code OUTPUT_VARIABLE supported)
 string(REGEX MATCHALL "[0-9]+" supported "${supported}")
 list(SORT supported COMPARE NATURAL)
