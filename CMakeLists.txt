@@ -84,6 +84,9 @@ file(GLOB binding_sources CONFIGURE_DEPENDS csrc/binding/*.cpp)
 if(MYGEMM_TORCH AND binding_sources)
   add_library(mygemm SHARED ${binding_sources})
   target_link_libraries(mygemm PRIVATE mygemm_planner torch::cpu)
+  # Nearly all the time of compiling or linting one of these goes on PyTorch's headers, so they
+  # share one translation unit. Names must differ between their unnamed namespaces.
+  set_target_properties(mygemm PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   # Without this, some of PyTorch's headers include all of its thousands of operators.
   target_compile_definitions(mygemm PRIVATE AT_PER_OPERATOR_HEADERS)
   target_link_options(mygemm PRIVATE LINKER:--no-undefined LINKER:--as-needed)

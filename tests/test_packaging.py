@@ -98,14 +98,14 @@ def test_cpu_only_pytorch_needs_no_nvcc(tmp_path):
     status, output = configure_against(tmp_path, None, CUDA_HOME=str(tmp_path))
     assert status == 0, output
     commands = (tmp_path / "build" / "compile_commands.json").read_text()
-    assert "csrc/binding/" in commands
+    assert "/mygemm.dir/" in commands
     assert "MYGEMM_WITH_CUDA" not in commands
     assert '.cu"' not in commands
 
 
 def binding_command(folder):
     commands = json.loads((folder / "build" / "compile_commands.json").read_text())
-    return next(entry["command"] for entry in commands if "csrc/binding/" in entry["file"])
+    return next(entry["command"] for entry in commands if "/mygemm.dir/" in entry["file"])
 
 
 @needs_cmake
@@ -167,6 +167,17 @@ def test_nvcc_of_another_major_version(tmp_path):
     status, output = configure_against(tmp_path, "10.2", CUDACXX=shutil.which("nvcc"))
     assert status != 0
     assert "but PyTorch 2.11.0 uses CUDA 10.2" in output
+
+
+@needs_cmake
+def test_nvcc_that_is_too_old(tmp_path):
+    nvcc = tmp_path / "nvcc"
+    nvcc.write_text("#!/bin/sh\necho 'Cuda compilation tools, release 12.4, V12.4.131'\n")
+    nvcc.chmod(0o755)
+    status, output = configure_against(tmp_path, "12.8", CUDACXX=str(nvcc))
+    assert status != 0
+    assert "is from CUDA 12.4, but the kernels need 12.6 or later" in output
+    assert "Install the CUDA Toolkit 12.8" in output
 
 
 @needs_cmake

@@ -98,11 +98,14 @@ def test_library_check(tmp_path, source, soname, reason):
 
 @needs("clang-tidy")
 @pytest.mark.parametrize(("divisor", "status"), [("2.0", 0), ("2", 1)])
-def test_clang_tidy(tmp_path, divisor, status):
-    shutil.copy(ROOT / ".clang-tidy", tmp_path)
-    source = tmp_path / "half.cpp"
+@pytest.mark.parametrize("compiled", ["csrc/binding/half.cpp", "unity_0_cxx.cxx"])
+def test_clang_tidy(tmp_path, compiled, divisor, status):
+    source = tmp_path / "csrc/binding/half.cpp"
+    source.parent.mkdir(parents=True)
     source.write_text(f"double half(int x) {{ return x / {divisor}; }}\n")
-    entry = {"directory": str(tmp_path), "file": str(source), "command": "c++ -c half.cpp"}
+    (tmp_path / "unity_0_cxx.cxx").write_text(f'#include "{source}"\n')
+    file = str(tmp_path / compiled)
+    entry = {"directory": str(tmp_path), "file": file, "command": f"c++ -c {file}"}
     (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
 
     result = run(sys.executable, TOOLS / "run_clang_tidy.py", tmp_path)

@@ -8,9 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+# Named, since the file that CMake writes for a unity build need not lie under it.
+CONFIGURATION = Path(__file__).resolve().parents[1] / ".clang-tidy"
+
 
 def passes(database: Path, source: str) -> bool:
-    command = ["clang-tidy", "-p", str(database), "--quiet", source]
+    command = ["clang-tidy", f"--config-file={CONFIGURATION}", f"-p={database}", "--quiet", source]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout + result.stderr, end="", flush=True)
@@ -26,7 +29,7 @@ def main() -> None:
     commands = json.loads((arguments.build / "compile_commands.json").read_text())
     # clang cannot parse recent CUDA headers, so .cu files are left to nvcc's warnings.
     # It would check a file once for each program that holds it; one command a file is enough.
-    sources = {entry["file"]: entry for entry in commands if entry["file"].endswith(".cpp")}
+    sources = {entry["file"]: entry for entry in commands if not entry["file"].endswith(".cu")}
     if not sources:
         sys.exit(f"{arguments.build} compiles no host sources")
     database = arguments.build / "clang-tidy"

@@ -16,8 +16,8 @@ bool is_column_major(const at::Tensor& matrix) {
 }
 
 /// alpha * a @ b, with alpha applied before the rounding and without a second pass over the result.
-at::Tensor scaled_product(const at::Tensor& a, const at::Tensor& b, const at::Scalar& alpha,
-                          const Keywords& keywords) {
+at::Tensor product_times(const at::Tensor& a, const at::Tensor& b, const at::Scalar& alpha,
+                         const Keywords& keywords) {
   if (equals(alpha, 1)) return dispatch({operator_for(a.dim(), /*with_c=*/false), a, b, keywords});
   const at::Tensor unread =
       a.new_empty({}, a.options().dtype(keywords.out_dtype.value_or(a.scalar_type())));
@@ -59,7 +59,7 @@ std::vector<at::Tensor> input_gradients(const at::Tensor& grad, const at::Tensor
   const at::Tensor g = rounds && grad.scalar_type() != at::kHalf ? grad.to(at::kHalf) : grad;
   const auto product = [&forward](const at::Tensor& left, const at::Tensor& right) {
     const bool mixed = left.scalar_type() != right.scalar_type();
-    return scaled_product(
+    return product_times(
         left, right, forward.alpha.conj(),
         {mixed ? std::optional(at::kFloat) : std::nullopt, forward.precision, std::nullopt});
   };
@@ -87,7 +87,7 @@ at::Tensor result_tangent(const Call& call, const at::Tensor& result) {
   const auto add_product = [&](const at::Tensor& a, const at::Tensor& b) {
     const Operator op = operator_for(rank_of(call.op), /*with_c=*/true);
     sum = sum.defined() ? dispatch({op, a, b, keywords, sum, sum_factor, call.alpha})
-                        : scaled_product(a, b, call.alpha, keywords);
+                        : product_times(a, b, call.alpha, keywords);
     sum_factor = 1;
   };
 

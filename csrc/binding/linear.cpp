@@ -30,9 +30,9 @@ Tensor as_matrix(const Tensor& tensor) {
   return tensor.reshape_symint({rows, sizes.back()});
 }
 
-Tensor decompose(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
-                 OptionalName activation_name, DtypeCode out_dtype, OptionalName precision,
-                 OptionalName kernel) {
+Tensor decompose_linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
+                        OptionalName activation_name, DtypeCode out_dtype, OptionalName precision,
+                        OptionalName kernel) {
   check_layer(x, weight);
   const Activation activation = activation_of(activation_name);
   c10::SymDimVector sizes(x.sym_sizes().begin(), x.sym_sizes().end() - 1);
@@ -58,9 +58,10 @@ Tensor decompose(const Tensor& x, const Tensor& weight, const std::optional<Tens
 
 /// The product would cast too, but autocast remembers its cast of a weight, not of a view of one.
 template <c10::DeviceType kDevice>
-Tensor decompose_with_autocast(const Tensor& x, const Tensor& weight,
-                               const std::optional<Tensor>& bias, OptionalName activation,
-                               DtypeCode out_dtype, OptionalName precision, OptionalName kernel) {
+Tensor decompose_linear_with_autocast(const Tensor& x, const Tensor& weight,
+                                      const std::optional<Tensor>& bias, OptionalName activation,
+                                      DtypeCode out_dtype, OptionalName precision,
+                                      OptionalName kernel) {
   const Autocast cast(kDevice);
   const Keywords keywords = keywords_of(out_dtype, precision, kernel);
   return linear(cast(x), cast(weight), bias ? cast.addend(*bias, keywords.out_dtype) : bias,
@@ -74,7 +75,7 @@ Tensor run_with_vmap(c10::DispatchKeySet /*keys*/, const Call& call) { return ru
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
               std::optional<std::string_view> activation, const Keywords& keywords) {
-  static const auto handle = find_operator<decltype(decompose)>("linear");
+  static const auto handle = find_operator<decltype(decompose_linear)>("linear");
   return handle.call(x, weight, bias, activation, code_of(keywords.out_dtype), keywords.precision,
                      keywords.kernel);
 }
@@ -83,10 +84,10 @@ TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   using Key = c10::DispatchKey;
   define_operator(library,
                   "linear(Tensor x, Tensor weight, Tensor? bias=None, *, str? activation=None, ");
-  library.impl("linear", Key::CompositeImplicitAutograd, TORCH_FN(decompose));
-  library.impl("linear", Key::FuncTorchBatched, TORCH_FN(decompose));
-  library.impl("linear", Key::AutocastCPU, TORCH_FN(decompose_with_autocast<at::kCPU>));
-  library.impl("linear", Key::AutocastCUDA, TORCH_FN(decompose_with_autocast<at::kCUDA>));
+  library.impl("linear", Key::CompositeImplicitAutograd, TORCH_FN(decompose_linear));
+  library.impl("linear", Key::FuncTorchBatched, TORCH_FN(decompose_linear));
+  library.impl("linear", Key::AutocastCPU, TORCH_FN(decompose_linear_with_autocast<at::kCPU>));
+  library.impl("linear", Key::AutocastCUDA, TORCH_FN(decompose_linear_with_autocast<at::kCUDA>));
 }
 
 TORCH_LIBRARY_IMPL(mygemm, FuncTorchBatched, library) {

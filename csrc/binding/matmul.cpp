@@ -17,8 +17,8 @@ namespace {
 
 using at::Tensor;
 
-Tensor decompose(const Tensor& a, const Tensor& b, DtypeCode out_dtype, OptionalName precision,
-                 OptionalName kernel) {
+Tensor decompose_matmul(const Tensor& a, const Tensor& b, DtypeCode out_dtype,
+                        OptionalName precision, OptionalName kernel) {
   const Keywords keywords = keywords_of(out_dtype, precision, kernel);
   if (a.dim() == 2 && b.dim() == 2) return dispatch({Operator::mm, a, b, keywords});
   const Folding folding(a, b);
@@ -27,8 +27,8 @@ Tensor decompose(const Tensor& a, const Tensor& b, DtypeCode out_dtype, Optional
 
 /// mm would cast too, but only after an operand has been expanded.
 template <c10::DeviceType kDevice>
-Tensor decompose_with_autocast(const Tensor& a, const Tensor& b, DtypeCode out_dtype,
-                               OptionalName precision, OptionalName kernel) {
+Tensor decompose_matmul_with_autocast(const Tensor& a, const Tensor& b, DtypeCode out_dtype,
+                                      OptionalName precision, OptionalName kernel) {
   const Autocast cast(kDevice);
   return matmul(cast(a), cast(b), keywords_of(out_dtype, precision, kernel));
 }
@@ -95,17 +95,17 @@ void write_and_bump_version(c10::DispatchKeySet keys, const Tensor& a, const Ten
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b, const Keywords& keywords) {
-  static const auto handle = find_operator<decltype(decompose)>("matmul");
+  static const auto handle = find_operator<decltype(decompose_matmul)>("matmul");
   return handle.call(a, b, code_of(keywords.out_dtype), keywords.precision, keywords.kernel);
 }
 
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   using Key = c10::DispatchKey;
   define_operator(library, "matmul(Tensor a, Tensor b, *, ");
-  library.impl("matmul", Key::CompositeImplicitAutograd, TORCH_FN(decompose));
-  library.impl("matmul", Key::FuncTorchBatched, TORCH_FN(decompose));
-  library.impl("matmul", Key::AutocastCPU, TORCH_FN(decompose_with_autocast<at::kCPU>));
-  library.impl("matmul", Key::AutocastCUDA, TORCH_FN(decompose_with_autocast<at::kCUDA>));
+  library.impl("matmul", Key::CompositeImplicitAutograd, TORCH_FN(decompose_matmul));
+  library.impl("matmul", Key::FuncTorchBatched, TORCH_FN(decompose_matmul));
+  library.impl("matmul", Key::AutocastCPU, TORCH_FN(decompose_matmul_with_autocast<at::kCPU>));
+  library.impl("matmul", Key::AutocastCUDA, TORCH_FN(decompose_matmul_with_autocast<at::kCUDA>));
 
   define_operator(library, "_matmul_into(Tensor a, Tensor b, Tensor(a!) out, *, ", "()");
   library.impl("_matmul_into", Key::Autograd, TORCH_FN(write_refusing_derivatives));
