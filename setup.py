@@ -33,6 +33,7 @@ class BuildWithCMake(build_ext):
             "MYGEMM_PACKAGE_DIR": str(destination / "torch_gemm"),
             "MYGEMM_STRICT": os.environ.get("MYGEMM_STRICT") or "OFF",
             "MYGEMM_TESTS": "OFF",
+            "MYGEMM_TORCH": "ON",
         }
         definitions = [f"-D{name}={value}" for name, value in options.items()]
         jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))

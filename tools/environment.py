@@ -89,8 +89,9 @@ def install(python: Path, packages: list[str]) -> bool:
         # timm needs torchvision, whose latest release would bring its own PyTorch.
         script = "from importlib.metadata import version; print('torch==' + version('torch'))"
         packages = [*packages, subprocess.check_output([python, "-c", script], text=True).strip()]
-    command = [str(python), "-m", "pip", "install", "--progress-bar=off", "--retries=2", *packages]
-    return subprocess.run(command).returncode == 0
+    # Compiling every module in advance takes minutes, and few of them are ever imported.
+    options = ["--no-compile", "--progress-bar=off", "--retries=2"]
+    return subprocess.run([python, "-m", "pip", "install", *options, *packages]).returncode == 0
 
 
 def choose_interpreter(needs: dict[str, str]) -> Path:
