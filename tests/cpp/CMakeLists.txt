@@ -21,6 +21,7 @@ endif()
 foreach(source IN LISTS test_sources)
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
+  target_compile_options(${name} PRIVATE -Og)  # Optimising them takes longer than running them.
   target_link_libraries(${name} PRIVATE
     mygemm_planner GTest::gtest_main $<TARGET_NAME_IF_EXISTS:GTest::gmock>)
   add_test(NAME ${name} COMMAND ${name})
