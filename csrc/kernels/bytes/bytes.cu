@@ -10,6 +10,7 @@
 #include "kernels/common/chunk.cuh"
 #include "kernels/common/factor.h"
 #include "kernels/common/launch_kernel.cuh"
+#include "kernels/common/operand_blocks.h"
 #include "ptx/dependent_launch.cuh"
 
 namespace mygemm::bytes {
@@ -31,9 +32,7 @@ struct Operand {
   unsigned char* lowest_plane;  ///< Of the first line.
   int plane_step;               ///< To the plane of the next higher byte.
   int plane_length;
-  unsigned blocks_down;  ///< Across the lines.
-  unsigned blocks_deep;
-  unsigned blocks;
+  OperandBlocks blocks;
 };
 
 /// A's blocks come first, then B's.
@@ -47,17 +46,12 @@ struct Place {
   int k;
 };
 
-/// Neighbouring blocks read neighbouring memory.
 MYGEMM_DEVICE Place place_of(const Operand& operand, unsigned block) {
-  const unsigned per_entry = operand.blocks_down * operand.blocks_deep;
-  const unsigned within = block % per_entry;
-  const bool k_major = operand.factor.k_major;
-  const unsigned down = k_major ? within / operand.blocks_deep : within % operand.blocks_down;
-  const unsigned deep = k_major ? within % operand.blocks_deep : within / operand.blocks_down;
+  const auto [entry, down, deep] = operand.blocks.locate(block, operand.factor.k_major);
   const unsigned line = threadIdx.x / kRunsPerWarp % kBlockLines;
   const unsigned run =
       threadIdx.x / (kRunsPerWarp * kBlockLines) * kRunsPerWarp + threadIdx.x % kRunsPerWarp;
-  return {static_cast<int>(block / per_entry), static_cast<int>(down * kBlockLines + line),
+  return {static_cast<int>(entry), static_cast<int>(down * kBlockLines + line),
           static_cast<int>(deep * kBlockDepth + run * kRunLength)};
 }
 
@@ -103,9 +97,10 @@ MYGEMM_DEVICE void cut(const Operand& operand, const Place& place) {
 
 __global__ void __launch_bounds__(kThreads)
     bytes_kernel(const __grid_constant__ Arguments arguments) {
-  const bool is_b = blockIdx.x >= arguments.operands[0].blocks;
+  const bool is_b = blockIdx.x >= arguments.operands[0].blocks.count;
   const Operand& operand = arguments.operands[is_b ? 1 : 0];
-  const Place place = place_of(operand, blockIdx.x - (is_b ? arguments.operands[0].blocks : 0));
+  const Place place =
+      place_of(operand, blockIdx.x - (is_b ? arguments.operands[0].blocks.count : 0));
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
   if (place.line >= operand.factor.lines || place.k >= operand.plane_length) return;
@@ -146,9 +141,8 @@ Operand operand_of(const void* source, const layout::Lines& given, void* planes,
   operand.plane_step = falling ? -operand.plane_length : operand.plane_length;
   operand.lowest_plane =
       static_cast<unsigned char*>(planes) + (falling ? pitch_of(lines) - operand.plane_length : 0);
-  operand.blocks_down = ceil_div(operand.factor.lines, kBlockLines);
-  operand.blocks_deep = ceil_div(operand.plane_length, kBlockDepth);
-  operand.blocks = static_cast<unsigned>(lines.entries) * operand.blocks_down * operand.blocks_deep;
+  operand.blocks = OperandBlocks::of(lines.entries, ceil_div(operand.factor.lines, kBlockLines),
+                                     ceil_div(operand.plane_length, kBlockDepth));
   return operand;
 }
 
@@ -160,7 +154,8 @@ void launch(const Launch& launch, void* planes_a, void* planes_b) {
       {operand_of(launch.operands.a, layout::lines_of_a(problem), planes_a, /*falling=*/false),
        operand_of(launch.operands.b, layout::lines_of_b(problem), planes_b,
                   /*falling=*/is_wide_integer(problem.dtype()))}};
-  const Grid grid{arguments.operands[0].blocks + arguments.operands[1].blocks, kThreads};
+  const Grid grid{arguments.operands[0].blocks.count + arguments.operands[1].blocks.count,
+                  kThreads};
   launch_kernel<bytes_kernel>(grid, launch.queue, arguments);
 }
 

@@ -9,6 +9,7 @@
 
 #include "kernels/common/factor.h"
 #include "kernels/common/numeric.cuh"
+#include "kernels/common/operand_blocks.h"
 #include "kernels/pieces/launch.h"
 
 namespace mygemm::pieces {
@@ -39,16 +40,10 @@ struct Reader {
   Reading reading;
   bool in_vectors;  ///< Each run is one aligned vector.
   int real_k;
-  unsigned blocks_down;  ///< Across the lines.
-  unsigned blocks_deep;
-  unsigned blocks;
+  OperandBlocks blocks;
 
-  /// Neighbouring blocks read neighbouring memory.
   MYGEMM_DEVICE Place place(unsigned block) const {
-    const unsigned entry = block / (blocks_down * blocks_deep);
-    const unsigned within = block % (blocks_down * blocks_deep);
-    const unsigned down = factor.k_major ? within / blocks_deep : within % blocks_down;
-    const unsigned deep = factor.k_major ? within % blocks_deep : within / blocks_down;
+    const auto [entry, down, deep] = blocks.locate(block, factor.k_major);
     const auto line = static_cast<int>(down * kBlockLines + threadIdx.x / kThreadsPerLine);
     return {static_cast<int>(entry), line, reading == Reading::complex_b ? line / 2 : line,
             static_cast<int>(deep * kBlockDepth), static_cast<int>(threadIdx.x % kThreadsPerLine)};

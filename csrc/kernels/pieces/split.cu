@@ -37,10 +37,10 @@ struct Operand {
 struct Arguments {
   Operand operands[2];
 
-  MYGEMM_DEVICE bool is_b() const { return blockIdx.x >= operands[0].reader.blocks; }
+  MYGEMM_DEVICE bool is_b() const { return blockIdx.x >= operands[0].reader.blocks.count; }
   MYGEMM_DEVICE const Operand& operand() const { return operands[is_b() ? 1 : 0]; }
   MYGEMM_DEVICE Place place() const {
-    return operand().reader.place(blockIdx.x - (is_b() ? operands[0].reader.blocks : 0));
+    return operand().reader.place(blockIdx.x - (is_b() ? operands[0].reader.blocks.count : 0));
   }
 };
 
@@ -183,10 +183,9 @@ Operand operand_of(const Problem& problem, const void* source, const layout::Lin
   reader.reading = lines.element_bytes == 2 ? Reading::bfloat16 : Reading::float32;
   if (is_complex(problem.dtype())) reader.reading = if_complex;
   reader.real_k = static_cast<int>(real_sizes(problem).k);
-  reader.blocks_down = ceil_div(packed.groups, kBlockLines / Planes::kGroupLines);
-  reader.blocks_deep = ceil_div(reader.real_k, kBlockDepth);
-  reader.blocks =
-      packed.planes == nullptr ? 0 : packed.entries * reader.blocks_down * reader.blocks_deep;
+  reader.blocks = OperandBlocks::of(packed.planes == nullptr ? 0 : packed.entries,
+                                    ceil_div(packed.groups, kBlockLines / Planes::kGroupLines),
+                                    ceil_div(reader.real_k, kBlockDepth));
   return {reader, packed};
 }
 
@@ -202,7 +201,7 @@ PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b) {
       operand_of(problem, launch.operands.b, layout::lines_of_b(problem), Reading::complex_b,
                  place_in(scratch_b, footprint_of_b(scheme, problem)));
   const Arguments arguments{{a, b}};
-  const Grid grid{a.reader.blocks + b.reader.blocks, kThreads};
+  const Grid grid{a.reader.blocks.count + b.reader.blocks.count, kThreads};
 
   if (keeps_ledger(scheme)) {
     const int words = larger(a.words_to_clear(), b.words_to_clear());
