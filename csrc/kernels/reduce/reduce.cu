@@ -34,7 +34,17 @@ struct Arguments {
 
 template <int kLoadsInFlight, class Total, class Partial, int kWidth>
 MYGEMM_DEVICE void add_slices(Vector<Total, kWidth>& total, const Vector<Partial, kWidth>* first,
-                              unsigned stride, int splits) {
+                              unsigned stride, int splits, int left) {
+  if (left < kWidth) {  // Nothing has written the padding of a row.
+#pragma unroll 4
+    for (int i = 0; i < splits; ++i) {
+#pragma unroll
+      for (int j = 0; j < kWidth - 1; ++j) {
+        if (j < left) total[j] = add(total[j], convert<Total>(first[i * stride][j]));
+      }
+    }
+    return;
+  }
 #pragma unroll 1
   for (int done = 0; done < splits; done += kLoadsInFlight) {
     Vector<Partial, kWidth> slices[kLoadsInFlight] = {};
@@ -63,19 +73,20 @@ __global__ void __launch_bounds__(kThreads)
   if (index >= arguments.vectors) return;
 
   const auto* first = arguments.partials + entry * arguments.splits * stride + within;
+  const unsigned col = within % arguments.vectors_per_row * kWidth;
+  const auto left = static_cast<int>(arguments.epilogue.n - col);
   Vector<Total, kWidth> total = {};
   if constexpr (std::is_unsigned_v<Total>) {
 #pragma unroll 1
     for (int position = arguments.positions - 1; position > 0; --position) {
       add_slices<kLoadsInFlight>(total, first + position * arguments.splits * arguments.vectors,
-                                 stride, arguments.splits);
+                                 stride, arguments.splits, left);
 #pragma unroll
       for (Total& value : total.values) value <<= 8;
     }
   }
-  add_slices<kLoadsInFlight>(total, first, stride, arguments.splits);
-  arguments.epilogue.store(entry, within / arguments.vectors_per_row,
-                           within % arguments.vectors_per_row * kWidth, total);
+  add_slices<kLoadsInFlight>(total, first, stride, arguments.splits, left);
+  arguments.epilogue.store(entry, within / arguments.vectors_per_row, col, total);
 }
 
 template <class Partial, class Total, class Finisher>
