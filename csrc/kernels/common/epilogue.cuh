@@ -9,6 +9,7 @@
 #include "core/problem.h"
 #include "kernels/common/activation.cuh"
 #include "kernels/common/numeric.cuh"
+#include "kernels/common/run.cuh"
 
 namespace mygemm {
 
@@ -69,8 +70,10 @@ struct Epilogue {
                                            std::int64_t col) const {
     if (c == nullptr || row >= m || col >= n) return {};
     const std::int64_t offset = c_strides.offset(entry, row, col);
-    if (kCanWiden && wide_c) return read<kCount>(static_cast<const Sum*>(c) + offset, n - col);
-    return read<kCount>(static_cast<const Element*>(c) + offset, n - col);
+    if (kCanWiden && wide_c) {
+      return read_run<Sum, kCount>(static_cast<const Sum*>(c) + offset, c_strides.col, n - col);
+    }
+    return read_run<Sum, kCount>(static_cast<const Element*>(c) + offset, c_strides.col, n - col);
   }
 
   template <int kCount>
@@ -87,46 +90,14 @@ struct Epilogue {
     }
     const std::int64_t offset = d_strides.offset(entry, row, col);
     if (kCanWiden && wide_d) {
-      write(static_cast<Sum*>(d) + offset, n - col, sums);
+      write_run(static_cast<Sum*>(d) + offset, d_strides.col, n - col, sums);
     } else {
-      write(static_cast<Element*>(d) + offset, n - col, sums);
+      write_run(static_cast<Element*>(d) + offset, d_strides.col, n - col, sums);
     }
   }
 
  private:
   static constexpr bool kCanWiden = sizeof(Sum) > sizeof(Element);
-
-  template <int kCount, class T>
-  static MYGEMM_DEVICE bool is_one_vector(const T* first, std::int64_t stride, std::int64_t left) {
-    return kCount > 1 && stride == 1 && left >= kCount &&
-           reinterpret_cast<std::uintptr_t>(first) % alignof(Vector<T, kCount>) == 0;
-  }
-
-  template <int kCount, class T>
-  MYGEMM_DEVICE Vector<Sum, kCount> read(const T* first, std::int64_t left) const {
-    if (is_one_vector<kCount>(first, c_strides.col, left)) {
-      const Vector<T, kCount> loaded = *reinterpret_cast<const Vector<T, kCount>*>(first);
-      return convert_each<Sum>(loaded);
-    }
-    Vector<Sum, kCount> values = {};
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (i < left) values[i] = convert<Sum>(first[i * c_strides.col]);
-    }
-    return values;
-  }
-
-  template <int kCount, class T>
-  MYGEMM_DEVICE void write(T* first, std::int64_t left, const Vector<Sum, kCount>& values) const {
-    if (is_one_vector<kCount>(first, d_strides.col, left)) {
-      *reinterpret_cast<Vector<T, kCount>*>(first) = convert_each<T>(values);
-      return;
-    }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (i < left) first[i * d_strides.col] = convert<T>(values[i]);
-    }
-  }
 };
 
 }  // namespace mygemm

@@ -7,6 +7,7 @@
 #include "core/operands.h"
 #include "core/problem.h"
 #include "kernels/common/numeric.cuh"
+#include "kernels/common/run.cuh"
 
 namespace mygemm::scaled {
 
@@ -87,23 +88,6 @@ struct Epilogue {
       write_run(static_cast<__half*>(d) + offset, d_strides.col, n - col, results);
     } else {
       write_run(static_cast<__nv_bfloat16*>(d) + offset, d_strides.col, n - col, results);
-    }
-  }
-
- private:
-  template <class T, int kCount>
-  static MYGEMM_DEVICE void write_run(T* first, std::int64_t stride, std::int64_t left,
-                                      const Vector<float, kCount>& results) {
-    using Run = Vector<T, kCount>;
-    const Run rounded = convert_each<T>(results);
-    if (stride == 1 && left >= kCount &&
-        reinterpret_cast<std::uintptr_t>(first) % sizeof(Run) == 0) {
-      *reinterpret_cast<Run*>(first) = rounded;
-      return;
-    }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (i < left) first[i * stride] = rounded[i];
     }
   }
 };
