@@ -24,7 +24,6 @@ _DEFAULT_CASES = tuple(
     for variant, dtype in (
         ("tiled_128x64", "ieee"),
         ("tiled_128x128", "ieee"),
-        ("tiled_128x256", "ieee"),
         ("mma_128x256", "bf16"),
         ("mma_128x128", "tf32"),
         ("mma_64x128_f64", "fp64"),

@@ -29,7 +29,6 @@ inline constexpr Variant kVariants[] = {
     {"tiled_64x64", 64, 64, 64, 4, 4, 2, Serves::all},
     {"tiled_128x64", 128, 64, 64, 8, 8, 3, Serves::float32},
     {"tiled_128x128", 128, 128, 32, 8, 16, 2, Serves::four_byte_sums},
-    {"tiled_128x256", 128, 256, 32, 8, 16, 1, Serves::float32},
 };
 
 constexpr int threads(const Variant& variant) {
