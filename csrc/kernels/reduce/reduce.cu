@@ -1,5 +1,8 @@
-// reduce: adds the slices of a split K in their order and runs the epilogue. A thread owns one
-// vector of sums. The fixed order is why results repeat bit for bit, as atomics' would not.
+// reduce: adds the slices of a split K in their order and runs the epilogue. The fixed order is why
+// results repeat bit for bit, as atomics' would not.
+//
+// A thread owns one vector of sums. With many slices there are few outputs, and the time goes on
+// round trips to L2: a thread then owns one sum, and has four times the slices in flight.
 #include <cstdint>
 #include <type_traits>
 
@@ -20,95 +23,118 @@ constexpr int kThreads = 64;
 /// The partial sums fit in scratch memory, so their indices fit in 32 bits.
 template <class Partial, class Finisher>
 struct Arguments {
-  static constexpr int kWidth = kVectorBytes / sizeof(Partial);
-  using Partials = Vector<Partial, kWidth>;
-
-  const Partials* partials;
-  unsigned vectors_per_row;
-  unsigned vectors_per_entry;
-  unsigned vectors;
+  const Partial* partials;
+  unsigned pitch;
+  unsigned slice_stride;
+  unsigned position_stride;
+  unsigned runs_per_row;
+  unsigned runs_per_entry;
+  unsigned runs;
   int splits;
   int positions;
   Finisher epilogue;
 };
 
-template <int kLoadsInFlight, class Total, class Partial, int kWidth>
-MYGEMM_DEVICE void add_slices(Vector<Total, kWidth>& total, const Vector<Partial, kWidth>* first,
-                              unsigned stride, int splits, int left) {
-  if (left < kWidth) {  // Nothing has written the padding of a row.
-#pragma unroll 4
-    for (int i = 0; i < splits; ++i) {
+/// Adds each slice's run at `first`, of which `left` sums lie in D.
+template <int kLoadsInFlight, class Total, int kWidth, class Partial, class Finisher>
+MYGEMM_DEVICE void add_slices(Vector<Total, kWidth>& total, const Partial* first, int left,
+                              const Arguments<Partial, Finisher>& arguments) {
+  using Run = Vector<Partial, kWidth>;
+#pragma unroll 1
+  for (int done = 0; done < arguments.splits; done += kLoadsInFlight) {
+    const auto slice = [&](int i) { return first + (done + i) * arguments.slice_stride; };
+    const int count = arguments.splits - done;
+    Run runs[kLoadsInFlight] = {};
+    // Nothing has written the padding of a row. All threads avoid it in the same way, since a warp
+    // that took both would wait for memory twice.
+    if (arguments.epilogue.n % kWidth == 0) {
 #pragma unroll
-      for (int j = 0; j < kWidth - 1; ++j) {
-        if (j < left) total[j] = add(total[j], convert<Total>(first[i * stride][j]));
+      for (int i = 0; i < kLoadsInFlight; ++i) {
+        if (i < count) runs[i] = *reinterpret_cast<const Run*>(slice(i));
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kLoadsInFlight; ++i) {
+#pragma unroll
+        for (int j = 0; j < kWidth; ++j) {
+          if (i < count && j < left) runs[i][j] = slice(i)[j];
+        }
       }
     }
-    return;
-  }
-#pragma unroll 1
-  for (int done = 0; done < splits; done += kLoadsInFlight) {
-    Vector<Partial, kWidth> slices[kLoadsInFlight] = {};
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      if (done + i < splits) slices[i] = first[(done + i) * stride];
-    }
+    for (const Run& run : runs) {
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) total[j] = add(total[j], convert<Total>(slices[i][j]));
+      for (int j = 0; j < kWidth; ++j) total[j] = add(total[j], convert<Total>(run[j]));
     }
   }
 }
 
-template <class Partial, class Total, class Finisher, int kLoadsInFlight>
-__global__ void __launch_bounds__(kThreads)
+/// Asking for only one block on an SM lets the compiler spend a register on each load in flight.
+template <class Partial, class Total, class Finisher, int kWidth, int kLoadsInFlight>
+__global__ void __launch_bounds__(kThreads, kWidth == 1 ? 1 : 0)
     reduce_kernel(const __grid_constant__ Arguments<Partial, Finisher> arguments) {
-  constexpr int kWidth = Arguments<Partial, Finisher>::kWidth;
   const unsigned index = blockIdx.x * kThreads + threadIdx.x;
-  const unsigned stride = arguments.vectors_per_entry;
-  const unsigned entry = index / stride;
-  const unsigned within = index % stride;
+  const unsigned entry = index / arguments.runs_per_entry;
+  const unsigned within = index % arguments.runs_per_entry;
+  const unsigned row = within / arguments.runs_per_row;
+  const unsigned col = within % arguments.runs_per_row * kWidth;
+  const Partial* const first =
+      arguments.partials +
+      (entry * arguments.splits * arguments.slice_stride + row * arguments.pitch + col);
+  const auto left = static_cast<int>(arguments.epilogue.n - col);
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
-  if (index >= arguments.vectors) return;
+  if (index >= arguments.runs) return;
 
-  const auto* first = arguments.partials + entry * arguments.splits * stride + within;
-  const unsigned col = within % arguments.vectors_per_row * kWidth;
-  const auto left = static_cast<int>(arguments.epilogue.n - col);
+  // Only the products of an integer's bytes have more positions than one.
   Vector<Total, kWidth> total = {};
-  if constexpr (std::is_unsigned_v<Total>) {
 #pragma unroll 1
-    for (int position = arguments.positions - 1; position > 0; --position) {
-      add_slices<kLoadsInFlight>(total, first + position * arguments.splits * arguments.vectors,
-                                 stride, arguments.splits, left);
+  for (int position = std::is_unsigned_v<Total> ? arguments.positions : 1; position-- > 0;) {
+    if constexpr (std::is_unsigned_v<Total>) {
 #pragma unroll
       for (Total& value : total.values) value <<= 8;
     }
+    add_slices<kLoadsInFlight>(total, first + position * arguments.position_stride, left,
+                               arguments);
   }
-  add_slices<kLoadsInFlight>(total, first, stride, arguments.splits, left);
-  arguments.epilogue.store(entry, within / arguments.vectors_per_row, col, total);
+  arguments.epilogue.store(entry, row, col, total);
+}
+
+template <class Partial, class Total, class Finisher, int kWidth, int kLoadsInFlight>
+void launch_runs(const Launch& launch, const void* partials, int positions) {
+  const Problem& problem = launch.problem;
+  const int splits = launch.schedule.splits;
+  const std::int64_t pitch = pitch_of(problem, sizeof(Partial));
+  const std::int64_t runs_per_row = ceil_div(problem.n, kWidth);
+  const Arguments<Partial, Finisher> arguments{
+      static_cast<const Partial*>(partials),
+      static_cast<unsigned>(pitch),
+      static_cast<unsigned>(problem.m * pitch),
+      static_cast<unsigned>(problem.batch * splits * problem.m * pitch),
+      static_cast<unsigned>(runs_per_row),
+      static_cast<unsigned>(problem.m * runs_per_row),
+      static_cast<unsigned>(problem.batch * problem.m * runs_per_row),
+      splits,
+      positions,
+      Finisher::of(problem, launch.operands)};
+  launch_kernel<reduce_kernel<Partial, Total, Finisher, kWidth, kLoadsInFlight>>(
+      {ceil_div(arguments.runs, kThreads), kThreads}, launch.queue, arguments);
 }
 
 template <class Partial, class Total, class Finisher>
 void run(const Launch& launch, const void* partials, int positions) {
-  using Chosen = Arguments<Partial, Finisher>;
   // Integer and scaled products come here even with one slice. Then the output is large, and it is
   // better to save registers for more threads.
   constexpr bool kOftenWhole =
       std::is_integral_v<Partial> || std::is_same_v<Finisher, scaled::Epilogue>;
-  constexpr int kLoadsInFlight = kOftenWhole ? 4 : 16;
-  const Problem& problem = launch.problem;
-  const std::int64_t vectors_per_row = ceil_div(problem.n, Chosen::kWidth);
-  const Chosen arguments{static_cast<const typename Chosen::Partials*>(partials),
-                         static_cast<unsigned>(vectors_per_row),
-                         static_cast<unsigned>(problem.m * vectors_per_row),
-                         static_cast<unsigned>(problem.batch * problem.m * vectors_per_row),
-                         launch.schedule.splits,
-                         positions,
-                         Finisher::of(problem, launch.operands)};
-  const Grid grid{ceil_div(arguments.vectors, kThreads), kThreads};
-  launch_kernel<reduce_kernel<Partial, Total, Finisher, kLoadsInFlight>>(grid, launch.queue,
-                                                                         arguments);
+  constexpr int kWidth = kVectorBytes / sizeof(Partial);
+  if (launch.schedule.splits > kVectorsInFlight) {
+    launch_runs<Partial, Total, Finisher, 1, kWidth * kVectorsInFlight>(launch, partials,
+                                                                        positions);
+  } else {
+    launch_runs<Partial, Total, Finisher, kWidth, kOftenWhole ? 4 : kVectorsInFlight>(
+        launch, partials, positions);
+  }
 }
 
 }  // namespace

@@ -8,11 +8,18 @@
 
 namespace mygemm::reduce {
 
-/// The D that a kernel stores its slices in: slice s of entry e is entry e * splits + s. Rows are
-/// padded to whole vectors.
+/// What one thread loads before it adds.
+inline constexpr int kVectorsInFlight = 16;
+
+/// Rows of partial sums are padded to whole vectors.
+constexpr std::int64_t pitch_of(const Problem& problem, int sum_bytes) {
+  return round_up(problem.n, kVectorBytes / sum_bytes);
+}
+
+/// The D that a kernel stores its slices in: slice s of entry e is entry e * splits + s.
 constexpr Matrix partial_sums(const Problem& problem) {
   const DType dtype = accumulator_of(problem.dtype());
-  const std::int64_t pitch = round_up(problem.n, kVectorBytes / size_of(dtype));
+  const std::int64_t pitch = pitch_of(problem, size_of(dtype));
   return {dtype, {problem.m * pitch, pitch, 1}, true};
 }
 

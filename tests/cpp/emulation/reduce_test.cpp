@@ -33,12 +33,12 @@ void reduce_each_step(Launch launch) {
 
 TEST(Reduce, AddsSlicesInTheirOrderAndRunsTheEpilogue) {
   for (const DType dtype : kAllDTypes) {
-    for (const int slices : {2, 37}) {
+    for (const int slices : {2, 7, 16, 67}) {
       Product product;
       product.dtype = dtype;
       product.batch = 2;
       product.m = 11;
-      product.n = 13;
+      product.n = slices == 7 ? 12 : 13;
       product.k = slices;
       product.has_c = slices == 2;
       product.wide_d = !product.has_c;
