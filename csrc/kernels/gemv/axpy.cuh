@@ -57,6 +57,17 @@ struct AxpyThread {
       }
     }
   }
+
+  /// Takes every `stride`-th row of B from `k` up to `end`, kCount at a time while they last.
+  template <bool kWhole, int kCount>
+  MYGEMM_DEVICE void walk(const Arguments<Element>& arguments, std::int64_t k, std::int64_t end,
+                          int stride) {
+#pragma unroll 1
+    for (; k + (kCount - 1) * stride < end; k += kCount * stride) {
+      accumulate<kWhole, kCount>(arguments, k, stride);
+    }
+    if constexpr (kCount > 1) walk<kWhole, kCount / 2>(arguments, k, end, stride);
+  }
 };
 
 template <class Element, int kRows>
@@ -64,6 +75,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     axpy_kernel(const __grid_constant__ Arguments<Element> arguments) {
   using Sum = Accumulator<Element>;
   constexpr int kLoadsInFlight = 4;
+  // An element that is loaded alone takes a whole register.
+  constexpr int kRunsInFlight = kRows * kWidth < Element >> 16 ? 2 : kLoadsInFlight;
   __shared__ Sum warp_sums[kWarps][kRows][kWarpSize * kWidth<Element>];
 
   const Epilogue<Element>& epilogue = arguments.epilogue;
@@ -85,7 +98,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   thread.columns_left =
       ceil_div(larger(static_cast<int>(epilogue.n - share.col) - strip_col, 0), spread);
   const std::int64_t end = thread.columns_left > 0 ? share.slice.end : 0;
-  std::int64_t k = share.slice.begin + threadIdx.x / arguments.lanes;
+  const std::int64_t k = share.slice.begin + threadIdx.x / arguments.lanes;
 #pragma unroll
   for (int j = 0; j < kLoadsInFlight; ++j) {
     if (k + j * stride >= end) break;
@@ -95,15 +108,10 @@ __global__ void __launch_bounds__(kThreads, 2)
   ptx::let_next_kernel_start();
 
   if (arguments.b_in_vectors && thread.columns_left >= kWidth<Element>) {
-#pragma unroll 1
-    for (; k + (kLoadsInFlight - 1) * stride < end; k += kLoadsInFlight * stride) {
-      thread.template accumulate<true, kLoadsInFlight>(arguments, k, stride);
-    }
-#pragma unroll 1
-    for (; k < end; k += stride) thread.template accumulate<true, 1>(arguments, k, stride);
+    thread.template walk<true, kLoadsInFlight>(arguments, k, end, stride);
+  } else {
+    thread.template walk<false, kRunsInFlight>(arguments, k, end, stride);
   }
-#pragma unroll 2
-  for (; k < end; k += stride) thread.template accumulate<false, 1>(arguments, k, stride);
 
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
