@@ -54,12 +54,11 @@ MYGEMM_DEVICE void cp_async_16(void* shared, const void* global, int bytes) {
 #endif
 }
 
-/// Starts a copy of one element of 4 or 8 bytes if `wanted`, and otherwise writes a zero and reads
-/// nothing. From sm_80.
-template <class Element>
-MYGEMM_DEVICE void cp_async_element(bool wanted, Element* shared, const Element* global) {
+/// The same for a Word of 4 or 8 bytes, which has the alignment of its size. From sm_80.
+template <class Word>
+MYGEMM_DEVICE void cp_async_word(Word* shared, const void* global, int bytes) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(shared)),
-               "l"(global), "n"(sizeof(Element)), "r"(wanted ? int{sizeof(Element)} : 0)
+               "l"(global), "n"(sizeof(Word)), "r"(bytes)
                : "memory");
 }
 

@@ -12,4 +12,10 @@ MYGEMM_DEVICE unsigned fresh_block_index() {
   return index;
 }
 
+MYGEMM_DEVICE unsigned fresh_thread_index() {
+  unsigned index = 0;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+
 }  // namespace mygemm::ptx

@@ -16,11 +16,17 @@
 
 namespace mygemm {
 
+/// The elements in the smallest asynchronous copy.
+MYGEMM_HOST_DEVICE constexpr int word_elements(int element_bytes) {
+  return larger(4 / element_bytes, 1);
+}
+
 template <class Element>
 struct Source {
   const Element* data;
   Factor factor;
-  bool has_vectors;  ///< Of the width that the kernel loads.
+  bool has_vectors;        ///< Of the width that the kernel loads.
+  bool has_words = false;  ///< Likewise, of word_elements.
 };
 
 template <class Element>
@@ -83,7 +89,8 @@ void launch_tiles(const Launch& launch, int shared_bytes) {
   const Problem& problem = launch.problem;
   const auto source = [](const void* data, const layout::Lines& lines) {
     return Source<Element>{static_cast<const Element*>(data), Factor::of(lines),
-                           lines.has_vectors(Config::kWidth)};
+                           lines.has_vectors(Config::kWidth),
+                           lines.has_vectors(word_elements(sizeof(Element)))};
   };
   // About the side of the square that a hundred or two blocks, running together, should cover.
   constexpr int kBandRows = 16;

@@ -1,13 +1,14 @@
 // Copies one operand's tiles, one after the other along K, into shared memory.
 //
 // The block covers a patch of the tile in each pass, a 16-byte chunk to a thread. Whole chunks of
-// an aligned operand cost one asynchronous copy each. The last tile of K, and any other strides or
-// alignment, go through a slower loop that produces the same layout.
+// an aligned operand cost one asynchronous copy each, and cut ones go through a slower loop. An
+// operand of any other strides or alignment is gathered.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/common/block_tile.cuh"
+#include "kernels/common/tile_gather.cuh"
 #include "layout/operand_tile.h"
 #include "ptx/cp_async.cuh"
 
@@ -40,12 +41,12 @@ class TileCopier {
   MYGEMM_DEVICE void copy(unsigned char* stage, int k_left) {
     if (whole_chunks_ && k_left >= Config::kTileK) return copy_part<true>(stage, 0, 1);
     if (k_left <= 0) return;
-#pragma unroll 1
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int lines = lines_left_ - line_of(pass);
-      const int ks = k_left - first_k() - k_of(pass);
-      copy_chunk(destination(stage, pass), next_ + row_of(pass) * pitch() + col_of(pass) * step(),
-                 kKMajor ? (lines > 0 ? ks : 0) : (ks > 0 ? lines : 0));
+    if (source_.has_vectors) {
+      copy_cut_chunks(stage, k_left);
+    } else {
+      const int line = kKMajor ? first_row() : first_col();
+      const Element* corner = next_ - source_.factor.offset(0, line, first_k());
+      TileGather<Config, TileCopier>::run(stage, source_, corner, lines_left_ + line, k_left);
     }
     next_ += Config::kTileK * source_.factor.k_stride;
   }
@@ -106,33 +107,21 @@ class TileCopier {
   MYGEMM_DEVICE std::int64_t pitch() const {
     return kKMajor ? source_.factor.line_stride : source_.factor.k_stride;
   }
-  MYGEMM_DEVICE std::int64_t step() const {
-    return kKMajor ? source_.factor.k_stride : source_.factor.line_stride;
-  }
 
   MYGEMM_DEVICE unsigned char* destination(unsigned char* stage, int pass) const {
     return stage +
            Layout::combine(offset_, tile().offset(row_of(pass), col_of(pass) * sizeof(Element)));
   }
 
-  /// Reads the first `count` elements, which may be none or more than a chunk, and pads with zeros.
-  MYGEMM_DEVICE void copy_chunk(unsigned char* to, const Element* from, int count) const {
-    if (source_.has_vectors && count > 0) {
-      ptx::cp_async_16(to, from, smaller(count, kWidth) * static_cast<int>(sizeof(Element)));
-      return;
-    }
-    auto& chunk = *reinterpret_cast<Vector<Element, kWidth>*>(to);
-    // No asynchronous copy is smaller than 4 bytes. Elements that large imply sm_80.
-    if constexpr (sizeof(Element) >= 4) {
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i, from += step()) {
-        ptx::cp_async_element(i < count, &chunk[i], from);
-      }
-    } else {
-      Vector<Element, kWidth> loaded;
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i, from += step()) loaded[i] = i < count ? *from : Element{};
-      chunk = loaded;
+  /// Reads as much of each chunk as exists, and pads it with zeros.
+  MYGEMM_DEVICE void copy_cut_chunks(unsigned char* stage, int k_left) const {
+#pragma unroll 1
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int lines = lines_left_ - line_of(pass);
+      const int ks = k_left - first_k() - k_of(pass);
+      const int count = lines > 0 && ks > 0 ? smaller(kKMajor ? ks : lines, kWidth) : 0;
+      ptx::cp_async_16(destination(stage, pass), next_ + row_of(pass) * pitch() + col_of(pass),
+                       count * static_cast<int>(sizeof(Element)));
     }
   }
 

@@ -16,6 +16,7 @@ enum class Order : std::uint8_t { row_major, col_major };
 enum class Spacing : std::uint8_t {
   aligned,    ///< Rows, or columns, start at multiples of 16 bytes.
   odd_pitch,  ///< Only the first does.
+  in_words,   ///< The others start at multiples of 4 bytes, or of one larger element.
   one_apart,  ///< A gap of one element follows each but the last, as in a kernel's own padding.
   shifted,    ///< All start one element past a multiple of 16 bytes.
   strided,    ///< Neither stride is 1.
@@ -40,6 +41,7 @@ class Buffer {
     const std::int64_t step = placement.spacing == Spacing::strided ? 2 : 1;
     std::int64_t pitch = round_up((by_rows ? cols : rows) * step + 1, kVectorBytes);
     if (placement.spacing == Spacing::odd_pitch) pitch += 1;
+    if (placement.spacing == Spacing::in_words) pitch += larger(4 / size_of(dtype), 1);
     if (placement.spacing == Spacing::one_apart) pitch = (by_rows ? cols : rows) + 1;
     if (placement.spacing == Spacing::repeated) pitch = 0;
     const Strides strides{pitch * (by_rows ? rows : cols), pitch, step};

@@ -134,6 +134,11 @@ std::vector<Product> products_for(DType dtype, int variant, const Tile& tile) {
       irregular.has_c = true;
       irregular.c = {b, full ? Spacing::repeated : Spacing::aligned};
       irregular.d = {a, full ? Spacing::aligned : spacing};
+
+      // Both are copied in words, and every line ends inside one.
+      Product& in_words = add(19, 21, tile.k + 5);
+      in_words.a = {a, Spacing::in_words};
+      in_words.b = {b, Spacing::in_words};
     }
   }
 

@@ -48,10 +48,10 @@ inline void cp_async_16(void* shared, const void* global, int bytes = 16) {
   detail::start_copy(shared, global, 16, bytes);
 }
 
-template <class Element>
-void cp_async_element(bool wanted, Element* shared, const Element* global) {
+template <class Word>
+void cp_async_word(Word* shared, const void* global, int bytes) {
   if (__CUDA_ARCH__ < 800) emulation::fail("this GPU lacks the instruction");
-  detail::start_copy(shared, global, sizeof(Element), wanted ? sizeof(Element) : 0);
+  detail::start_copy(shared, global, sizeof(Word), bytes);
 }
 
 inline void cp_async_16_if(bool wanted, void* shared, const void* global) {

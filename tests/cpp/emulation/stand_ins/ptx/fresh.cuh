@@ -6,5 +6,6 @@
 namespace mygemm::ptx {
 
 inline unsigned fresh_block_index() { return blockIdx.x; }
+inline unsigned fresh_thread_index() { return threadIdx.x; }
 
 }  // namespace mygemm::ptx
