@@ -38,6 +38,7 @@ struct Schedule {
   int splits = 1;   ///< Slices of K, as layout::k_slice cuts them.
   Reduction reduction = Reduction::scratch;
   Multicast multicast = Multicast::none;
+  bool corner = false;  ///< A second launch does the last round's part of D, in smaller tiles.
 
   constexpr bool reduces_in_scratch() const {
     return splits > 1 && reduction == Reduction::scratch;

@@ -27,7 +27,7 @@ constexpr Constants fitted() {
   c.scratch.gather_slowdown = 1.084;
   c.scratch.reduce_us = 1.322;
   c.scratch.reduce_slowdown = 0.8143;
-  c.scratch.reduce_us_per_slice = 0.05298;
+  c.scratch.reduce_us_per_slice = 0.02;
 
   c.naive.start_us = 1.748;
   c.naive.step = 10.82;
@@ -40,10 +40,14 @@ constexpr Constants fitted() {
   c.tiled.multiply = 0.95;
   c.tiled.fragment = 0.002116;
   c.tiled.copy = 0.002147;
-  c.tiled.gather = 0.02165;
+  c.tiled.gather = 0.02;
   c.tiled.step_latency = 794.7;
   c.tiled.ragged_latency = 242.8;
-  c.tiled.gather_latency = 0.894;
+  c.tiled.gather_latency = 0.9;
+  c.tiled.narrow_gather = 0.002;
+  c.tiled.narrow_latency = 0.1;
+  c.tiled.gather_slowdown = 0.05;
+  c.tiled.across_k_latency = 150;
   c.tiled.warps_to_saturate = 4.089;
   c.tiled.store = 0.01366;
   c.tiled.odd_store = 0.2902;
@@ -57,10 +61,14 @@ constexpr Constants fitted() {
   c.wmma.multiply = 1.018;
   c.wmma.fragment = 0.008155;
   c.wmma.copy = 0.004725;
-  c.wmma.gather = 0.2259;
+  c.wmma.gather = 0.1;
   c.wmma.step_latency = 292.1;
   c.wmma.ragged_latency = 189.5;
-  c.wmma.gather_latency = 20.41;
+  c.wmma.gather_latency = 4;
+  c.wmma.narrow_gather = 0.12;
+  c.wmma.narrow_latency = 16;
+  c.wmma.gather_slowdown = 0.05;
+  c.wmma.across_k_latency = 10;
   c.wmma.warps_to_saturate = 4.853;
   c.wmma.store = 0.145;
   c.wmma.odd_store = 0.2831;
@@ -74,10 +82,14 @@ constexpr Constants fitted() {
   c.mma.multiply = 0.95;
   c.mma.fragment = 0.0001246;
   c.mma.copy = 0.001677;
-  c.mma.gather = 0.3184;
+  c.mma.gather = 0.08;
   c.mma.step_latency = 132.5;
   c.mma.ragged_latency = 565.9;
-  c.mma.gather_latency = 120.8;
+  c.mma.gather_latency = 5;
+  c.mma.narrow_gather = 0.15;
+  c.mma.narrow_latency = 40;
+  c.mma.gather_slowdown = 0.05;
+  c.mma.across_k_latency = 10;
   c.mma.warps_to_saturate = 3.916;
   c.mma.store = 0.1554;
   c.mma.odd_store = 3.416;
@@ -91,10 +103,14 @@ constexpr Constants fitted() {
   c.mma_pieces.multiply = 1.366;
   c.mma_pieces.fragment = 0.0106;
   c.mma_pieces.copy = 0.006358;
-  c.mma_pieces.gather = 0.1573;
+  c.mma_pieces.gather = 0.1;
   c.mma_pieces.step_latency = 49.1;
   c.mma_pieces.ragged_latency = 20.38;
-  c.mma_pieces.gather_latency = 2.396;
+  c.mma_pieces.gather_latency = 2.4;
+  c.mma_pieces.narrow_gather = 0.01;
+  c.mma_pieces.narrow_latency = 1;
+  c.mma_pieces.gather_slowdown = 0.05;
+  c.mma_pieces.across_k_latency = 10;
   c.mma_pieces.warps_to_saturate = 3.919;
   c.mma_pieces.store = 0.187;
   c.mma_pieces.odd_store = 0.5046;
@@ -117,7 +133,7 @@ constexpr Constants fitted() {
   c.dot.step = 363.9;
   c.dot.four_rows_step = 367.3;
   c.dot.step_latency = 877.9;
-  c.dot.gather = 10.09;
+  c.dot.gather = 0.9;
   c.dot.gather_latency = 0.9443;
   c.dot.narrow_strip = 37.12;
   c.dot.block = 182.1;
@@ -130,7 +146,7 @@ constexpr Constants fitted() {
   c.axpy.step = 641.4;
   c.axpy.four_rows_step = 544.7;
   c.axpy.step_latency = 890;
-  c.axpy.gather = 4.933;
+  c.axpy.gather = 0.45;
   c.axpy.gather_latency = 0.8228;
   c.axpy.narrow_strip = 62.51;
   c.axpy.block = 119;
@@ -209,6 +225,7 @@ constexpr Constants fitted() {
   c.wgmma.cluster_square = 38.26;
   c.wgmma.cluster_send = 157.9;
   c.wgmma.cluster_pass = 206.1;
+  c.wgmma.corner_us = 0.5;
 
   c.pieces.start_us = 1.573;
   c.pieces.late_start_us = 0.5777;

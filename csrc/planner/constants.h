@@ -41,6 +41,10 @@ struct TileConstants {
   double step_latency;
   double ragged_latency;  ///< More, in a tile that hangs over an edge.
   double gather_latency;  ///< For each element that a thread gathers.
+  double narrow_gather;   ///< What an element adds to these two if it cannot be copied in a word.
+  double narrow_latency;
+  double gather_slowdown;   ///< More memory time, over the usual.
+  double across_k_latency;  ///< For each operand whose every step is new cache lines.
   double warps_to_saturate;
   double store;  ///< An output.
   double odd_store;
@@ -77,7 +81,7 @@ struct GemvConstants {
   double step;
   double four_rows_step;
   double step_latency;
-  double gather;  ///< Over vector loads.
+  double gather;  ///< Over a vector load, for each further element that is loaded alone.
   double gather_latency;
   double narrow_strip;  ///< Bytes that each row of a strip costs beyond its own.
   double block;
@@ -162,6 +166,7 @@ struct WgmmaConstants {
   double cluster_square;   ///< From one SM to another.
   double cluster_send;     ///< A warp sends a square.
   double cluster_pass;     ///< A warp adds up a square.
+  double corner_us;        ///< What the corner step costs beyond its launch alone.
 };
 
 /// wgmma on pieces and on 8-bit values, and the kernels that prepare operands for other families.

@@ -117,7 +117,8 @@ double gemv_cost(const Problem& problem, const Schedule& schedule, const Device&
   const double arithmetic =
       (four_rows ? gemv::kMaxRows : 1) * step_depth * columns / cuda_core_rate(dtype, device);
   const double step =
-      (four_rows ? c.four_rows_step : c.step) * (vectors ? 1 : c.gather) + arithmetic;
+      (four_rows ? c.four_rows_step : c.step) * (vectors ? 1 : 1 + c.gather * (width - 1)) +
+      arithmetic;
   const double shuffles = (four_rows ? gemv::kMaxRows : 1) *
                           (dot ? 5 * gemv::kTeamColumns : width * std::log2(32 / variant.lanes));
   const Blocks blocks{real(problem.batch) * ceil_ratio(real(problem.n), columns) * schedule.splits,

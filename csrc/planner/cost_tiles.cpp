@@ -1,4 +1,6 @@
 // The cost of tiled, wmma, mma and its pieces, which differ only in what multiplies a tile.
+#include <utility>
+
 #include "kernels/mma/spec.h"
 #include "kernels/mma_pieces/spec.h"
 #include "kernels/tiled/spec.h"
@@ -31,17 +33,26 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
   const double bytes = size_of(problem.dtype());
 
   double gathered = 0;
-  if (problem.k > 0) {
-    if (!layout::lines_of_a(problem).has_vectors(tile.load_width)) gathered += tile.m * tile.k;
-    if (!layout::lines_of_b(problem).has_vectors(tile.load_width)) gathered += tile.n * tile.k;
+  double waited_for = 0;  // Of those, the ones too small for an asynchronous copy.
+  double across_k = 0;
+  for (const auto& [lines, extent] : {std::pair{layout::lines_of_a(problem), rows},
+                                      std::pair{layout::lines_of_b(problem), cols}}) {
+    const bool k_major = lines.major == layout::Major::k;
+    if (!k_major) ++across_k;
+    if (problem.k == 0 || lines.has_vectors(tile.load_width)) continue;
+    const double elements = std::max(extent, 32.0) * tile.k;
+    gathered += elements;
+    if (bytes < 4 && !lines.has_vectors(4 / lines.element_bytes)) waited_for += elements;
   }
   const double step =
       real(tile.m * tile.n * tile.k) * (c.multiply / tile.rate + c.fragment * tile.fragment_bytes) +
-      (tile.m + tile.n) * tile.k * bytes * c.copy + gathered * c.gather;
-  const double step_alone = step * std::max(1.0, c.warps_to_saturate * 32 / tile.threads) +
-                            c.step_latency +
-                            (rows < tile.m || cols < tile.n ? c.ragged_latency : 0) +
-                            gathered / tile.threads * c.gather_latency;
+      (tile.m + tile.n) * tile.k * bytes * c.copy + gathered * c.gather +
+      waited_for * c.narrow_gather;
+  const double step_alone =
+      step * std::max(1.0, c.warps_to_saturate * 32 / tile.threads) + c.step_latency +
+      (rows < tile.m || cols < tile.n ? c.ragged_latency : 0) +
+      (gathered * c.gather_latency + waited_for * c.narrow_latency) / tile.threads +
+      across_k * c.across_k_latency;
   const bool odd_rows = problem.d.strides.col != 1 || problem.d.strides.row % 4 != 0;
   const double stores = rows * cols * (odd_rows ? c.odd_store : c.store);
 
@@ -58,7 +69,8 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
              {blocks.microseconds(device, memory),
               l2_us(blocks.count * depth * (rows + cols) * bytes, device, memory),
               memory_us(problem, schedule, device, memory,
-                        odd_rows ? c.odd_write_slowdown + c.edge_bytes / (cols * bytes) : 1)},
+                        odd_rows ? c.odd_write_slowdown + c.edge_bytes / (cols * bytes) : 1) *
+                  (gathered > 0 ? 1 + c.gather_slowdown : 1)},
              memory.overlap);
 }
 

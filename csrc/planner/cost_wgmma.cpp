@@ -1,6 +1,6 @@
 // The cost of wgmma: a main loop that the Tensor Cores, shared memory, the copy engine or latency
 // may limit, an epilogue, and the traffic through L2 and memory.
-#include "kernels/wgmma/spec.h"
+#include "kernels/wgmma/corner.h"
 #include "planner/cost.h"
 #include "planner/cost_terms.h"
 #include "planner/rates.h"
@@ -180,10 +180,8 @@ double busy_cycles(const wgmma::Variant& variant, const wgmma::Division& divisio
   return loop + (jobs_per_sm - 1) * epilogue * (variant.blocks_per_sm > 1 ? c.shared_epilogue : 1);
 }
 
-}  // namespace
-
-double wgmma_cost(const Problem& problem, const Schedule& schedule, const Device& device,
-                  const Constants& constants) {
+double launch_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                   const Constants& constants) {
   const WgmmaConstants& c = constants.wgmma;
   const wgmma::Variant& variant = wgmma::kVariants[schedule.variant];
   const wgmma::Division division = wgmma::divide(variant, problem, schedule, device);
@@ -212,11 +210,24 @@ double wgmma_cost(const Problem& problem, const Schedule& schedule, const Device
       bytes_to_us(a.memory_bytes + b.memory_bytes, device) +
       reads_us * (c.megabytes_in_flight / megabytes_in_flight + idle * c.idle_sms +
                   (schedule.splits - 1) * c.slice_streams);
-  const double joined = overlapped({cycles_to_us(busy, device), l2, memory}, c.memory_overlap);
+  const double share = real(division.jobs) / real(division.jobs + division.corner_jobs);
+  const double joined =
+      overlapped({cycles_to_us(busy, device), l2, share * memory}, c.memory_overlap);
 
   // The last epilogue has no loads to overlap with.
   return start_us(problem, schedule, variant, division, c) + joined +
          cycles_to_us(epilogue + c.first_step * (a.bytes + b.bytes) / 128, device);
+}
+
+}  // namespace
+
+double wgmma_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                  const Constants& constants) {
+  const double main = launch_cost(problem, schedule, device, constants);
+  const auto corner = schedule.corner ? wgmma::corner_of(problem, schedule, device) : std::nullopt;
+  if (!corner) return main;
+  return main + constants.wgmma.corner_us +
+         launch_cost(corner->problem, corner->schedule, device, constants);
 }
 
 }  // namespace mygemm::planner

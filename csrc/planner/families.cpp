@@ -9,7 +9,7 @@
 #include "kernels/pieces/spec.h"
 #include "kernels/tiled/spec.h"
 #include "kernels/tiny/spec.h"
-#include "kernels/wgmma/spec.h"
+#include "kernels/wgmma/corner.h"
 #include "kernels/wmma/spec.h"
 #include "planner/cost_pieces.h"
 
@@ -62,7 +62,7 @@ const std::vector<FamilyRules>& all_families() {
   constexpr Steps kSplit{false, false, true, false};
   constexpr Steps kTransposeAndSplit{true, false, true, false};
   constexpr Steps kPackAndSplit{false, true, true, false};
-  constexpr Steps kAllSteps{true, true, true, true};
+  constexpr Steps kStepsOfWgmma{true, true, true, true, false, true};
   constexpr Steps kStepsOfPieces{true, true, true, true, true};
   static const std::vector<FamilyRules> families = {
       {Family::naive, "naive", names<naive::kVariants>(), Summation::in_order, kNoSteps,
@@ -77,8 +77,8 @@ const std::vector<FamilyRules>& all_families() {
        variant_refusal<wmma::kVariants>, tile_splits<wmma::kVariants>, wmma_cost},
       {Family::mma, "mma", names<mma::kVariants>(), Summation::tensor_core, kPackAndSplit,
        variant_refusal<mma::kVariants>, tile_splits<mma::kVariants>, mma_cost},
-      {Family::wgmma, "wgmma", names<wgmma::kVariants>(), Summation::tensor_core, kAllSteps,
-       wgmma::refusal, tile_splits<wgmma::kVariants>, wgmma_cost,
+      {Family::wgmma, "wgmma", names<wgmma::kVariants>(), Summation::tensor_core, kStepsOfWgmma,
+       wgmma::refusal_with_corner, tile_splits<wgmma::kVariants>, wgmma_cost,
        [](DType dtype) { return !pieces::answers_for(dtype); }},
       {Family::pieces, "wgmma", names<pieces::kVariants>(), Summation::of_pieces, kStepsOfPieces,
        pieces::refusal, pieces_splits, pieces_cost, pieces::answers_for},

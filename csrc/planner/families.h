@@ -30,6 +30,7 @@ struct Steps {
   bool split = false;
   bool clusters = false;
   bool k_panels = false;  ///< For a kernel whose scratch memory grows with K even for one tile.
+  bool corner = false;
 };
 
 struct FamilyRules {

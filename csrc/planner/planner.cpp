@@ -95,6 +95,7 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
     text << " Pairs of blocks share their loads of "
          << (schedule.multicast == Multicast::a ? first : second) << '.';
   }
+  if (schedule.corner) text << " A second launch does the last corner in smaller tiles.";
   if (schedule.splits > 1) {
     text << " K is cut into " << schedule.splits << " slices, added in order "
          << (schedule.reduces_in_scratch() ? "by a second kernel." : "within a cluster.");

@@ -19,6 +19,8 @@ namespace {
 
 /// From here on, panels along K may cost less than ones that are cut into pieces again and again.
 constexpr std::int64_t kLongK = 16384;
+/// Below this, a whole round of tiles takes little longer than the corner's launch would.
+constexpr std::int64_t kShortestCornerK = 512;
 
 class Search {
  public:
@@ -105,6 +107,7 @@ class Search {
         try_schedule(1, Reduction::scratch, multicast);
       }
     }
+    if (rules.steps.corner) try_corners(plain);
     if (!rules.steps.split || order_) return;
 
     // Splitting pays only by filling a GPU, or a last round, that the tiles leave partly idle.
@@ -126,6 +129,18 @@ class Search {
     }
   }
 
+  void try_corners(Plan plan) {
+    const FamilyRules& rules = rules_of(plan.family);
+    const bool has_rounds =
+        rules.splits_to_fill(oriented(plan), plan.schedule.variant, device_) < 1;
+    if (!has_rounds || problem_.k < kShortestCornerK) return;
+    plan.schedule.corner = true;
+    for (const Multicast multicast : {Multicast::none, Multicast::a, Multicast::b}) {
+      plan.schedule.multicast = multicast;
+      try_plan(plan);
+    }
+  }
+
   bool try_plan(Plan plan) {
     if (const char* reason = complete(plan)) {
       if (reason_ == nullptr) reason_ = reason;
@@ -142,7 +157,8 @@ class Search {
     const bool packs = plan.pack_a || plan.pack_b;
     const bool clusters = schedule.multicast != Multicast::none || schedule.reduces_in_cluster();
     if ((plan.transpose && !steps.transpose) || (packs && !steps.pack) ||
-        (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters)) {
+        (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters) ||
+        (schedule.corner && !steps.corner)) {
       return "this family does not have one of those steps";
     }
     if (packs && !can_pack(plan)) {

@@ -20,6 +20,7 @@
 #include "kernels/scaled/launch.h"
 #include "kernels/tiled/launch.h"
 #include "kernels/tiny/launch.h"
+#include "kernels/wgmma/corner.h"
 #include "kernels/wgmma/launch.h"
 #include "kernels/wgmma/pieces/setup.h"
 #include "kernels/wmma/launch.h"
@@ -29,7 +30,38 @@
 namespace mygemm::runtime {
 namespace {
 
+/// Moves a matrix's start to one of its elements.
+template <class Pointer>
+void move_start(Matrix& matrix, Pointer& address, std::int64_t entry, std::int64_t row,
+                std::int64_t col) {
+  const std::int64_t bytes = matrix.strides.offset(entry, row, col) * size_of(matrix.dtype);
+  if (bytes == 0) return;
+  address = const_cast<char*>(static_cast<const char*>(address)) + bytes;
+  matrix.aligned = matrix.aligned && bytes % kVectorBytes == 0;
+}
+
+/// Moves all of a product's operands to the part that starts at one output. The sizes stay.
+void move_start(Launch& part, std::int64_t entry, std::int64_t row, std::int64_t col) {
+  Problem& problem = part.problem;
+  move_start(problem.a, part.operands.a, entry, row, 0);
+  move_start(problem.b, part.operands.b, entry, 0, col);
+  if (problem.has_c) move_start(problem.c, part.operands.c, entry, row, col);
+  move_start(problem.d, part.operands.d, entry, row, col);
+  if (problem.scale_a == Scale::by_line) part.operands.scale_a += row;
+  if (problem.scale_b == Scale::by_line) part.operands.scale_b += col;
+}
+
 #ifdef MYGEMM_WITH_WGMMA
+void launch_wgmma(const Launch& launch) {
+  wgmma::launch(launch);
+  if (!launch.schedule.corner) return;
+  if (const auto corner = wgmma::corner_of(launch.problem, launch.schedule, launch.queue.device)) {
+    Launch rest{corner->problem, launch.operands, corner->schedule, launch.queue};
+    move_start(rest, 0, corner->row, corner->col);
+    wgmma::launch(rest);
+  }
+}
+
 void launch_in_pieces(const Launch& launch, char* packed_a, char* packed_b) {
   if (size_of(launch.problem.dtype()) == 1) return wgmma::launch_8_bit(launch);
   const pieces::PackedPair packed = pieces::split(launch, packed_a, packed_b);
@@ -55,7 +87,7 @@ void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* p
     case Family::mma:   return mma::launch(launch);
     case Family::mma_pieces: return mma_pieces::launch(launch);
 #ifdef MYGEMM_WITH_WGMMA
-    case Family::wgmma: return wgmma::launch(launch);
+    case Family::wgmma: return launch_wgmma(launch);
     case Family::pieces: return launch_in_pieces(launch, packed_a, packed_b);
 #else
     default: break;
@@ -122,16 +154,6 @@ void run_panel(const Launch& panel, const Plan& plan, char* scratch) {
   if (reduces) reduce::launch(panel, partial_sums, positions);
 }
 
-/// Moves a matrix's start to one of its elements.
-template <class Pointer>
-void move_start(Matrix& matrix, Pointer& address, std::int64_t entry, std::int64_t row,
-                std::int64_t col) {
-  const std::int64_t bytes = matrix.strides.offset(entry, row, col) * size_of(matrix.dtype);
-  if (bytes == 0) return;
-  address = const_cast<char*>(static_cast<const char*>(address)) + bytes;
-  matrix.aligned = matrix.aligned && bytes % kVectorBytes == 0;
-}
-
 /// Each panel of K after the first adds to what the ones before it have left in D.
 void run_along_k(Launch panel, const Plan& plan, char* scratch) {
   Problem& problem = panel.problem;
@@ -162,12 +184,7 @@ void run(const Launch& whole, const Plan& plan, char* scratch) {
         problem.batch = smaller(plan.panel_batch, problem.batch - entry);
         problem.m = smaller(plan.panel_m, problem.m - row);
         problem.n = smaller(plan.panel_n, problem.n - col);
-        move_start(problem.a, panel.operands.a, entry, row, 0);
-        move_start(problem.b, panel.operands.b, entry, 0, col);
-        if (problem.has_c) move_start(problem.c, panel.operands.c, entry, row, col);
-        move_start(problem.d, panel.operands.d, entry, row, col);
-        if (problem.scale_a == Scale::by_line) panel.operands.scale_a += row;
-        if (problem.scale_b == Scale::by_line) panel.operands.scale_b += col;
+        move_start(panel, entry, row, col);
         run_along_k(panel, plan, scratch);
       }
     }

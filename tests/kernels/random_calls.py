@@ -72,7 +72,7 @@ def random_shape(random, batched):
         (8, 2000, 2000): 2,
         (2000, 8, 2000): 2,
         (1000, 1000, 16): 2,
-        (2600, 2600, 200): 0 if batched else 1,  # More tiles than the GPU holds at once.
+        (2600, 2600, 800): 0 if batched else 1,  # More tiles than the GPU holds at once.
     }
     (limits,) = random.choices(list(regimes), regimes.values())
     return (random.randint(1, 5),) if batched else (), *(extent(random, most) for most in limits)

@@ -39,8 +39,18 @@ SHAPES = (
     *((300, size, size, size) for size in (2, 3, 4, 7, 8, 15, 16, 31, 32)),
     # Enough tiles for the steps that only pay when the grid is large.
     (1544, 3080, 136),
+    (1544, 3080, 520),
 )
-STEP_KINDS = {"pack_a", "pack_b", "transpose", "split", "cluster", "multicast_a", "multicast_b"}
+STEP_KINDS = {
+    "pack_a",
+    "pack_b",
+    "transpose",
+    "split",
+    "cluster",
+    "multicast_a",
+    "multicast_b",
+    "corner",
+}
 NEED_OTHER_OPERANDS = {name for name in VARIANTS if name.endswith(("_bf16_a", "_bf16_b", "_fp8"))}
 REFUSED_FOR_THE_GPU = re.compile(r"GPU|capability|sm_\d|built|compiled|shared memory")
 

@@ -96,8 +96,7 @@ void plan_prefetches(const Division& division, Setup& setup) {
 JobList list_jobs(const Launch& launch, const Division& division) {
   const Schedule& schedule = launch.schedule;
   JobList jobs{};
-  jobs.order = {static_cast<int>(division.job_rows), static_cast<int>(division.job_cols),
-                static_cast<int>(division.band)};
+  jobs.order = division.order();
   jobs.count = static_cast<int>(division.jobs);
   jobs.clusters = static_cast<int>(division.clusters);
   jobs.cluster_size = division.cluster_size;

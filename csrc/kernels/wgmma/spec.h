@@ -11,6 +11,7 @@
 #include "core/problem.h"
 #include "layout/lines.h"
 #include "layout/skewed_tile.h"
+#include "layout/tile_order.h"
 #include "layout/wgmma_tile.h"
 
 namespace mygemm::wgmma {
@@ -169,16 +170,31 @@ constexpr Quads quads_of(const Problem& problem) {
 /// time: one tile, or two that share an operand; over one slice of K, or a block for every slice.
 struct Division {
   int cluster_size;
+  int job_height;
+  int job_width;
   std::int64_t job_rows;  ///< Jobs down and across one entry's output.
   std::int64_t job_cols;
   std::int64_t jobs;
-  std::int64_t rounds;  ///< Jobs that the busiest place on the GPU does, one after another.
+  std::int64_t corner_jobs;  ///< The last of the order, which corner.h takes. Not among `jobs`.
+  std::int64_t rounds;       ///< Jobs that the busiest place on the GPU does, one after another.
   std::int64_t clusters;
   std::int64_t band;  ///< Of the TileOrder, and so the clusters that read a tile of B at one time.
   std::int64_t sharers_of_a;
   bool starts_early;  ///< The grid fits beside another like it, so it can start before that one
                       ///< ends.
+
+  constexpr layout::TileOrder order() const {
+    return {static_cast<int>(job_rows), static_cast<int>(job_cols), static_cast<int>(band)};
+  }
 };
+
+/// The jobs of the last round, rounded up to whole columns of the last band; or 0 if it has too
+/// few.
+constexpr std::int64_t last_columns(const Division& division, int resident) {
+  const std::int64_t height = (division.job_rows - 1) % division.band + 1;
+  const std::int64_t jobs = round_up((division.jobs - 1) % resident + 1, height);
+  return jobs < division.jobs && jobs <= height * division.job_cols ? jobs : 0;
+}
 
 constexpr Division divide(const Variant& variant, const Problem& problem, const Schedule& schedule,
                           const Device& device) {
@@ -186,22 +202,28 @@ constexpr Division divide(const Variant& variant, const Problem& problem, const 
   Division division{};
   division.cluster_size =
       (in_cluster ? schedule.splits : 1) * (schedule.multicast == Multicast::none ? 1 : 2);
-  const int job_height = variant.tile_m * (schedule.multicast == Multicast::b ? 2 : 1);
-  division.job_rows = ceil_div(problem.m, job_height);
-  division.job_cols =
-      ceil_div(problem.n, variant.tile_n * (schedule.multicast == Multicast::a ? 2 : 1));
+  division.job_height = variant.tile_m * (schedule.multicast == Multicast::b ? 2 : 1);
+  division.job_width = variant.tile_n * (schedule.multicast == Multicast::a ? 2 : 1);
+  division.job_rows = ceil_div(problem.m, division.job_height);
+  division.job_cols = ceil_div(problem.n, division.job_width);
   division.jobs =
       problem.batch * division.job_rows * division.job_cols * (in_cluster ? 1 : schedule.splits);
-  const int resident = device.resident_clusters[division.cluster_size] * variant.blocks_per_sm;
-  division.rounds = ceil_div(division.jobs, larger(resident, 1));
+  // A band about this tall makes one round of large tiles a square.
+  constexpr int kBandRows = 2048;
+  division.band =
+      smaller<std::int64_t>(division.job_rows, ceil_div(kBandRows, division.job_height));
+  const int resident =
+      larger(device.resident_clusters[division.cluster_size] * variant.blocks_per_sm, 1);
+  if (schedule.corner && problem.batch == 1 && schedule.splits == 1) {
+    division.corner_jobs = last_columns(division, resident);
+    division.jobs -= division.corner_jobs;
+  }
+  division.rounds = ceil_div(division.jobs, resident);
   // A cluster that reduces reuses its pipeline for the partial sums, so it does one job. Otherwise
   // leave a few SMs idle if that costs no extra round: equal rounds share more through L2.
   const std::int64_t fewest = ceil_div(division.jobs, division.rounds);
   const bool equal_rounds = division.rounds == 1 || 25 * fewest >= 24 * std::int64_t{resident};
   division.clusters = in_cluster ? division.jobs : equal_rounds ? fewest : resident;
-  // A band about this tall makes one round of large tiles a square.
-  constexpr int kBandRows = 2048;
-  division.band = smaller<std::int64_t>(division.job_rows, ceil_div(kBandRows, job_height));
   division.sharers_of_a = smaller(division.job_cols, ceil_div(division.clusters, division.band));
   division.starts_early = 2 * division.clusters <= resident;
   return division;
@@ -242,7 +264,9 @@ constexpr const char* schedule_refusal(const Variant& variant, const Problem& pr
   }
   const Division division = divide(variant, problem, schedule, device);
   if (device.resident_clusters[division.cluster_size] == 0) return "no such cluster fits the GPU";
-  if (division.jobs > kMaxExtent / kMaxClusterSize) return "there are too many tiles to number";
+  if (division.jobs + division.corner_jobs > kMaxExtent / kMaxClusterSize) {
+    return "there are too many tiles to number";
+  }
   return nullptr;
 }
 
