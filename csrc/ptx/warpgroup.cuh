@@ -42,9 +42,15 @@ MYGEMM_DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(kCount));
 }
 
-/// A barrier among `threads` threads of the block. Id 0 belongs to __syncthreads.
+/// A barrier among `threads` threads of the block. Those that wait do so at one and the same call.
+/// Id 0 is also that of __syncthreads.
 MYGEMM_DEVICE void barrier_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" : : "r"(id), "r"(threads) : "memory");
+}
+
+/// The same for threads that wait at different calls.
+MYGEMM_DEVICE void barrier_sync_from_anywhere(int id, int threads) {
+  asm volatile("barrier.sync %0, %1;" : : "r"(id), "r"(threads) : "memory");
 }
 
 /// Counts towards that barrier without waiting for it.

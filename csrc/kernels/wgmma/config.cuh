@@ -11,6 +11,7 @@
 namespace mygemm::wgmma {
 
 /// Named barriers. Consumer i has kTurnBarrier + i, if it plays ping-pong, and kStoreBarrier + i.
+inline constexpr int kStartBarrier = 0;
 inline constexpr int kConsumerBarrier = 1;
 inline constexpr int kRealignBarrier = 2;
 inline constexpr int kTurnBarrier = 3;

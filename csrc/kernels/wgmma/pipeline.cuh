@@ -46,6 +46,7 @@ struct Pipeline {
   typename Config::Shared& shared;
   int blocks;       ///< That receive a stage's data: two with multicast, else one.
   int first_block;  ///< The rank of the first of those.
+  bool in_cluster;  ///< Of more than this block.
 
   /// Called by every warp. Barriers can only be made one at a time, so each kind has its own warp.
   MYGEMM_DEVICE void start_initializing(int warp) const {
@@ -55,12 +56,20 @@ struct Pipeline {
     if constexpr (Config::kRealigns) {
       if (warp == 2) initialize(shared.landed, 1);
     }
-    cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed);
+    if (in_cluster) cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed);
   }
 
   /// Called by every warp, as late as it can. Neither this block's barriers nor, with multicast,
   /// the other's may be touched before.
-  MYGEMM_DEVICE void wait_until_initialized() const { cuda::ptx::barrier_cluster_wait(); }
+  MYGEMM_DEVICE void wait_until_initialized() const {
+    // The cluster's barrier would serve a lone block too, but as a __syncthreads in each role's
+    // branch, which compute-sanitizer takes for a fault.
+    if (in_cluster) {
+      cuda::ptx::barrier_cluster_wait();
+    } else {
+      ptx::barrier_sync_from_anywhere(kStartBarrier, Config::kThreads);
+    }
+  }
 
   /// Called by one producer after its last load. The other block's consumers arrive on this block's
   /// barriers, so it must outlive them.
@@ -115,7 +124,8 @@ struct Block {
     const auto [cluster, rank] = jobs.blocks_per_cluster.divide(static_cast<int>(blockIdx.x));
     const int blocks = jobs.blocks_per_slice();
     return {arguments,
-            {ptx::shared_storage<typename Config::Shared>(), blocks, rank & -blocks},
+            {ptx::shared_storage<typename Config::Shared>(), blocks, rank & -blocks,
+             jobs.cluster_size > 1},
             jobs.first + cluster,
             rank};
   }
