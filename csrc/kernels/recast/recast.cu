@@ -22,7 +22,10 @@ struct Arguments {
   void* destination;
   Strides from;  ///< By entry, line of memory, and position in that line.
   Strides to;    ///< By entry, M or N, and K.
+  /// Of a line with its padding, which repeats the last element. No kernel uses that, but initcheck
+  /// counts a chunk as read whole even where a copy stops short of its end.
   unsigned length;
+  unsigned last_position;
   unsigned count;
   unsigned elements;
   bool along_k;
@@ -85,7 +88,7 @@ __global__ void __launch_bounds__(kThreads)
     // Threads past the end repeat the last element's load, which spares them a branch.
     places[i] = place_of(arguments, smaller(first + i * kThreads, arguments.elements - 1));
     values[i] = static_cast<const Source<kKind>*>(arguments.source)[arguments.from.offset(
-        places[i].entry, places[i].line, places[i].position)];
+        places[i].entry, places[i].line, smaller(places[i].position, arguments.last_position))];
   }
 #pragma unroll
   for (int i = 0; i < kLoadsInFlight; ++i) {
@@ -98,14 +101,20 @@ const void* run(const Conversion& conversion, const void* source, DType dtype, v
                 const Scalar& factor, const Queue& queue) {
   const layout::Lines& lines = conversion.source;
   if (conversion.kind == Kind::unchanged || conversion.bytes == 0) return source;
+  const bool along_k = lines.major == layout::Major::k;
+  const bool doubles =
+      conversion.kind == Kind::block || (conversion.kind == Kind::parts && along_k);
+  const Strides& to = conversion.result.strides;
+  const std::int64_t length = (along_k ? to.row : to.col) / (doubles ? 2 : 1);
   const Arguments arguments{source,
                             scratch,
                             {lines.entry_stride, lines.pitch, lines.step},
-                            conversion.result.strides,
-                            static_cast<unsigned>(lines.length),
+                            to,
+                            static_cast<unsigned>(length),
+                            static_cast<unsigned>(lines.length - 1),
                             static_cast<unsigned>(lines.count),
-                            static_cast<unsigned>(lines.entries * lines.count * lines.length),
-                            lines.major == layout::Major::k,
+                            static_cast<unsigned>(lines.entries * lines.count * length),
+                            along_k,
                             dtype,
                             scalar_as<Complex<double>>(factor)};
   const Grid grid{ceil_div(arguments.elements, kThreads * kLoadsInFlight), kThreads};
