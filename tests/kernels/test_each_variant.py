@@ -64,7 +64,7 @@ def to_gpu(a, b, orders):
 
 def problems(formats=FORMATS):
     """Unfilled operands, which are enough for the planner."""
-    memory = torch.empty(2**24, dtype=torch.uint8, device="cuda")
+    memory = torch.empty(2**25, dtype=torch.uint8, device="cuda")
 
     def view(size, dtype, order):
         *batch, rows, columns = size
