@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "kernels/wgmma/spec.h"
 #include "layout/lines.h"
 
 namespace mygemm::planner {
@@ -13,6 +14,7 @@ namespace {
 constexpr const char* kTooShort = "cuBLAS starts so short a product sooner";
 constexpr double kShortest16BitUs = 10;
 constexpr double kShortest32BitUs = 4.5;
+constexpr double kShortestInPiecesUs = 16;
 
 std::int64_t narrower_side(const Problem& problem) { return std::min(problem.m, problem.n); }
 
@@ -30,20 +32,36 @@ bool stores_vectors(const Problem& problem) {
   return layout::lines_of_output(problem.d, problem).vectorizable();
 }
 
+bool loads_vectors(const Problem& problem) {
+  return layout::lines_of_a(problem).vectorizable() && layout::lines_of_b(problem).vectorizable();
+}
+
+/// Few rows times a deep weight, both in whole cache lines as a model's are.
+bool is_decode(const Problem& problem) {
+  const auto in_cache_lines = [](const layout::Lines& lines) {
+    return lines.vectorizable() && lines.pitch * lines.element_bytes % 128 == 0;
+  };
+  return problem.batch == 1 && problem.m <= 128 && problem.k >= 2048 &&
+         in_cache_lines(layout::lines_of_a(problem)) && in_cache_lines(layout::lines_of_b(problem));
+}
+
+/// An aligned product gains only where one tile's epilogue hides under the next one's multiplies.
+bool hides_epilogue(const Problem& problem, const Plan& plan) {
+  return plan.family == Family::wgmma &&
+         wgmma::kVariants[plan.schedule.variant].style == wgmma::Style::ping_pong &&
+         least_extent(problem) >= 512 && problem.k <= 1024;
+}
+
 const char* reason_for_16_bits(const Problem& problem, const Plan& plan) {
-  const bool loads_vectors =
-      layout::lines_of_a(problem).vectorizable() && layout::lines_of_b(problem).vectorizable();
-  const bool is_decode = problem.batch == 1 && problem.m <= 128 && problem.k >= 2048;
   const bool streams = plan.family == Family::wgmma || plan.family == Family::gemv;
-  if (loads_vectors && is_decode && streams) return nullptr;
+  if (is_decode(problem) && streams) return nullptr;
   if (plan.microseconds < kShortest16BitUs) return kTooShort;
-  if (!loads_vectors || !stores_vectors(problem)) {
-    // A batch fills the GPU for cuBLAS too, so it has to be thicker before we gain.
-    const bool is_sliver = least_extent(problem) < (problem.batch == 1 ? 32 : 48);
-    return is_sliver ? "an unaligned product this thin may lose to cuBLAS" : nullptr;
+  if (!loads_vectors(problem) || !stores_vectors(problem)) {
+    const bool is_thin = least_extent(problem) < (problem.batch == 1 ? 128 : 64);
+    return is_thin ? "an unaligned product this thin may lose to cuBLAS" : nullptr;
   }
-  const bool hides_epilogue = narrower_side(problem) >= 512 && problem.k <= 1024;
-  return hides_epilogue ? nullptr : "cuBLAS is level or ahead on such an aligned product";
+  return hides_epilogue(problem, plan) ? nullptr
+                                       : "cuBLAS is level or ahead on such an aligned product";
 }
 
 /// cuBLAS is slow in only one operand order.
@@ -62,10 +80,14 @@ const char* reason_for_mma_pieces(const Problem& problem) {
 const char* reason_for_32_bits(const Problem& problem, const Plan& plan) {
   if (plan.microseconds < kShortest32BitUs) return kTooShort;
   if (plan.family == Family::pieces) {
-    const bool is_thin = least_extent(problem) < 256;
-    return is_thin ? "cutting so thin a product into pieces may not pay" : nullptr;
+    const bool is_small = least_extent(problem) < 256 || plan.microseconds < kShortestInPiecesUs;
+    return is_small ? "cutting so small a product into pieces may not pay" : nullptr;
   }
   if (problem.dtype() == DType::c64) return "complex64 is known to win on wgmma only";
+  if ((plan.family == Family::mma_pieces || plan.family == Family::gemv) &&
+      !loads_vectors(problem)) {
+    return "a narrow float32 product of unaligned operands may lose to cuBLAS";
+  }
   if (plan.family == Family::mma_pieces) return reason_for_mma_pieces(problem);
   if (plan.family == Family::outer) {
     const bool wins = plan.microseconds >= 2 * kShortest32BitUs && stores_vectors(problem);

@@ -76,9 +76,15 @@ TEST(Routing, LeavesEachKindOfThinProductThatLost) {
       laid_out(DType::bf16, "tt", 248, 337, 40, 5260),
       laid_out(DType::bf16, "nn", 1, 9369, 24, 5320),
       laid_out(DType::bf16, "tn", 273, 64, 64, 10880),
+      laid_out(DType::bf16, "nt", 1, 1957, 1902, 82),
+      laid_out(DType::bf16, "tn", 148, 228, 62, 128),
+      laid_out(DType::bf16, "tn", 1, 1, 12568, 5352),
+      laid_out(DType::f16, "tn", 1, 792, 3208, 944),
+      laid_out(DType::f32, "tt", 1, 9410, 40, 4159),
+      laid_out(DType::f32, "nt", 1, 817, 1, 9774),
+      laid_out(DType::f32, "tt", 1, 634, 324, 407),
       laid_out(DType::f32, "nn", 1, 1, 3, 6186),
       laid_out(DType::f32, "nt", 223, 10, 14976, 32),
-      laid_out(DType::f32, "nn", 1, 1, 16000, 1536),
       laid_out(DType::f32, "tn", 1, 426, 18, 5706),
       laid_out(DType::f32, "tn", 1, 519, 5440, 9),
       laid_out(DType::f32, "tt", 1, 4922, 4339, 1),
@@ -86,12 +92,13 @@ TEST(Routing, LeavesEachKindOfThinProductThatLost) {
   };
   for (const Problem& problem : losers) EXPECT_NE(reason(problem, kH100), "") << describe(problem);
   EXPECT_NE(reason(laid_out(DType::bf16, "tn", 1, 8, 4600, 3112), kH100, forcing("mma")), "");
+  EXPECT_NE(reason(laid_out(DType::f32, "nn", 1, 1, 16000, 1536), kH100, forcing("mma")), "");
 }
 
 TEST(Routing, TakesEachKindOfThinProductThatWon) {
   const Problem winners[] = {
       laid_out(DType::bf16, "nt", 1, 16, 1024, 4096),
-      laid_out(DType::bf16, "nt", 248, 239, 53, 960),
+      laid_out(DType::bf16, "nt", 768, 197, 197, 64),
       laid_out(DType::f32, "nn", 16384, 4, 4, 4),
       laid_out(DType::f32, "nt", 1, 2, 7552, 2240),
       laid_out(DType::f32, "nt", 1, 16, 14336, 4096),
