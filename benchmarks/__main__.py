@@ -5,6 +5,7 @@ graphs, and each time is a median. A ratio above 1 means that torch_gemm is fast
 """
 
 import argparse
+import math
 import re
 import sys
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from tqdm import tqdm
 
 import torch_gemm
 from benchmarks.chart import draw
-from benchmarks.compare import compare
+from benchmarks.compare import TURN_US, compare
 from benchmarks.faults import Watchdog
 from benchmarks.results import HEADER, Run, format_row
 from benchmarks.shapes import add_selection_arguments, select_shapes
@@ -58,6 +59,12 @@ def _parser() -> argparse.ArgumentParser:
         help="compile is torch.compile with max-autotune, which takes many seconds a shape",
     )
     add("--seconds", type=float, help="how long to time each shape (default: 1 on a GPU)")
+    add(
+        "--sustained",
+        action="store_true",
+        help="make each turn a tenth of --seconds, so that each side runs at the clock that its "
+        "own power draw allows",
+    )
     add("--output", type=Path, default=Path("results"), help="a folder (default: %(default)s)")
     add("--name", default="benchmark", help="of the JSON file and the chart (default: %(default)s)")
     add("--no-chart", action="store_true", help="benchmarks.chart can draw it later")
@@ -94,6 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 seconds=seconds,
                 timer=timer,
                 watchdog=watchdog,
+                longest_turn_us=math.inf if arguments.sustained else TURN_US,
             )
             if not run.rows or run.rows[-1].suite != shape.suite:
                 tqdm.write(shape.suite)

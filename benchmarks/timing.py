@@ -22,6 +22,10 @@ class Recording:
     #: The part of a replay that is not the calls' own doing.
     overhead_us: float = 0.0
 
+    def repeated(self, times: int) -> "Recording":
+        replay = functools.partial(_run, [self.replay] * times)
+        return Recording(replay, self.calls * times, self.overhead_us * times)
+
 
 class Timer(abc.ABC):
     device: torch.device

@@ -101,6 +101,20 @@ def test_a_wrong_result_fails_the_run_and_has_no_ratio(tmp_path, monkeypatch, ca
     assert "WRONG" in capsys.readouterr().out
 
 
+def test_a_sustained_turn_outlasts_a_graph(tmp_path, monkeypatch):
+    turns = []
+    monkeypatch.setattr(
+        timing.Timer, "medians", lambda _, sides, *rest: turns.extend(sides) or [1.0] * len(sides)
+    )
+    assert (
+        benchmark.main(
+            ["4x4x4", "--seconds", "10", "--sustained", "--no-chart", "--output", str(tmp_path)]
+        )
+        == 0
+    )
+    assert len(turns) == 2 and all(turn.calls > 1000 for turn in turns)
+
+
 def test_the_chart_can_be_redrawn(tmp_path):
     run_benchmark(tmp_path, "32x32x32", "--kernel", "auto,naive")
     chart.main([str(tmp_path / "benchmark.json"), str(tmp_path / "again.png")])
