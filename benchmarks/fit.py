@@ -34,6 +34,8 @@ _OUTLIER = 0.1
 #: Holds a constant that the data says little about near its present value.
 _PRIOR = 1e-4
 _DESCENTS = 60
+_POLISH_TEMPERATURE = 0.003
+_POLISH_STEPS = (0, -0.02, 0.02, -0.08, 0.08, -0.25, 0.25)
 #: No unit beats its rated speed by much. Free to say otherwise, the fit would do so to offset other
 #: terms, and the constants would mislead on a GPU whose rates stand in other proportions.
 _AT_LEAST = {
@@ -160,6 +162,31 @@ def _improve(
     return constants * np.exp(step)
 
 
+def _polish(samples: Samples, constants: Floats, names: Sequence[str]) -> Floats:
+    """Moves one constant at a time, which can overturn a wrong choice that has no slope."""
+    slopes = _slopes(samples, constants, [name.partition(".")[0] for name in names])
+    times, measured = np.log(samples.estimate(constants)), np.log(samples.measured)
+    excess = np.log(samples.over_best(samples.measured))
+    nearness = samples.shares(np.exp(-5 * excess))
+
+    def total(times: Floats) -> float:
+        behind = times - np.minimum.reduceat(times, samples.starts)[samples.shapes]
+        chances = samples.shares(np.exp(-behind / _POLISH_TEMPERATURE))
+        return float(chances @ excess + _ACCURACY * nearness @ np.abs(times - measured))
+
+    polished = constants.copy()
+    for index, name in enumerate(names):
+        floor = _AT_LEAST.get(name.partition(".")[2], 0)
+        steps = [
+            step for step in _POLISH_STEPS if step >= 0 or constants[index] * np.exp(step) >= floor
+        ]
+        totals = [total(times + step * slopes[index]) + abs(step) * 0.2 for step in steps]
+        step = steps[int(np.argmin(totals))]
+        times += step * slopes[index]
+        polished[index] *= np.exp(step)
+    return polished
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.fit", description=__doc__)
     parser.add_argument("sweeps", nargs="+", type=Path, help=".jsonl files to fit to")
@@ -184,11 +211,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(
         f"{len(samples.titles)} shapes, {len(samples.names)} plans; loss {samples.loss(prior):.2%}"
     )
-    constants = prior
+    constants, names = prior, [name for _, name, _ in assignments]
     for step in range(arguments.steps):
-        constants = _improve(
-            samples, constants, prior, [name for _, name, _ in assignments], step / arguments.steps
-        )
+        constants = _improve(samples, constants, prior, names, step / arguments.steps)
+        if step >= arguments.steps - 2:
+            constants = _polish(samples, constants, names)
         print(f"step {step + 1}: the choice loses {samples.loss(constants):.2%} on these shapes")
 
     estimated, excess = samples.estimate(constants), samples.over_best(samples.measured)

@@ -116,19 +116,20 @@ struct WgmmaConstants {
   double latency_overlap;    ///< The norm that joins latency with throughput.
   double empty_line;         ///< A line past the end of K, over a real one.
   double multiply;
-  double operand_line;    ///< 128 bytes that wgmma reads from shared memory.
-  double load_line;       ///< A line of a box, issued by the copy engine.
-  double receive_line;    ///< A line that arrives, whichever block asked for it.
-  double odd_pitch;       ///< Extra requests when lines straddle cache lines.
-  double odd_sector;      ///< And more when they straddle its 32-byte sectors.
-  double short_line;      ///< And when the copy engine fills the end of each with zeros.
-  double odd_traffic;     ///< The effect of these on L2, over that on the copy engine.
-  double hot_line;        ///< A request for a cache line that every block asks for.
-  double request_bytes;   ///< The least that a request costs L2, however short its line.
-  double merging_groups;  ///< Groups of SMs, within which requests for one line can merge.
-  double unmerged;        ///< The share of such requests that come too far apart to.
-  double odd_unmerged;    ///< More, for each extra request of an odd line.
-  double second_half;     ///< Memory time, over the usual, of bytes that both halves of L2 need.
+  double shared_multiply;  ///< More, if several consumers contend for the Tensor Cores.
+  double operand_line;     ///< 128 bytes that wgmma reads from shared memory.
+  double load_line;        ///< A line of a box, issued by the copy engine.
+  double receive_line;     ///< A line that arrives, whichever block asked for it.
+  double odd_pitch;        ///< Extra requests when lines straddle cache lines.
+  double odd_sector;       ///< And more when they straddle its 32-byte sectors.
+  double short_line;       ///< And when the copy engine fills the end of each with zeros.
+  double odd_traffic;      ///< The effect of these on L2, over that on the copy engine.
+  double hot_line;         ///< A request for a cache line that every block asks for.
+  double request_bytes;    ///< The least that a request costs L2, however short its line.
+  double merging_groups;   ///< Groups of SMs, within which requests for one line can merge.
+  double unmerged;         ///< The share of such requests that come too far apart to.
+  double odd_unmerged;     ///< More, for each extra request of an odd line.
+  double second_half;      ///< Memory time, over the usual, of bytes that both halves of L2 need.
   double realign_step;
   double step_latency;
   double load_latency;       ///< Shared among the stages in flight.
@@ -139,18 +140,23 @@ struct WgmmaConstants {
   double step_overlap;            ///< As MemoryConstants::overlap, within a step
   double memory_overlap;          ///< and between the SMs and memory.
   double narrow_line;             ///< Bytes that each line from memory costs beyond its own.
+  double straddling_line;         ///< More, if it starts inside a cache line.
   double narrow_request;          ///< And what it costs L2.
   double multicast_request;       ///< What a multicast load costs beyond half of two plain ones.
   double idle_sms;       ///< Memory time, over the usual, for the share of SMs with no block.
+  double uneven_sms;     ///< Or with one block, where the others have two.
   double slice_streams;  ///< And for each slice of K, which is a stream of its own.
   double
-      megabytes_in_flight;  ///< With only so many requested at a time, memory runs at half speed.
-  double edge_bytes;        ///< What the ends of an odd row of a tile cost in memory.
-  double crowding;          ///< Two blocks that could have had an SM each share one.
+      megabytes_in_flight;   ///< With only so many requested at a time, memory runs at half speed.
+  double edge_bytes;         ///< What the ends of an odd row of a tile cost in memory.
+  double odd_column_writes;  ///< More memory time for a column-major D on the general route.
+  double crowding;           ///< Two blocks that could have had an SM each share one.
   // For each patch that a warp stores.
   double tensor_store;
+  double transposed_store;  ///< More, for the warpgroup's two barriers.
   double row_copy;
   double shared_store;     ///< What each further warpgroup adds to these.
+  double neighbour_store;  ///< And what another block on the SM does.
   double ping_pong_store;  ///< An epilogue beside the other consumer's multiplies, over one alone.
   double cut_line_bytes;   ///< What a tile's line that ends inside a cache line costs memory.
   double general_store;

@@ -127,16 +127,19 @@ double mma_cost(const Problem& problem, const Schedule& schedule, const Device& 
 double mma_pieces_cost(const Problem& problem, const Schedule& schedule, const Device& device,
                        const Constants& constants) {
   const mma_pieces::Variant& variant = mma_pieces::kVariants[schedule.variant];
+  // A tall tile skips its lower half if that lies past the edge.
+  const int rows = problem.m <= 32 ? std::min(variant.tile_m, 32) : variant.tile_m;
   // Every byte that reaches a register is cut there, so the fragments' cost includes the cutting.
-  const TileShape tile{variant.tile_m,
-                       variant.tile_n,
-                       mma_pieces::tile_k(variant),
-                       mma_pieces::threads(variant),
-                       variant.blocks_per_sm,
-                       mma_pieces::shared_bytes(variant),
-                       piece_rate(device) / mma_pieces::products(variant),
-                       size_of(variant.dtype) * (1.0 / variant.warp_m + 1.0 / variant.warp_n),
-                       kVectorBytes / size_of(variant.dtype)};
+  const TileShape tile{
+      rows,
+      variant.tile_n,
+      mma_pieces::tile_k(variant),
+      mma_pieces::threads(variant),
+      variant.blocks_per_sm,
+      mma_pieces::shared_bytes(variant),
+      piece_rate(device) / mma_pieces::products(variant),
+      size_of(variant.dtype) * (1.0 / std::min(variant.warp_m, rows) + 1.0 / variant.warp_n),
+      kVectorBytes / size_of(variant.dtype)};
   return tile_cost(tile, problem, schedule, device, constants.mma_pieces, constants.memory);
 }
 

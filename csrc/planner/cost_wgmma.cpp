@@ -11,9 +11,6 @@ namespace {
 using layout::Major;
 using wgmma::Style;
 
-/// The two that a transposed patch has and a plain one has not.
-constexpr double kWarpgroupBarriersCycles = 100;
-
 /// What one block asks of the copy engine and of L2, for one operand in one step.
 struct Load {
   double cycles;
@@ -49,7 +46,9 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
       1 + (c.merging_groups - 1) * (1 - std::exp((1 - sharers) / c.merging_groups));
   const double unmerged = c.unmerged + odd * c.odd_unmerged;
   const double requests = unmerged + (1 - unmerged) * groups_reached / sharers;
-  const double memory_excess = (cuts_lines ? c.narrow_line / (2 * tile_extent) : 0) +
+  const bool straddles = operand.pitch % layout::WgmmaTile::kDepth != 0;
+  const double line_excess = c.narrow_line + (straddles ? c.straddling_line : 0);
+  const double memory_excess = (cuts_lines ? line_excess / (2 * tile_extent) : 0) +
                                c.second_half * (1 - std::pow(0.5, sharers - 1));
   return {lines * (1 + odd) * (share * c.load_line + c.receive_line),
           std::max(bytes, lines * c.request_bytes) * share * requests *
@@ -74,7 +73,7 @@ double store_cycles(const Problem& problem, const Schedule& schedule, double pat
   if (route == wgmma::Route::general) {
     return general_cycles(problem, c) * (tile_n <= 32 ? real(tile_n) / wgmma::kStoreColumns : 1);
   }
-  if (route == wgmma::Route::transposed) return c.tensor_store + kWarpgroupBarriersCycles;
+  if (route == wgmma::Route::transposed) return c.tensor_store + c.transposed_store;
   if (route == wgmma::Route::row_copy) return c.row_copy;
   const int whole_patches = tile_n / wgmma::kStoreColumns;
   const double by_engine = std::min(1.0, whole_patches / patches_across);
@@ -94,7 +93,8 @@ double finish_cycles(const Problem& problem, const Schedule& schedule, const Wgm
 
 /// Cycles from a job's last multiply to its last store.
 double epilogue_cycles(const Problem& problem, const Schedule& schedule,
-                       const wgmma::Variant& variant, const WgmmaConstants& c) {
+                       const wgmma::Variant& variant, double blocks_on_sm,
+                       const WgmmaConstants& c) {
   const double rows = std::min(real(variant.tile_m), real(problem.m));
   const double cols = std::min(real(variant.tile_n), real(problem.n));
   const double warps = 4.0 * (variant.style == Style::ping_pong ? 1 : variant.consumers);
@@ -110,7 +110,8 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
            ceil_ratio(owned, warps) * (c.cluster_pass + general_cycles(problem, c) / 4);
   }
   const double patches_across = ceil_ratio(cols, wgmma::kStoreColumns);
-  const double contention = 1 + c.shared_store * (std::min(warps, patches_down) - 1) / 4;
+  const double contention = 1 + c.shared_store * (std::min(warps, patches_down) - 1) / 4 +
+                            c.neighbour_store * (blocks_on_sm - 1);
   // The warps of one scheduler take turns at arithmetic.
   return ceil_ratio(patches_down, warps) * patches_across *
          (store_cycles(problem, schedule, patches_across, c) * contention +
@@ -125,9 +126,11 @@ double write_factor(const Problem& problem, const Schedule& schedule, const Wgmm
   const std::int64_t run =
       std::min<std::int64_t>(d.major == Major::k ? variant.tile_n : variant.tile_m, d.length);
   const bool cuts_lines = run < d.length && (d.pitch | run) % wgmma::kStoreColumns != 0;
-  const bool cuts_sectors = wgmma::route_of(problem, schedule) == wgmma::Route::row_copy;
-  return 1 +
-         ((cuts_lines ? c.cut_line_bytes : 0) + (cuts_sectors ? c.edge_bytes : 0)) / real(2 * run);
+  const wgmma::Route route = wgmma::route_of(problem, schedule);
+  const bool odd_columns = route == wgmma::Route::general && d.major == Major::mn;
+  const double ends =
+      (cuts_lines ? c.cut_line_bytes : 0) + (route == wgmma::Route::row_copy ? c.edge_bytes : 0);
+  return 1 + ends / real(2 * run) + (odd_columns ? c.odd_column_writes : 0);
 }
 
 double start_us(const Problem& problem, const Schedule& schedule, const wgmma::Variant& variant,
@@ -148,9 +151,10 @@ double step_cycles(const wgmma::Variant& variant, double load_cycles, const Wgmm
   const double multiply = variant.tile_m * variant.tile_n * wgmma::kTileK / kWgmmaRate;
   const int row_blocks = variant.tile_m / wgmma::kInstructionRows;
   const double shared = row_blocks * (wgmma::kInstructionRows + variant.tile_n) * c.operand_line;
+  const bool share_a_tile = variant.consumers > 1 && variant.style != Style::ping_pong;
   return overlapped(
-      {multiply * c.multiply, shared + (variant.style == Style::realigning ? c.realign_step : 0),
-       load_cycles},
+      {multiply * c.multiply * (share_a_tile ? 1 + c.shared_multiply : 1),
+       shared + (variant.style == Style::realigning ? c.realign_step : 0), load_cycles},
       c.step_overlap);
 }
 
@@ -192,7 +196,10 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
                          schedule.multicast == Multicast::a, real(division.sharers_of_a), c);
   const Load b = load_of(layout::lines_of_b(problem), variant.tile_n,
                          schedule.multicast == Multicast::b, real(division.band), c);
-  const double epilogue = epilogue_cycles(problem, schedule, variant, c) + c.job_latency;
+  const double filled = std::min(real(division.clusters * division.cluster_size) / device.sm_count,
+                                 real(variant.blocks_per_sm));
+  const double epilogue =
+      epilogue_cycles(problem, schedule, variant, std::ceil(filled), c) + c.job_latency;
   const double busy =
       busy_cycles(variant, division, steps, step_cycles(variant, a.cycles + b.cycles, c), epilogue,
                   schedule.multicast != Multicast::none, device, c);
@@ -202,14 +209,14 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
   const double stages_in_flight = std::min(real(variant.stages - 1), steps * real(division.rounds));
   const double megabytes_in_flight = all_steps / steps / real(division.rounds) * stages_in_flight *
                                      (a.new_bytes + b.new_bytes) / 1e6;
-  const double idle =
-      std::max(0.0, 1 - real(division.clusters * division.cluster_size) / device.sm_count);
+  const double idle = std::max(0.0, 1 - filled);
+  const double uneven = filled > 1 ? 2 - filled : 0;
   const double reads_us = bytes_to_us(read_bytes(problem, constants.memory), device);
   const double memory =
       memory_us(problem, schedule, device, constants.memory, write_factor(problem, schedule, c)) +
       bytes_to_us(a.memory_bytes + b.memory_bytes, device) +
       reads_us * (c.megabytes_in_flight / megabytes_in_flight + idle * c.idle_sms +
-                  (schedule.splits - 1) * c.slice_streams);
+                  uneven * c.uneven_sms + (schedule.splits - 1) * c.slice_streams);
   const double share = real(division.jobs) / real(division.jobs + division.corner_jobs);
   const double joined =
       overlapped({cycles_to_us(busy, device), l2, share * memory}, c.memory_overlap);
