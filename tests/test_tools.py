@@ -51,6 +51,7 @@ def test_layers_allow(tmp_path, path, text):
         ("core/a.h", "#include <cuda_fp16.h>", "core must build without CUDA"),
         ("planner/a.cpp", '#include "kernels/tiled/launch.h"', "planner may not depend on kernels"),
         ("kernels/tiled/spec.h", '#include "kernels/common/launch.h"', "spec may not depend"),
+        ("kernels/wgmma/corner.h", '#include "kernels/wgmma/setup.h"', "spec may not depend"),
         ("kernels/tiled/a.cu", '#include "planner/planner.h"', "kernels may not depend on planner"),
         ("kernels/tiled/a.cu", '#include "spec.h"', "by their path from csrc/"),
         ("kernels/tiled/a.cu", 'asm volatile("trap;");', "inline assembly belongs in ptx/"),

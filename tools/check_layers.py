@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-# What each layer may include beside itself. The families' spec.h files, with the header that they
-# share, count as a layer of their own, since the planner reads them on machines without CUDA.
+# What each layer may include beside itself. The families' spec.h files, with the part of wgmma's
+# that has a file to itself, count as a layer of their own: the planner reads them without CUDA.
 BELOW: dict[str, set[str]] = {
     "core": set(),
     "layout": {"core"},
@@ -20,7 +20,7 @@ BELOW: dict[str, set[str]] = {
     "binding": {"core", "spec", "planner", "runtime", "mygemm"},
     "mygemm": set(),  # The public headers, which are installed without the rest.
 }
-SPEC_FILES = "kernels/*/spec.h"
+SPEC_FILES = ("kernels/*/spec.h", "kernels/wgmma/corner.h")
 PYTORCH_PUBLIC_HEADER = PurePosixPath("mygemm/operators.h")
 WITHOUT_CUDA = {"core", "layout", "spec", "planner"}
 HOST_SUFFIXES = {".h", ".cpp"}
@@ -35,7 +35,7 @@ COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 def layer_of(path: PurePosixPath) -> str:
-    return "spec" if path.match(SPEC_FILES) else path.parts[0]
+    return "spec" if any(map(path.match, SPEC_FILES)) else path.parts[0]
 
 
 def include_fault(source: PurePosixPath, header: str, quoted: bool) -> str | None:
