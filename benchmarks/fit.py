@@ -91,6 +91,9 @@ class Samples:
             np.array, zip(*rows, strict=True)
         )
         self.starts = np.flatnonzero(np.diff(self.shapes, prepend=-1))
+        #: How far each plan is behind its shape's best, in log time, and a weight for the near.
+        self.excess = np.log(self.over_best(self.measured))
+        self.nearness = self.shares(np.exp(-5 * self.excess))
 
     def estimate(self, constants: Floats, rows: Indices | slice = slice(None)) -> Floats:
         indices = np.ascontiguousarray(self.indices[rows], dtype=np.int64)
@@ -118,11 +121,15 @@ class Samples:
         return float(self.over_best(self.measured)[self.choices(constants)].mean() - 1)
 
 
-def _slopes(samples: Samples, constants: Floats, groups: Sequence[str]) -> Floats:
+def _floors(names: Sequence[str]) -> Floats:
+    return np.array([_AT_LEAST.get(name.partition(".")[2], 1e-9) for name in names])
+
+
+def _slopes(samples: Samples, constants: Floats, names: Sequence[str]) -> Floats:
     """How each plan's log time changes with the logarithm of each constant."""
     estimated = samples.estimate(constants)
     slopes = np.zeros((len(constants), len(estimated)))
-    for index, group in enumerate(groups):
+    for index, group in enumerate(name.partition(".")[0] for name in names):
         # A group named after a family or a form bears on its plans alone.
         own = np.char.startswith(
             samples.names, (f"gemv_{group}" if group in ("dot", "axpy") else group) + "_"
@@ -140,12 +147,10 @@ def _improve(
     """Descends on a linear model of the log times, less far as `progress` goes from 0 to 1."""
     reach = 0.3 * (1 - progress)
     temperature = _TEMPERATURES[0] ** (1 - progress) * _TEMPERATURES[1] ** progress
-    slopes = _slopes(samples, constants, [name.partition(".")[0] for name in names])
-    floors = np.array([_AT_LEAST.get(name.partition(".")[2], 1e-9) for name in names])
-    lowest = np.maximum(np.log(floors / constants), -reach)
+    slopes = _slopes(samples, constants, names)
+    lowest = np.maximum(np.log(_floors(names) / constants), -reach)
     start, measured = np.log(samples.estimate(constants)), np.log(samples.measured)
-    excess = np.log(samples.over_best(samples.measured))
-    nearness = samples.shares(np.exp(-5 * excess))
+    excess, nearness = samples.excess, samples.nearness
 
     step, momentum, variance = (np.zeros(len(constants)) for _ in range(3))
     for count in range(1, _DESCENTS + 1):
@@ -164,10 +169,9 @@ def _improve(
 
 def _polish(samples: Samples, constants: Floats, names: Sequence[str]) -> Floats:
     """Moves one constant at a time, which can overturn a wrong choice that has no slope."""
-    slopes = _slopes(samples, constants, [name.partition(".")[0] for name in names])
+    slopes = _slopes(samples, constants, names)
     times, measured = np.log(samples.estimate(constants)), np.log(samples.measured)
-    excess = np.log(samples.over_best(samples.measured))
-    nearness = samples.shares(np.exp(-5 * excess))
+    excess, nearness = samples.excess, samples.nearness
 
     def total(times: Floats) -> float:
         behind = times - np.minimum.reduceat(times, samples.starts)[samples.shapes]
@@ -175,8 +179,7 @@ def _polish(samples: Samples, constants: Floats, names: Sequence[str]) -> Floats
         return float(chances @ excess + _ACCURACY * nearness @ np.abs(times - measured))
 
     polished = constants.copy()
-    for index, name in enumerate(names):
-        floor = _AT_LEAST.get(name.partition(".")[2], 0)
+    for index, floor in enumerate(_floors(names)):
         steps = [
             step for step in _POLISH_STEPS if step >= 0 or constants[index] * np.exp(step) >= floor
         ]
