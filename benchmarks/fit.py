@@ -126,10 +126,15 @@ def _floors(names: Sequence[str]) -> Floats:
 
 
 def _slopes(samples: Samples, constants: Floats, names: Sequence[str]) -> Floats:
-    """How each plan's log time changes with the logarithm of each constant."""
+    """How each plan's log time changes with the logarithm of each constant.
+
+    A constant whose name is empty has no slope, and so keeps its value.
+    """
     estimated = samples.estimate(constants)
     slopes = np.zeros((len(constants), len(estimated)))
     for index, group in enumerate(name.partition(".")[0] for name in names):
+        if not group:
+            continue
         # A group named after a family or a form bears on its plans alone.
         own = np.char.startswith(
             samples.names, (f"gemv_{group}" if group in ("dot", "axpy") else group) + "_"
@@ -194,6 +199,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.fit", description=__doc__)
     parser.add_argument("sweeps", nargs="+", type=Path, help=".jsonl files to fit to")
     parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument(
+        "--only", default="", metavar="REGEX", help="move only constants with such a name"
+    )
     parser.add_argument("--show", type=int, default=10, help="list this many of the worst choices")
     parser.add_argument("--write", action="store_true", help=f"update {_CONSTANTS.name}")
     arguments = parser.parse_args(argv)
@@ -214,7 +222,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(
         f"{len(samples.titles)} shapes, {len(samples.names)} plans; loss {samples.loss(prior):.2%}"
     )
-    constants, names = prior, [name for _, name, _ in assignments]
+    constants = prior
+    names = [name if re.match(arguments.only, name) else "" for _, name, _ in assignments]
     for step in range(arguments.steps):
         constants = _improve(samples, constants, prior, names, step / arguments.steps)
         if step >= arguments.steps - 2:

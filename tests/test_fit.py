@@ -47,6 +47,14 @@ def test_fit_learns_a_choice_and_rewrites_only_numbers(constants, tmp_path, caps
     assert re.sub(r"= [\d.e+-]+;", "", after) == re.sub(r"= [\d.e+-]+;", "", before)
 
 
+def test_fit_moves_only_the_constants_named(constants, tmp_path):
+    before = constants.read_text().splitlines()
+    sweep = write_sweep(tmp_path / "sweep.jsonl", {SMALL: 400.0, LARGE: 500.0})
+    fit.main([sweep, "--only", "tiled.(fragment|copy)", "--steps", "2", "--write"])
+    changed = set(constants.read_text().splitlines()) - set(before)
+    assert {line.split()[0] for line in changed} == {"c.tiled.fragment", "c.tiled.copy"}
+
+
 def test_fit_refuses_a_sweep_without_times(constants, tmp_path, capsys):
     before = constants.read_text()
     with pytest.raises(SystemExit):
