@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   using Sum = Accumulator<Element>;
   constexpr int kLoadsInFlight = 4;
   // An element that is loaded alone takes a whole register.
-  constexpr int kRunsInFlight = kRows * kWidth < Element >> 16 ? 2 : kLoadsInFlight;
+  constexpr int kRunsInFlight = (kRows * kWidth<Element>) > 16 ? 2 : kLoadsInFlight;
   __shared__ Sum warp_sums[kWarps][kRows][kWarpSize * kWidth<Element>];
 
   const Epilogue<Element>& epilogue = arguments.epilogue;

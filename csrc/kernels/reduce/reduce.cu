@@ -19,6 +19,8 @@ namespace {
 
 /// Split products have few outputs; small blocks spread them over many SMs.
 constexpr int kThreads = 64;
+/// What one thread loads before it adds.
+constexpr int kVectorsInFlight = 16;
 
 /// The partial sums fit in scratch memory, so their indices fit in 32 bits.
 template <class Partial, class Finisher>

@@ -8,9 +8,6 @@
 
 namespace mygemm::reduce {
 
-/// What one thread loads before it adds.
-inline constexpr int kVectorsInFlight = 16;
-
 /// Rows of partial sums are padded to whole vectors.
 constexpr std::int64_t pitch_of(const Problem& problem, int sum_bytes) {
   return round_up(problem.n, kVectorBytes / sum_bytes);
