@@ -20,7 +20,7 @@ SumOrder invariant_order(const Problem& problem, const Device& device, Precision
                                 device.code_capability >= mma::least_capability(dtype) &&
                                 (dtype != DType::f32 || precision == Precision::tf32);
   // Such a row may be one of a huge batch of tiny matrices.
-  const bool may_be_tiny = problem.n <= tiny::kMaxSide && problem.k <= tiny::kMaxSide;
+  const bool may_be_tiny = problem.n <= tiny::kSide && problem.k <= tiny::kSide;
   if (!has_tensor_cores || may_be_tiny || problem.k == 0) return {Summation::in_order, 1};
 
   // With few rows, a narrow and deep product (a router, a low-rank adapter) would occupy a handful

@@ -83,7 +83,7 @@ TEST(Refusals, NameTheKernelAndTheCause) {
       {"mma_64x64+cluster2", square(DType::f16), kH100, "steps"},
       {"wmma", square(DType::f64), kH100, "float16 and bfloat16"},
       {"gemv", square(DType::f16), kH100, "at most 4"},
-      {"tiny", square(DType::f16), kH100, "at most 32"},
+      {"tiny", square(DType::f16), kH100, "at most 1024 elements"},
       {"outer", square(DType::f16), kH100, "at most 16"},
   };
   for (const auto& [kernel, problem, device, cause] : cases) {

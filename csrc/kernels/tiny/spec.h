@@ -26,9 +26,10 @@ inline constexpr Variant kVariants[] = {
 inline constexpr int kVariantCount = static_cast<int>(std::size(kVariants));
 
 inline constexpr int kThreads = 256;
-inline constexpr int kMaxSide = 32;
-/// Holds the largest entry of the widest dtype.
-inline constexpr int kSharedBytes = 2 * kMaxSide * (kMaxSide + 1) * 16;
+/// No matrix may have more elements than a square of this side.
+inline constexpr int kSide = 32;
+/// Holds two such squares of the widest dtype.
+inline constexpr int kSharedBytes = 2 * kSide * (kSide + 1) * 16;
 
 /// An odd pitch keeps the threads of a warp in different banks, along lines and across them.
 constexpr int shared_pitch(const layout::Lines& lines) {
@@ -44,12 +45,16 @@ constexpr int patches_per_entry(const Variant& variant, const Problem& problem) 
                           ceil_div(problem.n, variant.thread_n));
 }
 
+constexpr int entries_that_fit(const Problem& problem) {
+  const int elements =
+      shared_elements(layout::lines_of_a(problem)) + shared_elements(layout::lines_of_b(problem));
+  return kSharedBytes / (elements * size_of(accumulator_of(problem.dtype())));
+}
+
 /// As many as fit, but few enough that a small batch still reaches every SM.
 constexpr int entries_per_block(const Variant& variant, const Problem& problem,
                                 const Device& device) {
-  const int elements =
-      shared_elements(layout::lines_of_a(problem)) + shared_elements(layout::lines_of_b(problem));
-  const int fit = kSharedBytes / (elements * size_of(accumulator_of(problem.dtype())));
+  const int fit = entries_that_fit(problem);
   // Entries that the block's threads cover at once; by fours, which keeps every block aligned.
   const int covered = kThreads / patches_per_entry(variant, problem);
   const int one_pass = covered >= 4 ? covered / 4 * 4 : larger(covered, 1);
@@ -61,10 +66,12 @@ constexpr int entries_per_block(const Variant& variant, const Problem& problem,
 
 constexpr const char* refusal(const Variant& /*variant*/, const Problem& problem,
                               const Device& /*device*/) {
-  if (problem.m > kMaxSide || problem.n > kMaxSide || problem.k > kMaxSide) {
-    return "M, N and K must each be at most 32";
+  if (problem.k == 0) return "K must not be 0";
+  if (larger(problem.m * problem.n, larger(problem.m, problem.n) * problem.k) > kSide * kSide) {
+    return "each matrix must have at most 1024 elements";
   }
-  return problem.k == 0 ? "K must not be 0" : nullptr;
+  return entries_that_fit(problem) == 0 ? "its padded operands do not fit in shared memory"
+                                        : nullptr;
 }
 
 }  // namespace mygemm::tiny

@@ -29,8 +29,12 @@ TEST(Tiny, SumsEveryDTypeInTheOrderOfK) {
       expect_exact(tiny::launch, ragged);
       // The largest entries, which fill shared memory.
       expect_exact(tiny::launch,
-                   batch_of(variant, dtype, 5, tiny::kMaxSide, tiny::kMaxSide, tiny::kMaxSide));
+                   batch_of(variant, dtype, 5, tiny::kSide, tiny::kSide, tiny::kSide));
     }
+    // The longest sides.
+    expect_exact(tiny::launch, batch_of(variant, DType::f32, 9, 512, 2, 2));
+    expect_exact(tiny::launch, batch_of(variant, DType::f32, 9, 1, 1024, 1));
+    expect_exact(tiny::launch, batch_of(variant, DType::f32, 9, 1, 1, 1024));
     expect_exact(tiny::launch, batch_of(variant, DType::f32, 5000, 1, 1, 1));
   }
 }
