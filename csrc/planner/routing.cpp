@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "kernels/gemv/spec.h"
 #include "kernels/wgmma/spec.h"
 #include "layout/lines.h"
 
@@ -36,10 +37,11 @@ bool loads_vectors(const Problem& problem) {
   return layout::lines_of_a(problem).vectorizable() && layout::lines_of_b(problem).vectorizable();
 }
 
-/// Few rows times a deep weight, both in whole cache lines as a model's are.
+/// Few rows times a deep weight, both in whole cache lines and along K, as a model's are.
 bool is_decode(const Problem& problem) {
   const auto in_cache_lines = [](const layout::Lines& lines) {
-    return lines.vectorizable() && lines.pitch * lines.element_bytes % 128 == 0;
+    return lines.major == layout::Major::k && lines.vectorizable() &&
+           lines.pitch * lines.element_bytes % 128 == 0;
   };
   return problem.batch == 1 && problem.m <= 128 && problem.k >= 2048 &&
          in_cache_lines(layout::lines_of_a(problem)) && in_cache_lines(layout::lines_of_b(problem));
@@ -77,6 +79,13 @@ const char* reason_for_mma_pieces(const Problem& problem) {
   return runs_across_k(problem) ? "cuBLAS is level or ahead of mma in this operand order" : nullptr;
 }
 
+const char* reason_for_gemv(const Problem& problem, const Plan& plan) {
+  const bool takes_dots = gemv::kVariants[plan.schedule.variant].major == layout::Major::k;
+  return takes_dots && problem.batch == 1
+             ? nullptr
+             : "float32 gemv is known to win only on one matrix that runs along K";
+}
+
 const char* reason_for_32_bits(const Problem& problem, const Plan& plan) {
   if (plan.microseconds < kShortest32BitUs) return kTooShort;
   if (plan.family == Family::pieces) {
@@ -89,6 +98,7 @@ const char* reason_for_32_bits(const Problem& problem, const Plan& plan) {
     return "a narrow float32 product of unaligned operands may lose to cuBLAS";
   }
   if (plan.family == Family::mma_pieces) return reason_for_mma_pieces(problem);
+  if (plan.family == Family::gemv) return reason_for_gemv(problem, plan);
   if (plan.family == Family::outer) {
     const bool wins = plan.microseconds >= 2 * kShortest32BitUs && stores_vectors(problem);
     return wins ? nullptr : "a short or unaligned outer product may lose to cuBLAS";

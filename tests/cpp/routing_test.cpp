@@ -89,6 +89,9 @@ TEST(Routing, LeavesEachKindOfThinProductThatLost) {
       laid_out(DType::f32, "tn", 1, 519, 5440, 9),
       laid_out(DType::f32, "tt", 1, 4922, 4339, 1),
       laid_out(DType::f32, "nn", 3870, 431, 64, 24),
+      laid_out(DType::bf16, "nn", 1, 56, 3776, 3456),
+      laid_out(DType::f32, "nn", 1, 1, 16000, 1536),
+      laid_out(DType::f32, "tn", 1377, 1, 176, 168),
   };
   for (const Problem& problem : losers) EXPECT_NE(reason(problem, kH100), "") << describe(problem);
   EXPECT_NE(reason(laid_out(DType::bf16, "tn", 1, 8, 4600, 3112), kH100, forcing("mma")), "");
