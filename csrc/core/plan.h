@@ -5,8 +5,7 @@
 
 namespace mygemm {
 
-/// `pieces` and `mma_pieces` are the kernels for float32 and complex64 that a caller knows as
-/// "wgmma" and "mma".
+/// A caller knows `pieces` as part of "wgmma", and `mma_pieces` and `mma_outer` as part of "mma".
 enum class Family : std::uint8_t {
   naive,
   tiled,
@@ -17,7 +16,8 @@ enum class Family : std::uint8_t {
   wgmma,
   pieces,
   mma_pieces,
-  outer
+  outer,
+  mma_outer
 };
 
 /// Where the partial sums of a split K meet. Either way they are added in the order of K.

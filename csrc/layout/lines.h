@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "core/macros.h"
 #include "core/math.h"
 #include "core/problem.h"
 
@@ -11,6 +12,11 @@ namespace mygemm::layout {
 
 /// The axis along which an operand's lines run: K, or the operand's other axis (M or N).
 enum class Major : std::uint8_t { k, mn };
+
+/// The elements in the smallest asynchronous copy.
+MYGEMM_HOST_DEVICE constexpr int word_elements(int element_bytes) {
+  return larger(4 / element_bytes, 1);
+}
 
 /// Strides are in elements. Those that no index multiplies are given harmless values.
 struct Lines {
@@ -33,6 +39,8 @@ struct Lines {
   constexpr bool has_vectors(int width) const {
     return aligned && step == 1 && pitch % width == 0 && entry_stride % width == 0;
   }
+
+  constexpr bool has_words() const { return has_vectors(word_elements(element_bytes)); }
 
   /// Each line is dense and starts on a 16-byte boundary.
   constexpr bool vectorizable() const { return dense() && has_vectors(vector_elements()); }
@@ -84,6 +92,12 @@ constexpr Lines lines_of_b(const Problem& problem) {
 /// For C or D, whose rows are the lines when `major` is Major::k.
 constexpr Lines lines_of_output(const Matrix& matrix, const Problem& problem) {
   return lines_of(matrix, problem.batch, problem.m, problem.n);
+}
+
+/// Whether an output has dense rows of several runs of `width`, which are not all aligned vectors.
+constexpr bool has_skewed_rows(const Lines& output, int width) {
+  return output.major == Major::k && output.step == 1 && output.length > width &&
+         !output.has_vectors(smaller(width, output.vector_elements()));
 }
 
 }  // namespace mygemm::layout

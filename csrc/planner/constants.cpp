@@ -167,6 +167,17 @@ constexpr Constants fitted() {
   c.outer.row_latency = 21.61;
   c.outer.depth_latency = 70.89;
 
+  c.mma_outer.start_us = 0.9;
+  c.mma_outer.load = 0.08;
+  c.mma_outer.along_k_load = 0.08;
+  c.mma_outer.strip = 60;
+  c.mma_outer.store = 0.06;
+  c.mma_outer.general_store = 0.2;
+  c.mma_outer.odd_write_slowdown = 1.15;
+  c.mma_outer.block = 8;
+  c.mma_outer.block_latency = 1200;
+  c.mma_outer.depth_latency = 15;
+  c.mma_outer.strip_latency = 400;
   c.wgmma.start_us = 0.6346;
   c.wgmma.late_start_us = 0.3198;
   c.wgmma.full_sm_us = 0.09752;

@@ -105,6 +105,20 @@ struct OuterConstants {
   double depth_latency;  ///< For each k of the variant's depth, used or not.
 };
 
+struct MmaOuterConstants {
+  double start_us;
+  double load;          ///< An element of A or B,
+  double along_k_load;  ///< and what it adds if its line runs along K.
+  double strip;
+  double store;               ///< An output.
+  double general_store;       ///< Set by hand, since the sweeps have no epilogue.
+  double odd_write_slowdown;  ///< In memory.
+  double block;               ///< For each k of the variant's depth, used or not.
+  double block_latency;
+  double depth_latency;  ///< Likewise.
+  double strip_latency;
+};
+
 struct WgmmaConstants {
   double start_us;
   double late_start_us;  ///< If the block cannot start beside the previous kernel's.
@@ -219,6 +233,7 @@ struct Constants {
   GemvConstants dot;
   GemvConstants axpy;
   OuterConstants outer;
+  MmaOuterConstants mma_outer;
   WgmmaConstants wgmma;
   PieceConstants pieces;
 };

@@ -18,6 +18,7 @@ CostFunction outer_cost;
 CostFunction wmma_cost;
 CostFunction mma_cost;
 CostFunction mma_pieces_cost;
+CostFunction mma_outer_cost;
 CostFunction wgmma_cost;
 
 /// The plan's pack and reduce kernels, on one panel.

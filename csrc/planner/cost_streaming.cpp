@@ -1,5 +1,6 @@
 // The cost of the kernels that memory limits: naive, tiny, gemv, outer, pack and reduce.
 #include "kernels/gemv/spec.h"
+#include "kernels/mma_outer/spec.h"
 #include "kernels/naive/spec.h"
 #include "kernels/outer/spec.h"
 #include "kernels/pack/spec.h"
@@ -153,6 +154,32 @@ double outer_cost(const Problem& problem, const Schedule& schedule, const Device
                           variant.depth * c.depth_latency + c.block_latency};
   const double row_bytes = division.tile_n() * size_of(problem.d.dtype);
   const double writes = vectors ? 1 : c.odd_write_slowdown + c.edge_bytes / row_bytes;
+  return c.start_us + with_memory(blocks,
+                                  memory_us(problem, schedule, device, constants.memory, writes),
+                                  device, constants.memory);
+}
+
+double mma_outer_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                      const Constants& constants) {
+  const MmaOuterConstants& c = constants.mma_outer;
+  const mma_outer::Variant& variant = mma_outer::kVariants[schedule.variant];
+  const mma_outer::Division division = mma_outer::divide(variant, problem, device);
+  const double rows = real(problem.m) / real(division.tiles_down);
+  const double cols = std::min(real(mma_outer::kTileN), real(problem.n));
+  const double strips = ceil_ratio(rows, mma_outer::kStripRows);
+  const auto load = [&](const layout::Lines& lines) {
+    return real(problem.k) * (c.load + (lines.major == layout::Major::k ? c.along_k_load : 0));
+  };
+  const double work =
+      rows * load(layout::lines_of_a(problem)) + cols * load(layout::lines_of_b(problem)) +
+      rows * cols * (mma_outer::stores_plainly(problem) ? c.store : c.general_store);
+  const Blocks blocks{
+      real(problem.batch) * real(division.tiles_down) * real(division.tiles_across),
+      real(mma_outer::resident_blocks(variant, device)),
+      work + strips * c.strip + variant.depth * c.block,
+      work + strips * c.strip_latency + variant.depth * c.depth_latency + c.block_latency};
+  const bool in_sectors = problem.d.strides.col == 1 && problem.d.strides.row % 16 == 0;
+  const double writes = in_sectors ? 1 : c.odd_write_slowdown;
   return c.start_us + with_memory(blocks,
                                   memory_us(problem, schedule, device, constants.memory, writes),
                                   device, constants.memory);

@@ -5,6 +5,7 @@
 #include "kernels/mma_pieces/spec.h"
 #include "kernels/tiled/spec.h"
 #include "kernels/wmma/spec.h"
+#include "layout/mma_fragment.h"
 #include "planner/cost.h"
 #include "planner/cost_terms.h"
 #include "planner/rates.h"
@@ -42,7 +43,7 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
     if (problem.k == 0 || lines.has_vectors(tile.load_width)) continue;
     const double elements = std::max(extent, 32.0) * tile.k;
     gathered += elements;
-    if (bytes < 4 && !lines.has_vectors(4 / lines.element_bytes)) waited_for += elements;
+    if (bytes < 4 && !lines.has_words()) waited_for += elements;
   }
   const double step =
       real(tile.m * tile.n * tile.k) * (c.multiply / tile.rate + c.fragment * tile.fragment_bytes) +
@@ -127,8 +128,9 @@ double mma_cost(const Problem& problem, const Schedule& schedule, const Device& 
 double mma_pieces_cost(const Problem& problem, const Schedule& schedule, const Device& device,
                        const Constants& constants) {
   const mma_pieces::Variant& variant = mma_pieces::kVariants[schedule.variant];
-  // A tall tile skips its lower half if that lies past the edge.
-  const int rows = problem.m <= 32 ? std::min(variant.tile_m, 32) : variant.tile_m;
+  // A tall tile skips the fragments of its lower half that lie past the edge.
+  const auto rows = static_cast<int>(std::min<std::int64_t>(
+      variant.tile_m, round_up(std::max<std::int64_t>(problem.m, 32), layout::kFragmentLines)));
   // Every byte that reaches a register is cut there, so the fragments' cost includes the cutting.
   const TileShape tile{
       rows,

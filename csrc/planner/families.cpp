@@ -3,6 +3,7 @@
 #include "core/math.h"
 #include "kernels/gemv/spec.h"
 #include "kernels/mma/spec.h"
+#include "kernels/mma_outer/spec.h"
 #include "kernels/mma_pieces/spec.h"
 #include "kernels/naive/spec.h"
 #include "kernels/outer/spec.h"
@@ -87,6 +88,8 @@ const std::vector<FamilyRules>& all_families() {
        mma_pieces_cost, mma_pieces::takes},
       {Family::outer, "outer", names<outer::kVariants>(), Summation::in_order, kNoSteps,
        variant_refusal<outer::kVariants>, nullptr, outer_cost},
+      {Family::mma_outer, "mma", names<mma_outer::kVariants>(), Summation::tensor_core, kNoSteps,
+       variant_refusal<mma_outer::kVariants>, nullptr, mma_outer_cost, is_16_bit_float},
   };
   return families;
 }

@@ -62,10 +62,23 @@ MYGEMM_DEVICE void cp_async_word(Word* shared, const void* global, int bytes) {
                : "memory");
 }
 
+/// A whole Word, if `wanted`. From sm_80.
+template <class Word>
+MYGEMM_DEVICE void cp_async_word_if(bool wanted, Word* shared, const void* global) {
+  asm volatile(
+      "{\n"
+      "  .reg .pred wanted;\n"
+      "  setp.ne.b32 wanted, %3, 0;\n"
+      "  @wanted cp.async.ca.shared.global [%0], [%1], %2;\n"
+      "}" ::"r"(shared_address(shared)),
+      "l"(global), "n"(sizeof(Word)), "r"(static_cast<int>(wanted))
+      : "memory");
+}
+
 /// `source += elements`, as one addition. Given a chain of plain ones, the compiler computes each
 /// address from the first, with multiplications.
 template <class Element>
-MYGEMM_DEVICE void advance(const Element*& source, std::int64_t elements) {
+MYGEMM_DEVICE void advance(Element*& source, std::int64_t elements) {
   asm volatile("add.s64 %0, %0, %1;" : "+l"(source) : "l"(elements * sizeof(Element)));
 }
 

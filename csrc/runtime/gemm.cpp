@@ -10,6 +10,7 @@
 #include "kernels/bytes/spec.h"
 #include "kernels/gemv/launch.h"
 #include "kernels/mma/launch.h"
+#include "kernels/mma_outer/launch.h"
 #include "kernels/mma_pieces/launch.h"
 #include "kernels/naive/launch.h"
 #include "kernels/outer/launch.h"
@@ -85,6 +86,7 @@ void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* p
     case Family::outer: return outer::launch(launch);
     case Family::wmma:  return wmma::launch(launch);
     case Family::mma:   return mma::launch(launch);
+    case Family::mma_outer: return mma_outer::launch(launch);
     case Family::mma_pieces: return mma_pieces::launch(launch);
 #ifdef MYGEMM_WITH_WGMMA
     case Family::wgmma: return launch_wgmma(launch);

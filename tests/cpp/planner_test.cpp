@@ -11,6 +11,7 @@
 
 #include "devices.h"
 #include "kernels/mma/spec.h"
+#include "kernels/mma_outer/spec.h"
 #include "kernels/mma_pieces/spec.h"
 #include "kernels/tiled/spec.h"
 #include "kernels/wgmma/spec.h"
@@ -39,6 +40,9 @@ int shared_bytes(const Plan& plan, const Device& device) {
   if (plan.family == Family::wgmma) return wgmma::kVariants[variant].shared_bytes();
   if (plan.family == Family::mma_pieces) {
     return mma_pieces::shared_bytes(mma_pieces::kVariants[variant]);
+  }
+  if (plan.family == Family::mma_outer) {
+    return mma_outer::shared_bytes(mma_outer::kVariants[variant]);
   }
   if (plan.family != Family::mma) return 0;
   return mma::shared_bytes(mma::kVariants[variant], device.code_capability);

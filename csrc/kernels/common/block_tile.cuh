@@ -9,6 +9,7 @@
 #include "kernels/common/epilogue.cuh"
 #include "kernels/common/factor.h"
 #include "kernels/common/launch_kernel.cuh"
+#include "kernels/common/warmup.cuh"
 #include "layout/divisor.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
@@ -16,25 +17,22 @@
 
 namespace mygemm {
 
-/// The elements in the smallest asynchronous copy.
-MYGEMM_HOST_DEVICE constexpr int word_elements(int element_bytes) {
-  return larger(4 / element_bytes, 1);
-}
-
 template <class Element>
 struct Source {
   const Element* data;
   Factor factor;
   bool has_vectors;        ///< Of the width that the kernel loads.
-  bool has_words = false;  ///< Likewise, of word_elements.
+  bool has_words = false;  ///< Likewise, of layout::word_elements.
 };
 
 template <class Element>
 struct TileArguments {
   Source<Element> a;
   Source<Element> b;
+  Warmup warmup;
   Epilogue<Element> epilogue;
   bool d_rows_have_vectors;
+  bool stores_by_columns;  ///< See column_store.cuh.
   layout::KSlices slices;
   layout::Divisor splits;
   layout::Divisor tiles;
@@ -89,8 +87,7 @@ void launch_tiles(const Launch& launch, int shared_bytes) {
   const Problem& problem = launch.problem;
   const auto source = [](const void* data, const layout::Lines& lines) {
     return Source<Element>{static_cast<const Element*>(data), Factor::of(lines),
-                           lines.has_vectors(Config::kWidth),
-                           lines.has_vectors(word_elements(sizeof(Element)))};
+                           lines.has_vectors(Config::kWidth), lines.has_words()};
   };
   // About the side of the square that a hundred or two blocks, running together, should cover.
   constexpr int kBandRows = 16;
@@ -100,8 +97,10 @@ void launch_tiles(const Launch& launch, int shared_bytes) {
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   TileArguments<Element> arguments{source(launch.operands.a, layout::lines_of_a(problem)),
                                    source(launch.operands.b, layout::lines_of_b(problem)),
+                                   Warmup::of(launch),
                                    Epilogue<Element>::of(problem, launch.operands),
                                    d.major == layout::Major::k && d.vectorizable(),
+                                   layout::has_skewed_rows(d, Config::kWidth),
                                    layout::KSlices::of(problem.k, splits),
                                    layout::Divisor::of(splits),
                                    layout::Divisor::of(rows * cols),

@@ -43,6 +43,16 @@ struct Epilogue {
             problem.activation};
   }
 
+  /// The same with rows for columns, so that its runs go down D.
+  MYGEMM_DEVICE Epilogue transposed() const {
+    Epilogue other = *this;
+    other.c_strides = c_strides.transposed();
+    other.d_strides = d_strides.transposed();
+    other.m = n;
+    other.n = m;
+    return other;
+  }
+
   /// Whether `scale` is all that there is to do before rounding.
   MYGEMM_DEVICE bool only_scales() const { return c == nullptr && activation == Activation::none; }
 

@@ -30,6 +30,11 @@ class TileGather {
     const std::int64_t pitch = kKMajor ? factor.line_stride : factor.k_stride;
     const std::int64_t step = kKMajor ? factor.k_stride : factor.line_stride;
     const unsigned thread = ptx::fresh_thread_index();
+    if constexpr (kWordElements == 1 && kHasSpareRegisters) {
+      if (step == 1 && depth >= Config::kTileK) {
+        return copy_dense(stage, corner, pitch, lines, thread);
+      }
+    }
 #pragma unroll 1
     for (int col = static_cast<int>(thread % kAcross) * kWordElements;
          col < (kKMajor ? kCols : smaller(kCols, cols)); col += kAcross * kWordElements) {
@@ -52,7 +57,7 @@ class TileGather {
   }
 
  private:
-  static constexpr int kWordElements = word_elements(sizeof(Element));
+  static constexpr int kWordElements = layout::word_elements(sizeof(Element));
   using Word = Vector<Element, kWordElements>;
 
   static constexpr bool kKMajor = Copier::tile().k_major;
@@ -65,10 +70,39 @@ class TileGather {
   static constexpr bool kIsLarge = Config::kTileM * Config::kTileN > 32 * Config::kThreads;
   static constexpr int kBatch =
       smaller(kRows / kDown, (kIsLarge ? 8 : 16) / larger(kWordElements, 2));
+  static constexpr bool kHasSpareRegisters =
+      Config::kTileM * Config::kTileN * sizeof(Element) <= 256 * Config::kThreads;
   static_assert(kRows % (kBatch * kDown) == 0);
 
   static MYGEMM_DEVICE int source_row(int row) {
     return Copier::tile().interleaved() ? layout::interleaved_k(row) : row;
+  }
+
+  /// The usual case of large elements: dense rows, and nothing to pad. It takes a quarter of the
+  /// instructions, which would otherwise be half as many as those that multiply the tile.
+  static MYGEMM_DEVICE void copy_dense(unsigned char* stage, const Element* corner,
+                                       std::int64_t pitch, int lines, unsigned thread) {
+    constexpr auto kTile = Copier::tile();
+    constexpr int kTurnRows = smaller(kRows, 8 * kDown);
+    const auto row = static_cast<int>(thread / kAcross);
+    const auto col = static_cast<int>(thread % kAcross);
+    const int offset = kTile.offset(row, col * sizeof(Element));
+    const Element* from = corner + row * pitch + col;
+#pragma unroll 1
+    for (int top = 0; top < (kKMajor ? smaller(kRows, lines) : kRows); top += kTurnRows) {
+      const int lines_left = lines - (kKMajor ? top + row : col);
+      unsigned char* const to = stage + top * kTile.row_bytes();
+#pragma unroll
+      for (int down = 0; down < kTurnRows; down += kDown) {
+#pragma unroll
+        for (int across = 0; across < kCols; across += kAcross) {
+          const int place = kTile.combine(offset, kTile.offset(down, across * sizeof(Element)));
+          ptx::cp_async_word_if((kKMajor ? down : across) < lines_left,
+                                reinterpret_cast<Word*>(to + place), from + across);
+        }
+        ptx::advance(from, kDown * pitch);
+      }
+    }
   }
 
   /// kBatch words of one thread, kDown rows apart.

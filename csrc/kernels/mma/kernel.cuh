@@ -39,6 +39,8 @@ struct Configuration {
   static constexpr int kThreads = threads(kVariants[kVariant]);
   static constexpr int kBlocksPerSm = kVariants[kVariant].blocks_per_sm;
   static constexpr bool kIsLargest = is_largest(kVariants[kVariant]);
+  /// A tile for short products, whose start matters more than a register or two.
+  static constexpr bool kIsSmall = kTileM * kTileN <= 64 * 64;
   // For device code alone.
   static constexpr int kStages = stages(kVariants[kVariant], ptx::kCodeCapability);
   static constexpr bool kHasInstruction = ptx::kCodeCapability >= least_capability(kDType);
@@ -67,6 +69,7 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
   const FragmentReader<Element, CopierA, layout::Side::a> a_reader(sums.row(), sums.lane());
   const FragmentReader<Element, CopierB, layout::Side::b> b_reader(sums.col(), sums.lane());
   ptx::wait_for_previous_kernel();
+  if constexpr (Config::kIsSmall) ptx::let_next_kernel_start();
 
   int k_to_copy = block.k_length;
   const auto copy_tile = [&](Stage<Config>& stage) {
@@ -150,6 +153,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     mma_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   if constexpr (Config::kHasInstruction) {
     auto& shared = ptx::shared_storage<SharedMemory<Config>>();
+    if constexpr (Config::kIsSmall) arguments.warmup.template start<Config::kThreads>();
     const BlockTile block = block_tile<Config>(arguments, blockIdx.x);
     WarpTile<Config> sums;
     if constexpr (kOrders == kEveryOrder) {
@@ -161,7 +165,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
       main_loop<Config, (kOrders & 2) != 0, (kOrders & 1) != 0>(arguments, block, shared.stages,
                                                                 sums);
     }
-    ptx::let_next_kernel_start();
+    if constexpr (!Config::kIsSmall) ptx::let_next_kernel_start();
     if (can_store_directly<Config>(arguments, block)) {
       sums.store_directly(arguments.epilogue, block);
       return;

@@ -65,6 +65,13 @@ constexpr int least_capability(DType dtype) {
   return dtype == DType::f16 || size_of(dtype) == 1 ? 75 : 80;
 }
 
+constexpr const char* capability_refusal(DType dtype, const Device& device) {
+  if (device.code_capability >= least_capability(dtype)) return nullptr;
+  return least_capability(dtype) == 80
+             ? "Tensor Cores for this dtype need a GPU and a build of capability 8.0 or later"
+             : "mma needs a GPU and a build of capability 7.5 or later";
+}
+
 constexpr const char* refusal(const Variant& variant, DType dtype) {
   if (!takes(dtype))
     return "mma takes float16, bfloat16, float32 (as tf32), float64, int8 and uint8";
@@ -83,11 +90,7 @@ constexpr const char* refusal(const Variant& variant, DType dtype) {
 constexpr const char* refusal(const Variant& variant, const Problem& problem,
                               const Device& device) {
   if (const char* reason = refusal(variant, problem.dtype())) return reason;
-  if (device.code_capability < least_capability(problem.dtype())) {
-    return least_capability(problem.dtype()) == 80
-               ? "Tensor Cores for this dtype need a GPU and a build of capability 8.0 or later"
-               : "mma needs a GPU and a build of capability 7.5 or later";
-  }
+  if (const char* reason = capability_refusal(problem.dtype(), device)) return reason;
   if (shared_bytes(variant, device.code_capability) > device.shared_bytes_per_block) {
     return "this tile needs more shared memory than the GPU gives a block";
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/block_tile.cuh"
+#include "kernels/common/column_store.cuh"
 #include "kernels/mma/direct_store.cuh"
 #include "kernels/mma/fragment.cuh"
 #include "layout/mma_fragment.h"
@@ -79,7 +80,17 @@ class WarpTile {
     for (int rows = 0; rows < Config::kWarpM; rows += layout::kFragmentLines) {
       fill(strip, arguments);
       __syncwarp();  // Lanes read what others wrote,
-      drain(strip, arguments.epilogue, block.d_entry, block.row + row() + rows, block.col + col());
+      const int first_row = block.row + row() + rows;
+      if (kGainsByColumns<Element> && arguments.stores_by_columns) {
+#pragma unroll 1
+        for (int across = lane(); across < kCols; across += kWarpSize) {
+          store_column<layout::kFragmentLines>(
+              arguments.epilogue, block.d_entry, first_row, block.col + col() + across,
+              [&](int down) { return strip[index(down, across)]; });
+        }
+      } else {
+        drain(strip, arguments.epilogue, block.d_entry, first_row, block.col + col());
+      }
       __syncwarp();  // and finish before it is overwritten.
 #pragma unroll
       for (int i = 1; i < kFragmentsA; ++i) {

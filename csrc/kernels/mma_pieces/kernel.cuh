@@ -65,6 +65,7 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
   CopierA a(arguments.a, block, block.row);
   CopierB b(arguments.b, block, block.col);
   ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
 
   int writing = 0;
 #pragma unroll 1
@@ -100,11 +101,10 @@ MYGEMM_DEVICE void compute_tile(const TileArguments<typename Config::Element>& a
     main_loop<Config, kCores, a_is_k_major.value, b_is_k_major.value>(arguments, work,
                                                                       shared.stages, sums);
   });
-  ptx::let_next_kernel_start();
   __syncthreads();  // The shares overlay the stages. No copy is under way.
   sums.write_to(shared.shares[sums.team()]);
   __syncthreads();
-  output.template store<kCores>(arguments.epilogue, block(), shared.shares);
+  output.template store<kCores>(arguments, block(), shared.shares);
 }
 
 /// The defaults spell the kernel out in a profile.
@@ -113,6 +113,7 @@ template <class Config, class Element = typename Config::Element, int kTileM = C
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     mma_pieces_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   if constexpr (ptx::kCodeCapability >= kLeastCapability) {
+    arguments.warmup.template start<Config::kThreads>();
     Output<Config> output;
     compute_tile<Config, Cores::tensor>(arguments, output);
     if (__syncthreads_or(output.has_odd()) == 0) return;

@@ -32,20 +32,20 @@ class Output {
 
   /// Stores the Tensor Cores' sums where they are finite, and then the CUDA cores' everywhere else.
   template <Cores kCores>
-  MYGEMM_DEVICE void store(const Epilogue<Element>& epilogue, const BlockTile& block,
+  MYGEMM_DEVICE void store(const TileArguments<Element>& arguments, const BlockTile& block,
                            const Shares<Config>& shares) {
-    // Neighbouring lanes follow D's memory, which runs down the columns in a transposed product.
-    const bool across = epilogue.d_strides.col == 1;
+    // Runs go down where D's rows have no vectors (see common/column_store.cuh). From here on, a
+    // row is what a run lies in.
+    const bool down = arguments.stores_by_columns;
+    const Epilogue<Element> epilogue = down ? arguments.epilogue.transposed() : arguments.epilogue;
 #pragma unroll 1
     for (int i = 0; i < kRuns; ++i) {
-      const unsigned index = i * Config::kThreads + threadIdx.x;
-      const unsigned row = across ? index / kRunsAcross : index % Config::kTileM;
-      const unsigned col = (across ? index % kRunsAcross : index / Config::kTileM) * kWidth;
-      const std::int64_t d_row = block.row + row;
-      const std::int64_t d_col = block.col + col;
+      const Place place = place_of(i * Config::kThreads + threadIdx.x, arguments);
+      const std::int64_t d_row = down ? block.col + place.col : block.row + place.row;
+      const std::int64_t d_col = down ? block.row + place.row : block.col + place.col;
       if (d_row >= epilogue.m) continue;
 
-      Run run = total(shares, row, col);
+      Run run = total(shares, place, down);
       if (kCores == Cores::tensor && is_finite(run)) {
         epilogue.store(block.d_entry, d_row, d_col, run);
         continue;
@@ -66,11 +66,33 @@ class Output {
   }
 
  private:
-  static MYGEMM_DEVICE Run total(const Shares<Config>& shares, unsigned row, unsigned col) {
-    Run run = *reinterpret_cast<const Run*>(&shares[0][row][col]);
+  struct Place {
+    unsigned row;
+    unsigned col;
+  };
+
+  /// Where a run starts in the tile. Neighbouring lanes follow D's memory, which runs down the
+  /// columns in a transposed product.
+  static MYGEMM_DEVICE Place place_of(unsigned index, const TileArguments<Element>& arguments) {
+    if (arguments.stores_by_columns)
+      return {index / Config::kTileN * kWidth, index % Config::kTileN};
+    if (arguments.epilogue.d_strides.col == 1)
+      return {index / kRunsAcross, index % kRunsAcross * kWidth};
+    return {index % Config::kTileM, index / Config::kTileM * kWidth};
+  }
+
+  static MYGEMM_DEVICE Run total(const Shares<Config>& shares, Place place, bool down) {
+    const auto share_of = [&](int team) {
+      if (!down) return *reinterpret_cast<const Run*>(&shares[team][place.row][place.col]);
+      Run share;
+#pragma unroll
+      for (int e = 0; e < kWidth; ++e) share[e] = shares[team][place.row + e][place.col];
+      return share;
+    };
+    Run run = share_of(0);
 #pragma unroll
     for (int team = 1; team < Config::kTeams; ++team) {
-      const Run share = *reinterpret_cast<const Run*>(&shares[team][row][col]);
+      const Run share = share_of(team);
 #pragma unroll
       for (int e = 0; e < kWidth; ++e) run[e] = add(run[e], share[e]);
     }

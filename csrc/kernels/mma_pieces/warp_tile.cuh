@@ -40,7 +40,7 @@ class WarpTile {
 #pragma unroll
     for (int i = 0; i < kFragmentsA; ++i) {
       // The branch also stops the compiler from hoisting loads until the registers run out.
-      if (i == 2 && rows <= i * layout::kFragmentLines) break;
+      if (i >= 2 && rows <= i * layout::kFragmentLines) break;
       read(values, a_reader, stage.a, i);
 #pragma unroll
       for (int a_part = 0; a_part < kParts; ++a_part) {

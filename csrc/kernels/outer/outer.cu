@@ -25,6 +25,7 @@ template <class Element>
 struct Arguments {
   Source<Element> a;  ///< It has vectors only if they run along K and fill it.
   Source<Element> b;
+  Warmup warmup;
   Epilogue<Element> epilogue;
   bool stores_vectors;
   int k;
@@ -93,6 +94,7 @@ template <class Element, int kDepth, int kPitch, int kBlocksPerSm>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     outer_kernel(const __grid_constant__ Arguments<Element> arguments) {
   __shared__ Run lines[kSharedFloats / kPitch][kPitch / kRun];  // B's columns, then A's rows.
+  arguments.warmup.template start<kThreads>();
   const Epilogue<Element>& epilogue = arguments.epilogue;
   const auto thread = static_cast<int>(threadIdx.x);
   const auto team_size = static_cast<int>(arguments.team.divisor);
@@ -170,6 +172,7 @@ void launch_variant(const Launch& launch) {
   };
   const Arguments<Element> arguments{source(launch.operands.a, layout::lines_of_a(problem)),
                                      source(launch.operands.b, layout::lines_of_b(problem)),
+                                     Warmup::of(launch),
                                      Epilogue<Element>::of(problem, launch.operands),
                                      stores_vectors(problem),
                                      static_cast<int>(problem.k),

@@ -46,8 +46,8 @@ constexpr Division divide(const Variant& variant, const Problem& problem, const 
   division.tiles_across = ceil_div(problem.n, division.tile_n());
   // As many rows as fit, but few enough that a small product still reaches every SM.
   const int fit = kSharedFloats / shared_pitch(variant) - division.tile_n();
-  const std::int64_t wanted_down = ceil_div(std::int64_t{variant.blocks_per_sm} * device.sm_count,
-                                            problem.batch * division.tiles_across);
+  const std::int64_t wanted_down = larger<std::int64_t>(
+      variant.blocks_per_sm * device.sm_count / problem.batch / division.tiles_across, 1);
   const std::int64_t rows_each =
       smaller(ceil_div(ceil_div(problem.m, wanted_down), division.teams()), kMostRowsEach);
   division.tiles_down =

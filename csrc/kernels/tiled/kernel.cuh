@@ -14,6 +14,7 @@
 #include <iterator>
 
 #include "kernels/common/block_tile.cuh"
+#include "kernels/common/column_store.cuh"
 #include "kernels/common/dispatch.cuh"
 #include "kernels/common/element.cuh"
 #include "kernels/tiled/launch.h"
@@ -54,8 +55,13 @@ class RegisterTile {
   static constexpr int kRows = Config::kThreadM;
   static constexpr int kCols = Config::kThreadN;
   using Run = Vector<Sum, kWidth>;
+  static constexpr int kStripRows = layout::kLaneRows * kWidth;
+  static constexpr int kStripCols = layout::kLaneCols * kWidth;
 
  public:
+  /// Shared memory for one square of kWidth x kWidth outputs from each lane of a warp.
+  using Strip = Sum[kStripRows][kStripCols];
+
   MYGEMM_DEVICE RegisterTile() {
     constexpr int kWarpM = layout::kLaneRows * kRows;
     constexpr int kWarpN = layout::kLaneCols * kCols;
@@ -112,6 +118,33 @@ class RegisterTile {
     }
   }
 
+  /// The same for rows of D that have no vectors, a strip at a time.
+  MYGEMM_DEVICE void store_through(Strip& strip, const Epilogue<typename Config::Element>& epilogue,
+                                   const BlockTile& tile) const {
+    constexpr int kAcross = kCols / kWidth;
+    static_assert(kStripCols == kWarpSize);
+    const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
+    const int row = row_ % kStripRows;
+    const int col = col_ % kStripCols;
+#pragma unroll 1
+    for (int square = 0; square < kRows / kWidth * kAcross; ++square) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+        for (int j = 0; j < kAcross; ++j) {
+          if (i / kWidth * kAcross + j != square) continue;
+          *reinterpret_cast<Run*>(&strip[row + i % kWidth][col]) = sums_[i][j];
+        }
+      }
+      __syncwarp();  // Lanes read what others wrote,
+      store_column<kStripRows>(epilogue, tile.d_entry,
+                               tile.row + row_ - row + square / kAcross * kStripRows,
+                               tile.col + col_ - col + square % kAcross * kStripCols + lane,
+                               [&](int down) { return strip[down][lane]; });
+      __syncwarp();  // and finish before it is overwritten.
+    }
+  }
+
  private:
   static MYGEMM_DEVICE int row_of(int i) {
     return layout::owned_line(i, layout::kLaneRows, kWidth);
@@ -127,19 +160,29 @@ class RegisterTile {
   Run sums_[kRows][kCols / kWidth] = {};
 };
 
+template <class Config>
+union SharedMemory {
+  Buffer<Config> buffers[2];
+  typename RegisterTile<Config>::Strip strips[Config::kThreads / kWarpSize];
+};
+
 /// The defaults spell the kernel out in a profile.
 template <class Config, class Element = typename Config::Element, int kTileM = Config::kTileM,
           int kTileN = Config::kTileN>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     tiled_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   constexpr int kTileK = Config::kTileK;
-  static_assert(sizeof(Buffer<Config>[2]) == Config::kSharedBytes);
-  auto& buffers = ptx::shared_storage<Buffer<Config>[2]>();
+  constexpr int kStepsAtOnce = Config::kThreadM * Config::kThreadN < 64 ? 4 : 8;
+  static_assert(sizeof(SharedMemory<Config>) == Config::kSharedBytes);
+  auto& shared = ptx::shared_storage<SharedMemory<Config>>();
+  auto& buffers = shared.buffers;
+  arguments.warmup.template start<Config::kThreads>();
   const BlockTile tile = block_tile<Config>(arguments, blockIdx.x);
   Loader<Config, Config::kTileM> a(arguments.a, tile, tile.row);
   Loader<Config, Config::kTileN> b(arguments.b, tile, tile.col);
   RegisterTile<Config> registers;
   ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
 
   int current = 0;
   a.fetch(tile.k_length);
@@ -155,6 +198,8 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     b.fetch(k_left - kTileK);
 #pragma unroll
     for (int k = 0; k < kTileK; ++k) {
+      // Only the last tile can end early, and what is left of it is zeros.
+      if (k % kStepsAtOnce == 0 && k > 0 && k >= k_left) break;
       if (k == kTileK - 1) {
         current ^= 1;
         a.store(buffers[current].a);
@@ -167,7 +212,13 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
       registers.multiply(k);
     }
   }
-  ptx::let_next_kernel_start();
+  if constexpr (kGainsByColumns<Element>) {
+    if (arguments.stores_by_columns) {
+      __syncthreads();  // The strips overlay the buffers, in which a warp may be reading ahead.
+      registers.store_through(shared.strips[threadIdx.x / kWarpSize], arguments.epilogue, tile);
+      return;
+    }
+  }
   registers.store(arguments.epilogue, tile);
 }
 

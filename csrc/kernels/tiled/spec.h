@@ -27,6 +27,8 @@ struct Variant {
 inline constexpr Variant kVariants[] = {
     {"tiled_32x32", 32, 32, 64, 4, 4, 8, Serves::all},
     {"tiled_64x64", 64, 64, 64, 4, 4, 2, Serves::all},
+    {"tiled_64x64_tall", 64, 64, 64, 8, 4, 4, Serves::float32},
+    {"tiled_64x32", 64, 32, 64, 8, 4, 6, Serves::float32},
     {"tiled_128x64", 128, 64, 64, 8, 8, 3, Serves::float32},
     {"tiled_128x128", 128, 128, 32, 8, 16, 2, Serves::four_byte_sums},
 };

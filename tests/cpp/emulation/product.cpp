@@ -147,6 +147,17 @@ std::vector<Product> products_for(DType dtype, int variant, const Tile& tile) {
   add(tile.m, tile.n, 1).d.order = Order::col_major;
   add(tile.m, tile.n, 1).d.spacing = Spacing::odd_pitch;
 
+  // Stored by columns, over both edges and with a C.
+  Product& skewed = add(tile.m - 5, tile.n + 9, 2);
+  skewed.d.spacing = Spacing::odd_pitch;
+  skewed.has_c = true;
+
+  // Gathered, for more than a whole tile of K, and over both edges.
+  for (const Order order : kOrders) {
+    Product& gathered = add(tile.m - 5, tile.n - 7, tile.k + 1);
+    gathered.a = gathered.b = {order, Spacing::odd_pitch};
+  }
+
   add(tile.m + 1, tile.n + 9, 7);
   add(1, 1, 1).batch = 2;
   add(3, 5, 0).has_c = true;

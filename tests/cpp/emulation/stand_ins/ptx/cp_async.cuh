@@ -54,12 +54,17 @@ void cp_async_word(Word* shared, const void* global, int bytes) {
   detail::start_copy(shared, global, sizeof(Word), bytes);
 }
 
+template <class Word>
+void cp_async_word_if(bool wanted, Word* shared, const void* global) {
+  if (wanted) cp_async_word(shared, global, sizeof(Word));
+}
+
 inline void cp_async_16_if(bool wanted, void* shared, const void* global) {
   if (wanted) cp_async_16(shared, global);
 }
 
 template <class Element>
-void advance(const Element*& source, std::int64_t elements) {
+void advance(Element*& source, std::int64_t elements) {
   source += elements;
 }
 
