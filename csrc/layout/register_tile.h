@@ -2,6 +2,8 @@
 // reads the values of several rows of A, or columns of B, in one 16-byte load.
 #pragma once
 
+#include <cstdint>
+
 #include "core/macros.h"
 
 namespace mygemm::layout {
@@ -15,11 +17,25 @@ struct TilePlace {
   int k;
 };
 
-/// Where chunk `index` of a tile starts. A chunk is `width` elements that are neighbours in global
-/// memory, and neighbouring threads copy neighbouring chunks. Chunks along K are transposed as they
-/// are stored, so a warp takes just two from each line: a whole sector, and all the banks once.
-MYGEMM_HOST_DEVICE constexpr TilePlace chunk_place(int index, bool k_major, int lines, int width) {
-  if (k_major) return {index / 2 % lines, (index / (2 * lines) * 2 + index % 2) * width};
+/// How threads share out a tile, in chunks of `width` elements.
+enum class Chunks : std::uint8_t {
+  /// Each is a vector of an operand that runs along K, and is transposed as it is stored. A warp
+  /// takes just two from each line: a whole sector, and all the banks once.
+  along_k,
+  /// Each is neighbouring lines at one k, and neighbouring threads take the next lines.
+  across_k,
+  /// The same chunks, but neighbouring threads take the next k. This is for an operand that runs
+  /// along K without vectors: a warp's load then touches 2 to 4 of its lines, rather than 16.
+  crosswise
+};
+
+/// Where chunk `index` starts in a tile of `lines` x `depth`.
+MYGEMM_HOST_DEVICE constexpr TilePlace chunk_place(int index, Chunks chunks, int lines, int depth,
+                                                   int width) {
+  if (chunks == Chunks::along_k) {
+    return {index / 2 % lines, (index / (2 * lines) * 2 + index % 2) * width};
+  }
+  if (chunks == Chunks::crosswise) return {index / depth * width, index % depth};
   return {index % (lines / width) * width, index / (lines / width)};
 }
 

@@ -23,6 +23,7 @@ struct TileShape {
   double rate;
   double fragment_bytes;  ///< Read from shared memory for each multiply-add.
   int load_width;         ///< Elements.
+  int least_k = k;        ///< The last tile stops at a multiple of this.
 };
 
 double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& schedule,
@@ -45,8 +46,9 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
     gathered += elements;
     if (bytes < 4 && !lines.has_words()) waited_for += elements;
   }
+  const double mean_k = steps == 0 ? 0 : ceil_ratio(depth, tile.least_k) * tile.least_k / steps;
   const double step =
-      real(tile.m * tile.n * tile.k) * (c.multiply / tile.rate + c.fragment * tile.fragment_bytes) +
+      real(tile.m * tile.n) * mean_k * (c.multiply / tile.rate + c.fragment * tile.fragment_bytes) +
       (tile.m + tile.n) * tile.k * bytes * c.copy + gathered * c.gather +
       waited_for * c.narrow_gather;
   const double step_alone =
@@ -90,7 +92,8 @@ double tiled_cost(const Problem& problem, const Schedule& schedule, const Device
       tiled::shared_bytes(variant),
       cuda_core_rate(dtype, device),
       size_of(accumulator_of(dtype)) * (1.0 / variant.thread_m + 1.0 / variant.thread_n),
-      tiled::load_width(dtype)};
+      tiled::load_width(dtype),
+      tiled::steps_at_once(variant)};
   return tile_cost(tile, problem, schedule, device, constants.tiled, constants.memory);
 }
 

@@ -30,7 +30,7 @@ TEST(Factor, RunsLieAlongTheUnitStride) {
     for (const std::int64_t k : {0, 30}) {
       const Factor factor = Factor::of(layout::lines_of({DType::f16, strides}, 1, 16, k));
       EXPECT_EQ(factor.k_major, k_major);
-      EXPECT_EQ(factor.step(), 1);
+      EXPECT_EQ(factor.k_major ? factor.k_stride : factor.line_stride, 1);
       EXPECT_EQ(factor.lines, 16);
     }
   }

@@ -23,6 +23,14 @@ struct Tile {
   int chunks() const { return lines * depth / width; }
   int sum_bytes() const { return kVectorBytes / width; }
   int offset(TilePlace at) const { return (at.k * (lines + kLinePadding) + at.line) * sum_bytes(); }
+  TilePlace place(int index, Chunks how) const {
+    return chunk_place(index, how, lines, depth, width);
+  }
+
+  std::vector<Chunks> ways() const {
+    if (sum_bytes() > 4) return {Chunks::along_k, Chunks::across_k};
+    return {Chunks::along_k, Chunks::across_k, Chunks::crosswise};
+  }
 };
 
 std::vector<Tile> shipped_tiles() {
@@ -47,13 +55,13 @@ TEST(BankModel, CountsAColumnOfAnUnpaddedTileAndSparesABroadcast) {
 
 TEST(RegisterTile, ChunksCoverATileOnce) {
   for (const Tile& tile : shipped_tiles()) {
-    for (const bool k_major : {false, true}) {
+    for (const Chunks how : tile.ways()) {
       std::set<std::pair<int, int>> seen;
       for (int index = 0; index < tile.chunks(); ++index) {
-        const TilePlace at = chunk_place(index, k_major, tile.lines, tile.width);
+        const TilePlace at = tile.place(index, how);
         for (int i = 0; i < tile.width; ++i) {
-          const int line = at.line + (k_major ? 0 : i);
-          const int k = at.k + (k_major ? i : 0);
+          const int line = at.line + (how == Chunks::along_k ? 0 : i);
+          const int k = at.k + (how == Chunks::along_k ? i : 0);
           ASSERT_TRUE(line < tile.lines && k < tile.depth);
           seen.emplace(line, k);
         }
@@ -65,10 +73,8 @@ TEST(RegisterTile, ChunksCoverATileOnce) {
 
 TEST(RegisterTile, AThreadsChunksLieAtFixedDistances) {
   for (const Tile& tile : shipped_tiles()) {
-    for (const bool k_major : {false, true}) {
-      const auto offset = [&](int index) {
-        return tile.offset(chunk_place(index, k_major, tile.lines, tile.width));
-      };
+    for (const Chunks how : tile.ways()) {
+      const auto offset = [&](int index) { return tile.offset(tile.place(index, how)); };
       for (int index = 0; index < tile.chunks(); ++index) {
         const int thread = index % tile.threads;
         ASSERT_EQ(offset(index), offset(thread) + offset(index - thread));
@@ -77,14 +83,13 @@ TEST(RegisterTile, AThreadsChunksLieAtFixedDistances) {
   }
 }
 
-TEST(RegisterTile, StoresHaveNoBankConflictInEitherOrder) {
+TEST(RegisterTile, StoresHaveNoBankConflict) {
   for (const Tile& tile : shipped_tiles()) {
-    for (const bool k_major : {false, true}) {
+    for (const Chunks how : tile.ways()) {
       for (int first = 0; first < tile.chunks(); first += 32) {
-        const auto offset = [&](int lane) {
-          return tile.offset(chunk_place(first + lane, k_major, tile.lines, tile.width));
-        };
-        EXPECT_EQ(bank_conflicts(k_major ? tile.sum_bytes() : kVectorBytes, offset), 0);
+        const auto offset = [&](int lane) { return tile.offset(tile.place(first + lane, how)); };
+        EXPECT_EQ(bank_conflicts(how == Chunks::along_k ? tile.sum_bytes() : kVectorBytes, offset),
+                  0);
       }
     }
   }

@@ -22,11 +22,6 @@ struct Factor {
             k_major ? memory.step : memory.pitch, static_cast<int>(memory.extent()), k_major};
   }
 
-  /// The stride along which a loader takes runs of elements.
-  MYGEMM_HOST_DEVICE constexpr std::int64_t step() const {
-    return k_major ? k_stride : line_stride;
-  }
-
   MYGEMM_HOST_DEVICE constexpr std::int64_t offset(std::int64_t entry, std::int64_t line,
                                                    std::int64_t k) const {
     return entry * batch_stride + line * line_stride + k * k_stride;

@@ -3,7 +3,7 @@
 // A block owns 256 columns of up to 128 rows. A warp owns 32 of those columns, whose fragments of B
 // it keeps in registers while it walks down the rows, a strip of 16 at a time. Fragments come
 // straight from global memory, by elements and all at once, so strides and alignment do not matter
-// and the block waits for memory only once.
+// and the block seldom waits for memory.
 //
 // The warps put each strip together in shared memory, and then store whole rows of it, with the
 // lanes shifted so that every instruction starts on a sector of D. That writes rows of any
@@ -34,6 +34,8 @@ using Strip = float[kStripRows][layout::strip_pitch(kTileN)];
 constexpr int kStepDepth = layout::step_depth(2);
 constexpr int kFragmentsB = kWarpN / layout::kFragmentLines;
 constexpr int kSectorBytes = 32;
+/// A narrow tile's stores stop at a multiple of this.
+constexpr int kSkipColumns = 3 * kWarpSize;
 static_assert(kThreads == kTileN, "a thread takes a column in the general epilogue");
 
 template <class Element>
@@ -115,6 +117,7 @@ MYGEMM_DEVICE void store_plainly(Element* to, const float* sums, int cols,
   const int own_col = lane() - skew;
 #pragma unroll
   for (int i = 0; i <= kTileN; i += kWarpSize) {
+    if (i % kSkipColumns == 0 && i > 0 && i - skew >= cols) break;
     const int col = own_col + i;
     if (static_cast<unsigned>(col) < static_cast<unsigned>(cols)) {
       (to + own_col)[i] = convert<Element>(epilogue.scale(sums[col]));
@@ -141,19 +144,25 @@ MYGEMM_DEVICE void compute_tile(const Arguments<Element>& arguments) {
   Fragment b[kFragmentsB][kSteps];
   const int own_row = warp() * kStripRows;
   load<Side::a>(a, arguments.a, entry, first_row + own_row, rows - own_row, arguments.k);
+  const auto share_a = [&] {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) shared.a[warp()][step][lane()] = a[step];
+    __syncthreads();
+  };
+  // An element on its way takes a whole register, so a deep variant waits for A before it loads B.
+  constexpr bool kLoadsAtOnce = kDepth <= 64;
+  if constexpr (!kLoadsAtOnce) share_a();
 #pragma unroll
   for (int j = 0; j < kFragmentsB; ++j) {
     const int col = warp() * kWarpN + j * layout::kFragmentLines;
     load<Side::b>(b[j], arguments.b, entry, first_col + col, cols - col, arguments.k);
   }
-#pragma unroll
-  for (int step = 0; step < kSteps; ++step) shared.a[warp()][step][lane()] = a[step];
-  __syncthreads();
+  if constexpr (kLoadsAtOnce) share_a();
 
 #pragma unroll 1
   for (int turn = 0; turn * kStripRows < rows; ++turn) {
     Strip& strip = shared.strips[turn % 2];
-    multiply<Element>(strip, shared.a[turn], b);
+    if (warp() * kWarpN < cols) multiply<Element>(strip, shared.a[turn], b);
     // This strip is complete, and everyone has finished storing the other, which is filled next.
     __syncthreads();
     const std::int64_t top = first_row + turn * kStripRows;

@@ -1,4 +1,4 @@
-// 16-bit products with K up to 64, which stream D out of Tensor Cores. Any strides and alignment.
+// 16-bit products with K up to 96, which stream D out of Tensor Cores. Any strides and alignment.
 #pragma once
 
 #include <cstdint>
@@ -19,10 +19,8 @@ struct Variant {
 };
 
 inline constexpr Variant kVariants[] = {
-    {"mma_outer_16", 16, 4},
-    {"mma_outer_32", 32, 3},
-    {"mma_outer_48", 48, 2},
-    {"mma_outer_64", 64, 2},
+    {"mma_outer_16", 16, 4}, {"mma_outer_32", 32, 3}, {"mma_outer_48", 48, 2},
+    {"mma_outer_64", 64, 2}, {"mma_outer_96", 96, 2},
 };
 
 inline constexpr int kWarps = 8;

@@ -36,6 +36,7 @@ struct Configuration {
   static constexpr int kThreadM = kVariants[kVariant].thread_m;
   static constexpr int kThreadN = kVariants[kVariant].thread_n;
   static constexpr int kWidth = load_width(kDType);
+  static constexpr int kStepsAtOnce = steps_at_once(kVariants[kVariant]);
   static constexpr int kThreads = threads(kVariants[kVariant]);
   static constexpr int kBlocksPerSm = blocks_per_sm(kVariants[kVariant], kDType);
   static constexpr int kSharedBytes = shared_bytes(kVariants[kVariant]);
@@ -172,7 +173,6 @@ template <class Config, class Element = typename Config::Element, int kTileM = C
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     tiled_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   constexpr int kTileK = Config::kTileK;
-  constexpr int kStepsAtOnce = Config::kThreadM * Config::kThreadN < 64 ? 4 : 8;
   static_assert(sizeof(SharedMemory<Config>) == Config::kSharedBytes);
   auto& shared = ptx::shared_storage<SharedMemory<Config>>();
   auto& buffers = shared.buffers;
@@ -199,7 +199,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
 #pragma unroll
     for (int k = 0; k < kTileK; ++k) {
       // Only the last tile can end early, and what is left of it is zeros.
-      if (k % kStepsAtOnce == 0 && k > 0 && k >= k_left) break;
+      if (k % Config::kStepsAtOnce == 0 && k > 0 && k >= k_left) break;
       if (k == kTileK - 1) {
         current ^= 1;
         a.store(buffers[current].a);

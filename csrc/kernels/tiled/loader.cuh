@@ -13,6 +13,7 @@ template <class Config, int kLines>
 class Loader {
   using Element = typename Config::Element;
   using Sum = typename Config::Sum;
+  using Chunks = layout::Chunks;
   static constexpr int kWidth = Config::kWidth;
   static constexpr int kChunks = kLines * Config::kTileK / kWidth / Config::kThreads;
   static_assert(kChunks * Config::kThreads * kWidth == kLines * Config::kTileK);
@@ -21,7 +22,7 @@ class Loader {
   static constexpr int kPitch = kLines + layout::kLinePadding;
 
   MYGEMM_DEVICE Loader(const Source<Element>& source, const BlockTile& tile, int first_line)
-      : factor_(source.factor), lines_(source.factor.lines - first_line) {
+      : source_(source), factor_(source.factor), lines_(source.factor.lines - first_line) {
     const bool chunk_crosses_edge = !factor_.k_major && lines_ < kLines && lines_ % kWidth != 0;
     vectors_ = source.has_vectors && !chunk_crosses_edge;
     const layout::TilePlace first = place(0);
@@ -54,49 +55,65 @@ class Loader {
   /// Widens the fetched tile, once, rather than in every thread that will use it.
   MYGEMM_DEVICE void store(Sum* tile) const {
     Sum* const first = tile + shared_offset_;
-    if (factor_.k_major) {
+    if (chunks() == Chunks::along_k) {
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) {
-          first[distance(chunk, true) + i * kPitch] = convert<Sum>(staged_[chunk][i]);
+          first[distance(chunk, Chunks::along_k) + i * kPitch] = convert<Sum>(staged_[chunk][i]);
         }
       }
+    } else if (chunks() == Chunks::across_k) {
+      store_vectors<Chunks::across_k>(first);
     } else {
-#pragma unroll
-      for (int chunk = 0; chunk < kChunks; ++chunk) {
-        *reinterpret_cast<Vector<Sum, kWidth>*>(first + distance(chunk, false)) =
-            convert_each<Sum>(staged_[chunk]);
-      }
+      store_vectors<Chunks::crosswise>(first);
     }
   }
 
  private:
+  MYGEMM_DEVICE Chunks chunks() const {
+    if (!factor_.k_major) return Chunks::across_k;
+    // Wider sums would have bank conflicts crosswise, and their chunks are short anyway.
+    return source_.has_vectors || sizeof(Sum) > 4 ? Chunks::along_k : Chunks::crosswise;
+  }
+
   MYGEMM_DEVICE layout::TilePlace place(int chunk) const {
     const int index = static_cast<int>(threadIdx.x) + chunk * Config::kThreads;
-    return layout::chunk_place(index, factor_.k_major, kLines, kWidth);
+    return layout::chunk_place(index, chunks(), kLines, Config::kTileK, kWidth);
   }
 
   /// From a thread's first chunk to another, in shared memory. It is the same for all threads.
-  static MYGEMM_DEVICE constexpr int distance(int chunk, bool k_major) {
+  static MYGEMM_DEVICE constexpr int distance(int chunk, Chunks chunks) {
     const layout::TilePlace at =
-        layout::chunk_place(chunk * Config::kThreads, k_major, kLines, kWidth);
+        layout::chunk_place(chunk * Config::kThreads, chunks, kLines, Config::kTileK, kWidth);
     return at.k * kPitch + at.line;
   }
 
+  template <Chunks kHow>
+  MYGEMM_DEVICE void store_vectors(Sum* first) const {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      *reinterpret_cast<Vector<Sum, kWidth>*>(first + distance(chunk, kHow)) =
+          convert_each<Sum>(staged_[chunk]);
+    }
+  }
+
   MYGEMM_DEVICE void fetch_elements(int k_left) {
+    const bool along_k = chunks() == Chunks::along_k;
+    const std::int64_t step = along_k ? factor_.k_stride : factor_.line_stride;
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       const layout::TilePlace at = place(chunk);
-      const int count = factor_.k_major ? k_left - at.k : (at.k < k_left ? lines_ - at.line : 0);
+      const int count = along_k ? k_left - at.k : (at.k < k_left ? lines_ - at.line : 0);
       const Element* element = next_[chunk];
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i, element += factor_.step()) {
+      for (int i = 0; i < kWidth; ++i, element += step) {
         staged_[chunk][i] = i < count ? *element : Element{};
       }
     }
   }
 
+  const Source<Element>& source_;
   const Factor& factor_;
   int lines_;  ///< From the tile's first line to the operand's edge.
   bool vectors_;

@@ -41,6 +41,11 @@ constexpr int tile_k(const Variant& variant, DType dtype) {
   return variant.k_bytes / size_of(accumulator_of(dtype));
 }
 
+/// The steps of K between checks for its end, which a large register tile can afford less often.
+constexpr int steps_at_once(const Variant& variant) {
+  return variant.thread_m * variant.thread_n < 64 ? 4 : 8;
+}
+
 constexpr int blocks_per_sm(const Variant& variant, DType dtype) {
   return size_of(accumulator_of(dtype)) == 4 ? variant.blocks_per_sm : variant.blocks_per_sm / 2;
 }
