@@ -1,4 +1,5 @@
-// The cost of the kernels that memory limits: naive, tiny, gemv, outer, pack and reduce.
+// The cost of the kernels that memory limits: naive, tiny, gemv, the two outer
+// products, pack and reduce.
 #include "kernels/gemv/spec.h"
 #include "kernels/mma_outer/spec.h"
 #include "kernels/naive/spec.h"

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "kernels/gemv/spec.h"
+#include "kernels/tiny/spec.h"
 #include "kernels/wgmma/spec.h"
 #include "layout/lines.h"
 
@@ -37,14 +38,15 @@ bool loads_vectors(const Problem& problem) {
   return layout::lines_of_a(problem).vectorizable() && layout::lines_of_b(problem).vectorizable();
 }
 
-/// Few rows times a deep weight, both in whole cache lines and along K, as a model's are.
+/// Few rows times a deep weight, both in whole cache lines as a model's are.
 bool is_decode(const Problem& problem) {
   const auto in_cache_lines = [](const layout::Lines& lines) {
-    return lines.major == layout::Major::k && lines.vectorizable() &&
-           lines.pitch * lines.element_bytes % 128 == 0;
+    return lines.vectorizable() && lines.pitch * lines.element_bytes % 128 == 0;
   };
-  return problem.batch == 1 && problem.m <= 128 && problem.k >= 2048 &&
-         in_cache_lines(layout::lines_of_a(problem)) && in_cache_lines(layout::lines_of_b(problem));
+  const layout::Lines weight = layout::lines_of_b(problem);
+  const int most_rows = weight.major == layout::Major::k ? 128 : 16;
+  return problem.batch == 1 && problem.m <= most_rows && problem.k >= 2048 &&
+         in_cache_lines(layout::lines_of_a(problem)) && in_cache_lines(weight);
 }
 
 /// An aligned product gains only where one tile's epilogue hides under the next one's multiplies.
@@ -126,10 +128,11 @@ const char* reason_to_decline(const Problem& problem, const Device& device, cons
   }
   if (plan == nullptr) return nullptr;
 
-  if (plan->family == Family::naive) return "the best plan is the naive kernel";
-  if (plan->family == Family::tiny && dtype != DType::c64) {
-    return problem.batch >= 10'000 ? nullptr
-                                   : "tiny matrices are known to win in huge batches only";
+  if (plan->family == Family::naive || plan->family == Family::tiny) {
+    const bool wins = dtype != DType::c64 && problem.batch >= 10'000 &&
+                      std::max({problem.m, problem.n, problem.k}) <= tiny::kSide;
+    return wins ? nullptr
+                : "naive and tiny are known to win only on huge batches with sizes up to 32";
   }
   if (is_16_bit_float(dtype)) return reason_for_16_bits(problem, *plan);
   if (options.precision == Precision::tf32) return reason_for_tf32(problem);

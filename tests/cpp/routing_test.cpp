@@ -47,6 +47,8 @@ TEST(Routing, SaysWhyItDeclines) {
   EXPECT_THAT(reason(product(DType::f16, 1, 1, 4096), kH100), HasSubstr("dot products"));
   EXPECT_THAT(reason(product(DType::c64, 512, 512, 512), kH100, forcing("tiled")),
               HasSubstr("wgmma only"));
+  EXPECT_THAT(reason(product(DType::f32, 40, 4, 4, 100'000), kH100, forcing("tiny")),
+              HasSubstr("up to 32"));
 }
 
 TEST(Routing, LeavesWhatLostBehindAnotherKernel) {
