@@ -30,11 +30,11 @@ constexpr Constants fitted() {
   c.scratch.reduce_us_per_slice = 0.01238;
 
   c.naive.start_us = 1.643;
-  c.naive.step = 9.94;
-  c.naive.strided_step = 1.55;
-  c.naive.step_latency = 110.6;
-  c.naive.miss_latency = 330.8;
-  c.naive.block = 421.4;
+  c.naive.step = 7.142;
+  c.naive.strided_step = 2.759;
+  c.naive.step_latency = 124.6;
+  c.naive.miss_latency = 520.3;
+  c.naive.block = 443.3;
 
   c.tiled.start_us = 0.5205;
   c.tiled.multiply = 0.95;
@@ -78,26 +78,26 @@ constexpr Constants fitted() {
   c.wmma.block = 100.5;
   c.wmma.block_latency = 920;
 
-  c.mma.start_us = 1.103;
+  c.mma.start_us = 0.8777;
   c.mma.multiply = 1.235;
   c.mma.fragment = 0.000122;
   c.mma.copy = 0.00111;
-  c.mma.gather = 0.03657;
-  c.mma.step_latency = 409.5;
-  c.mma.ragged_latency = 748.4;
-  c.mma.gather_latency = 5.539;
-  c.mma.narrow_gather = 0.08636;
-  c.mma.narrow_latency = 35.72;
-  c.mma.gather_slowdown = 0.03237;
-  c.mma.across_k_latency = 12.35;
+  c.mma.gather = 0.107;
+  c.mma.step_latency = 340.4;
+  c.mma.ragged_latency = 342;
+  c.mma.gather_latency = 5.458;
+  c.mma.narrow_gather = 0.07065;
+  c.mma.narrow_latency = 35.66;
+  c.mma.gather_slowdown = 0.03097;
+  c.mma.across_k_latency = 13.55;
   c.mma.warps_to_saturate = 3.916;
   c.mma.store = 0.2405;
   c.mma.odd_store = 0.4027;
   c.mma.odd_write_slowdown = 1.572;
   c.mma.edge_bytes = 37.09;
   c.mma.store_latency = 117.1;
-  c.mma.block = 23.14;
-  c.mma.block_latency = 108.9;
+  c.mma.block = 24.21;
+  c.mma.block_latency = 106.1;
 
   c.mma_pieces.start_us = 0.6824;
   c.mma_pieces.multiply = 0.95;
@@ -121,12 +121,12 @@ constexpr Constants fitted() {
   c.mma_pieces.block_latency = 1385;
 
   c.tiny.start_us = 1.342;
-  c.tiny.load = 0.08829;
-  c.tiny.shared = 0.004437;
-  c.tiny.patch = 2.141;
-  c.tiny.step_latency = 45.39;
-  c.tiny.load_latency = 240.4;
-  c.tiny.block_latency = 233.4;
+  c.tiny.load = 0.385;
+  c.tiny.shared = 0.003831;
+  c.tiny.patch = 1.13;
+  c.tiny.step_latency = 39.37;
+  c.tiny.load_latency = 452.5;
+  c.tiny.block_latency = 590.2;
 
   c.dot.start_us = 0.7281;
   c.dot.four_rows_us = 0.01248;
@@ -154,18 +154,18 @@ constexpr Constants fitted() {
   c.axpy.block_latency = 2154;
   c.axpy.shuffle_latency = 22.67;
 
-  c.outer.start_us = 0.9191;
-  c.outer.load = 0.2425;
-  c.outer.multiply = 0.95;
-  c.outer.store = 0.4156;
+  c.outer.start_us = 0.8092;
+  c.outer.load = 0.1907;
+  c.outer.multiply = 1.47;
+  c.outer.store = 0.1001;
   c.outer.odd_store = 0.01197;
   c.outer.odd_write_slowdown = 1.369;
   c.outer.edge_bytes = 46.93;
-  c.outer.block = 315.5;
-  c.outer.block_latency = 86.59;
-  c.outer.load_latency = 451.3;
-  c.outer.row_latency = 12.02;
-  c.outer.depth_latency = 46.92;
+  c.outer.block = 455;
+  c.outer.block_latency = 216.9;
+  c.outer.load_latency = 482.9;
+  c.outer.row_latency = 12.24;
+  c.outer.depth_latency = 46.77;
 
   c.mma_outer.start_us = 0.807;
   c.mma_outer.load = 0.04291;
@@ -243,6 +243,7 @@ constexpr Constants fitted() {
   c.wgmma.cluster_square = 23.21;
   c.wgmma.cluster_send = 219.3;
   c.wgmma.cluster_pass = 142.5;
+  c.wgmma.last_round = 1.496;
   c.wgmma.corner_us = 0.8312;
 
   c.pieces.start_us = 1.307;

@@ -186,6 +186,7 @@ struct WgmmaConstants {
   double cluster_square;   ///< From one SM to another.
   double cluster_send;     ///< A warp sends a square.
   double cluster_pass;     ///< A warp adds up a square.
+  double last_round;       ///< A round of few jobs that stream from memory, over an average one.
   double corner_us;        ///< What the corner step costs beyond its launch alone.
 };
 

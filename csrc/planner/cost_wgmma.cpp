@@ -184,6 +184,18 @@ double busy_cycles(const wgmma::Variant& variant, const wgmma::Division& divisio
   return loop + (jobs_per_sm - 1) * epilogue * (variant.blocks_per_sm > 1 ? c.shared_epilogue : 1);
 }
 
+/// The least time of several rounds that memory limits. A last round of few jobs cannot keep memory
+/// busy, so their own pace adds to the time of the others.
+double rounds_in_turn_us(const wgmma::Division& division, double busy_us, double memory_time,
+                         const WgmmaConstants& c) {
+  if (division.rounds == 1) return 0;
+  const double rounds = real(division.rounds);
+  const double earlier =
+      std::min((rounds - 1) * real(division.clusters) / real(division.jobs), 1.0) * memory_time;
+  return earlier +
+         overlapped({busy_us / rounds * c.last_round, memory_time - earlier}, c.memory_overlap);
+}
+
 double launch_cost(const Problem& problem, const Schedule& schedule, const Device& device,
                    const Constants& constants) {
   const WgmmaConstants& c = constants.wgmma;
@@ -218,8 +230,9 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
       reads_us * (c.megabytes_in_flight / megabytes_in_flight + idle * c.idle_sms +
                   uneven * c.uneven_sms + (schedule.splits - 1) * c.slice_streams);
   const double share = real(division.jobs) / real(division.jobs + division.corner_jobs);
-  const double joined =
-      overlapped({cycles_to_us(busy, device), l2, share * memory}, c.memory_overlap);
+  const double busy_us = cycles_to_us(busy, device);
+  const double joined = std::max(overlapped({busy_us, l2, share * memory}, c.memory_overlap),
+                                 rounds_in_turn_us(division, busy_us, share * memory, c));
 
   // The last epilogue has no loads to overlap with.
   return start_us(problem, schedule, variant, division, c) + joined +

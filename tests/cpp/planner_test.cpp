@@ -171,6 +171,18 @@ TEST(Planner, ALargeProductOnMmaTakesTheTileThatCopiesLeast) {
   }
 }
 
+TEST(Planner, DecodeLeavesNoFewTilesToARoundOfTheirOwn) {
+  for (const std::int64_t tiles : {133, 140, 160, 266, 280}) {
+    Problem problem = product(DType::bf16, 2, 64 * tiles, 6144);
+    problem.b = row_major(DType::bf16, problem.n, problem.k).transposed();
+    const Plan plan = choose(problem, kH100, forcing("wgmma"));
+    const wgmma::Division division =
+        wgmma::divide(plan.transpose ? problem.transposed() : problem, plan.schedule, kH100);
+    const std::int64_t last_round = division.jobs - (division.rounds - 1) * division.clusters;
+    EXPECT_GE(2 * last_round, division.clusters) << tiles << ' ' << planner::name_of(plan);
+  }
+}
+
 TEST(CarveOut, PersistentGridsStayWithinTheSmsThatAreLeft) {
   const Problem problem = product(DType::bf16, 4096, 4096, 4096);
   for (const int sms : {1, 3, 100, 131}) {
