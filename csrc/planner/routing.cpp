@@ -17,11 +17,16 @@ constexpr const char* kTooShort = "cuBLAS starts so short a product sooner";
 constexpr double kShortest16BitUs = 10;
 constexpr double kShortest32BitUs = 4.5;
 constexpr double kShortestInPiecesUs = 16;
+constexpr double kShortestPingPongUs = 35;
 
 std::int64_t narrower_side(const Problem& problem) { return std::min(problem.m, problem.n); }
 
 std::int64_t least_extent(const Problem& problem) {
   return std::min(narrower_side(problem), problem.k);
+}
+
+std::int64_t greatest_extent(const Problem& problem) {
+  return std::max({problem.m, problem.n, problem.k});
 }
 
 /// The operand order of a weight's gradient.
@@ -44,7 +49,7 @@ bool is_decode(const Problem& problem) {
     return lines.vectorizable() && lines.pitch * lines.element_bytes % 128 == 0;
   };
   const layout::Lines weight = layout::lines_of_b(problem);
-  const int most_rows = weight.major == layout::Major::k ? 128 : 16;
+  const int most_rows = weight.major == layout::Major::k ? 64 : 16;
   return problem.batch == 1 && problem.m <= most_rows && problem.k >= 2048 &&
          in_cache_lines(layout::lines_of_a(problem)) && in_cache_lines(weight);
 }
@@ -53,7 +58,21 @@ bool is_decode(const Problem& problem) {
 bool hides_epilogue(const Problem& problem, const Plan& plan) {
   return plan.family == Family::wgmma &&
          wgmma::kVariants[plan.schedule.variant].style == wgmma::Style::ping_pong &&
-         least_extent(problem) >= 512 && problem.k <= 1024;
+         least_extent(problem) >= 512 && problem.k <= 768 &&
+         plan.microseconds >= kShortestPingPongUs;
+}
+
+/// Packing a batch of small matrices costs the most beside their multiplies.
+int thinnest_unaligned(const Problem& problem) {
+  if (problem.batch == 1) return 128;
+  return loads_vectors(problem) ? 64 : 160;
+}
+
+/// Beyond these sides cuBLAS fills enough of a tile to keep up.
+const char* reason_for_tiny_matrices(const Problem& problem) {
+  const bool wins = problem.dtype() != DType::c64 && problem.batch >= 10'000 &&
+                    greatest_extent(problem) <= (is_16_bit_float(problem.dtype()) ? 12 : 16);
+  return wins ? nullptr : "naive and tiny are known to win only on huge batches of tiny matrices";
 }
 
 const char* reason_for_16_bits(const Problem& problem, const Plan& plan) {
@@ -61,7 +80,7 @@ const char* reason_for_16_bits(const Problem& problem, const Plan& plan) {
   if (is_decode(problem) && streams) return nullptr;
   if (plan.microseconds < kShortest16BitUs) return kTooShort;
   if (!loads_vectors(problem) || !stores_vectors(problem)) {
-    const bool is_thin = least_extent(problem) < (problem.batch == 1 ? 128 : 64);
+    const bool is_thin = least_extent(problem) < thinnest_unaligned(problem);
     return is_thin ? "an unaligned product this thin may lose to cuBLAS" : nullptr;
   }
   return hides_epilogue(problem, plan) ? nullptr
@@ -76,7 +95,7 @@ const char* reason_for_tf32(const Problem& problem) {
 }
 
 const char* reason_for_mma_pieces(const Problem& problem) {
-  if (problem.k < 512) return "K is too short for Tensor Cores to pay in float32";
+  if (problem.k < 1024) return "K is too short for Tensor Cores to pay in float32";
   if (narrower_side(problem) == 1) return "cuBLAS is ahead of mma on a matrix times a vector";
   return runs_across_k(problem) ? "cuBLAS is level or ahead of mma in this operand order" : nullptr;
 }
@@ -128,11 +147,9 @@ const char* reason_to_decline(const Problem& problem, const Device& device, cons
   }
   if (plan == nullptr) return nullptr;
 
-  if (plan->family == Family::naive || plan->family == Family::tiny) {
-    const bool wins = dtype != DType::c64 && problem.batch >= 10'000 &&
-                      std::max({problem.m, problem.n, problem.k}) <= tiny::kSide;
-    return wins ? nullptr
-                : "naive and tiny are known to win only on huge batches with sizes up to 32";
+  if (plan->family == Family::naive || plan->family == Family::tiny ||
+      greatest_extent(problem) <= tiny::kSide) {
+    return reason_for_tiny_matrices(problem);
   }
   if (is_16_bit_float(dtype)) return reason_for_16_bits(problem, *plan);
   if (options.precision == Precision::tf32) return reason_for_tf32(problem);

@@ -48,7 +48,7 @@ TEST(Routing, SaysWhyItDeclines) {
   EXPECT_THAT(reason(product(DType::c64, 512, 512, 512), kH100, forcing("tiled")),
               HasSubstr("wgmma only"));
   EXPECT_THAT(reason(product(DType::f32, 40, 4, 4, 100'000), kH100, forcing("tiny")),
-              HasSubstr("up to 32"));
+              HasSubstr("tiny matrices"));
 }
 
 TEST(Routing, LeavesWhatLostBehindAnotherKernel) {
@@ -94,6 +94,13 @@ TEST(Routing, LeavesEachKindOfThinProductThatLost) {
       laid_out(DType::bf16, "nn", 1, 56, 3776, 3456),
       laid_out(DType::f32, "nn", 1, 1, 16000, 1536),
       laid_out(DType::f32, "tn", 1377, 1, 176, 168),
+      laid_out(DType::bf16, "nt", 1, 79, 1472, 2368),
+      laid_out(DType::bf16, "tn", 1, 664, 6272, 576),
+      laid_out(DType::bf16, "tt", 1, 7560, 2752, 960),
+      laid_out(DType::bf16, "tn", 36, 130, 170, 284),
+      laid_out(DType::bf16, "nn", 20000, 16, 14, 26),
+      laid_out(DType::f32, "nn", 10000, 29, 24, 3),
+      laid_out(DType::f32, "nt", 1, 6, 1664, 704),
   };
   for (const Problem& problem : losers) EXPECT_NE(reason(problem, kH100), "") << describe(problem);
   EXPECT_NE(reason(laid_out(DType::bf16, "tn", 1, 8, 4600, 3112), kH100, forcing("mma")), "");
