@@ -5,6 +5,7 @@
 #include <ATen/ops/_unsafe_view.h>
 
 #include <algorithm>
+#include <vector>
 
 #include "binding/checks.h"
 #include "binding/derivatives.h"
@@ -131,7 +132,7 @@ at::Tensor Folding::unfold(const at::Tensor& product) const {
     return at::_unsafe_view_symint(product, result_sizes_);
   }
   c10::SymDimVector sizes;
-  c10::DimVector inverse = order_;
+  std::vector<std::int64_t> inverse(order_.size());
   for (const std::int64_t dim : order_) {
     inverse[dim] = static_cast<std::int64_t>(sizes.size());
     sizes.push_back(matrix_sizes_[dim]);
