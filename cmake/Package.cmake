@@ -22,7 +22,7 @@ if(NOT libraries)
 endif()
 
 # In Python, `import torch` has loaded all that the libraries need, from wherever PyTorch lives by
-# then. A C++ program finds it where the build did.
+# then. A C++ program that has not loaded it finds it where the build did.
 set(search_path "$ORIGIN" ${CUDAToolkit_LIBRARY_DIR})
 set_target_properties(${libraries} PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${search_path}")

@@ -56,6 +56,16 @@ def test_libtorch_programs(tmp_path):
     assert run(tmp_path / "build" / "example") == printed
     assert "Every operator agrees" in run(tmp_path / "build" / "operators")
 
+    # On another machine the folders that the libraries were built against are gone.
+    moved = tmp_path / "moved"
+    moved.mkdir()
+    for library in re.findall(r"=> (\S*libmygemm\S*)", run("ldd", tmp_path / "build" / "example")):
+        script = tmp_path / "move.cmake"
+        script.write_text(f'file(RPATH_REMOVE FILE "{shutil.copy(library, moved)}")')
+        run("cmake", "-P", script)
+    assert (moved / "libmygemm.so").exists()
+    assert run("env", f"LD_LIBRARY_PATH={moved}", tmp_path / "build" / "example") == printed
+
 
 def build_comparison(folder):
     wheels = Path(torch.__file__).parents[1] / "nvidia"
