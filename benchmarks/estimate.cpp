@@ -5,27 +5,13 @@
 #include <vector>
 
 #include "planner/cost.h"
+#include "planner/gpus.h"
 #include "planner/names.h"
 #include "planner/steps.h"
 
 namespace {
 
 using namespace mygemm;
-
-/// The card that the sweeps ran on: an H100 80GB HBM3.
-Device measured_device() {
-  Device device;
-  device.capability = device.code_capability = 90;
-  device.has_wgmma = true;
-  device.sm_count = 132;
-  device.max_threads_per_sm = 2048;
-  device.shared_bytes_per_block = 232448;
-  device.shared_bytes_per_sm = 233472;
-  device.clock_ghz = 1.98;
-  device.memory_gb_per_s = 3352;
-  device.resident_clusters = {0, 132, 66, 39, 30, 22, 17, 15, 15};
-  return device;
-}
 
 struct Sample {
   Problem panel;
@@ -80,7 +66,7 @@ void current_constants(double* values) {
 void estimate(const double* values, const std::int64_t* indices, int count, double* microseconds) {
   planner::Constants constants{};
   std::memcpy(&constants, values, sizeof(constants));
-  const Device device = measured_device();
+  const Device device = planner::h100();
   for (int i = 0; i < count; ++i) {
     const Sample& sample = samples()[indices[i]];
     microseconds[i] =

@@ -40,13 +40,22 @@ int current_device() {
   return device;
 }
 
-/// A kernel that met a host pointer would leave CUDA unusable for the rest of the process.
-void check_reachable(const void* address, const char* name) {
+/// Such a GPU, as in a GH200, can use any memory of the process.
+bool has_pageable_access(int device) {
+  int value = 0;
+  check_cuda(cudaDeviceGetAttribute(&value, cudaDevAttrPageableMemoryAccess, device),
+             "read the GPU's properties");
+  return value != 0;
+}
+
+/// A kernel that met any other pointer would leave CUDA unusable for the rest of the process.
+void check_reachable(const void* address, const char* name, int device) {
   cudaPointerAttributes attributes{};
   check_cuda(cudaPointerGetAttributes(&attributes, address), "look up a pointer");
-  if (attributes.type == cudaMemoryTypeUnregistered || attributes.devicePointer == nullptr) {
-    refuse(std::string(name) + " is not in memory that the current GPU can reach");
-  }
+  const bool reachable = attributes.type == cudaMemoryTypeUnregistered
+                             ? has_pageable_access(device)
+                             : attributes.devicePointer != nullptr;
+  if (!reachable) refuse(std::string(name) + " is not in memory that the current GPU can reach");
 }
 
 bool is_capturing(cudaStream_t stream) {
@@ -70,11 +79,11 @@ void gemm(Order order, std::int64_t m, std::int64_t n, std::int64_t k, std::comp
   // Memory that a graph allocates for itself has only an address until the graph runs.
   if (!is_capturing(stream)) {
     if (problem.k > 0) {
-      check_reachable(a.data, "A");
-      check_reachable(b.data, "B");
+      check_reachable(a.data, "A", device);
+      check_reachable(b.data, "B", device);
     }
-    check_reachable(c.data, "C");
-    if (workspace.bytes() > 0) check_reachable(options.workspace, "the workspace");
+    check_reachable(c.data, "C", device);
+    if (workspace.bytes() > 0) check_reachable(options.workspace, "the workspace", device);
   }
   runtime::gemm(problem, operands, allowed, {device, stream, /*reserved_sms=*/0, &workspace});
 }

@@ -21,6 +21,9 @@ struct Device {
   int shared_bytes_per_sm = 0;
   double clock_ghz = 0;
   double memory_gb_per_s = 0;
+  int fp64_slowdown = 2;       ///< Of its CUDA cores, against float32.
+  double tensor_slowdown = 1;  ///< Of its Tensor Cores, against others of its capability.
+  bool measured = false;       ///< The cost model and the routing rule were made on this chip.
   /// By cluster size: how many clusters run at once when each block fills an SM. A cluster cannot
   /// span two groups of SMs, so this can be less than sm_count / size. Zeros without has_wgmma.
   std::array<int, kMaxClusterSize + 1> resident_clusters{};

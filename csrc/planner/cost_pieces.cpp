@@ -83,7 +83,7 @@ double pieces_cost(const Problem& problem, const Schedule& schedule, const Devic
       stage_bytes(variant.planes_b(), std::min(real(variant.tile_n), real(sizes.n)), b,
                   schedule.multicast == Multicast::b, c);
   const bool is_fed = a.to_split == 0 && lines_a.major == layout::Major::mn;
-  const double multiply = multiply_cycles(variant, is_fed, c);
+  const double multiply = multiply_cycles(variant, is_fed, c) * device.tensor_slowdown;
 
   // Blocks that fit two to an SM share its units, but wait side by side.
   const bool alone = variant.consumers() == 1;

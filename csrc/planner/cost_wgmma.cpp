@@ -147,8 +147,9 @@ double start_us(const Problem& problem, const Schedule& schedule, const wgmma::V
 }
 
 /// Cycles for which one step keeps an SM busy.
-double step_cycles(const wgmma::Variant& variant, double load_cycles, const WgmmaConstants& c) {
-  const double multiply = variant.tile_m * variant.tile_n * wgmma::kTileK / kWgmmaRate;
+double step_cycles(const wgmma::Variant& variant, double load_cycles, const Device& device,
+                   const WgmmaConstants& c) {
+  const double multiply = variant.tile_m * variant.tile_n * wgmma::kTileK / wgmma_rate(device);
   const int row_blocks = variant.tile_m / wgmma::kInstructionRows;
   const double shared = row_blocks * (wgmma::kInstructionRows + variant.tile_n) * c.operand_line;
   const bool share_a_tile = variant.consumers > 1 && variant.style != Style::ping_pong;
@@ -213,8 +214,8 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
   const double epilogue =
       epilogue_cycles(problem, schedule, variant, std::ceil(filled), c) + c.job_latency;
   const double busy =
-      busy_cycles(variant, division, steps, step_cycles(variant, a.cycles + b.cycles, c), epilogue,
-                  schedule.multicast != Multicast::none, device, c);
+      busy_cycles(variant, division, steps, step_cycles(variant, a.cycles + b.cycles, device, c),
+                  epilogue, schedule.multicast != Multicast::none, device, c);
 
   const double l2 = l2_us(all_steps * (a.bytes + b.bytes), device, constants.memory) +
                     cycles_to_us(all_steps * (a.crowding + b.crowding) * c.hot_line, device);

@@ -6,15 +6,14 @@
 
 namespace mygemm::planner {
 
-/// The data-centre generations, whose minor version is 0. The rest have token fp64 units and
-/// half-rate Tensor Cores.
+/// The others' Tensor Cores run at half the rate.
 constexpr bool is_data_centre(const Device& device) {
-  return device.capability == 80 || device.capability == 90 || device.capability == 100;
+  return device.capability == 80 || device.capability == 90 || device.capability / 10 == 10;
 }
 
 constexpr double cuda_core_rate(DType dtype, const Device& device) {
   const double single = device.capability <= 80 ? 64 : 128;
-  const double wide = is_data_centre(device) ? single / 2 : 2;
+  const double wide = single / device.fp64_slowdown;
   // clang-format off
   switch (accumulator_of(dtype)) {
     case DType::f64:  return wide;
@@ -30,13 +29,13 @@ constexpr double cuda_core_rate(DType dtype, const Device& device) {
 /// Through mma.sync, which reaches about two thirds of wgmma's rate on Hopper.
 constexpr double mma_rate(DType dtype, const Device& device) {
   if (dtype == DType::f64) {
+    if (device.fp64_slowdown > 2 || device.tensor_slowdown > 1) return 1;
     // Hopper doubles its rate only for an instruction shape that older code does not use.
     const bool doubled = device.capability == 90 && device.code_capability >= 90;
-    if (doubled) return 128;
-    return is_data_centre(device) ? 64 : 1;
+    return doubled ? 128 : 64;
   }
   const double sixteen_bit = device.capability == 90 ? 1300 : is_data_centre(device) ? 1024 : 512;
-  return sixteen_bit * 2 / size_of(dtype);
+  return sixteen_bit * 2 / size_of(dtype) / device.tensor_slowdown;
 }
 
 /// mma_rate for the pieces of float32, which unlike 16-bit operands have CUDA cores as a near
@@ -46,6 +45,6 @@ constexpr double piece_rate(const Device& device) {
   return mma_rate(DType::bf16, device) / (is_data_centre(device) ? 1 : 2);
 }
 
-inline constexpr double kWgmmaRate = 2048;
+constexpr double wgmma_rate(const Device& device) { return 2048 / device.tensor_slowdown; }
 
 }  // namespace mygemm::planner

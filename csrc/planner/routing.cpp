@@ -127,17 +127,27 @@ const char* reason_for_32_bits(const Problem& problem, const Plan& plan) {
   return plan.family == Family::tiled ? "cuBLAS is ahead of tiled" : nullptr;
 }
 
+/// The one integer product that PyTorch has on every GPU: torch._int_mm(x, weight.T), within its
+/// rules on sizes.
+bool cublas_has(const Problem& problem) {
+  return problem.dtype() == DType::i8 && problem.d.dtype == DType::i32 && problem.m > 16 &&
+         problem.n > 0 && problem.n % 8 == 0 && problem.k > 0 && problem.k % 8 == 0 &&
+         loads_vectors(problem) && layout::lines_of_a(problem).major == layout::Major::k &&
+         layout::lines_of_b(problem).major == layout::Major::k;
+}
+
 }  // namespace
 
 bool must_route(const Problem& problem, const Options& options) {
-  return is_integer(problem.dtype()) || options.batch_invariant;
+  return (is_integer(problem.dtype()) && !cublas_has(problem)) || options.batch_invariant;
 }
 
 const char* reason_to_decline(const Problem& problem, const Device& device, const Options& options,
                               const Plan* plan) {
   const DType dtype = problem.dtype();
-  if (device.capability != 90) return "the kernels have not been measured on this GPU";
+  if (!device.measured) return "the kernels have not been measured on this GPU";
   if (!device.has_wgmma) return "this library was built without sm_90a code";
+  if (is_integer(dtype)) return nullptr;
   if (dtype == DType::f64 || dtype == DType::c128) {
     return "cuBLAS is level or ahead in float64 and complex128";
   }

@@ -1,4 +1,4 @@
-// Starts a thread's use of a GPU, and reads the GPU's properties, once.
+// Starts a thread's use of a GPU, and reads the GPU's properties, once for each context.
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -6,6 +6,7 @@
 
 #include "core/math.h"
 #include "kernels/common/driver.h"
+#include "planner/gpus.h"
 #include "runtime/gemm.h"
 #include "runtime/probe.h"
 
@@ -29,6 +30,12 @@ constexpr bool kBuiltWithWgmma = false;
       " pip install --no-build-isolation --force-reinstall --no-deps .");
 }
 
+std::string name_of_device(int index) {
+  cudaDeviceProp properties{};
+  check_cuda(cudaGetDeviceProperties(&properties, index), "read the GPU's name");
+  return properties.name;
+}
+
 Device query(int index) {
   const auto attribute = [index](cudaDeviceAttr which) {
     int value = 0;
@@ -49,13 +56,15 @@ Device query(int index) {
   // Memory moves a bus width of bits twice in each clock, whose rate is given in kHz.
   device.memory_gb_per_s =
       2e-6 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+  device.fp64_slowdown = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio);
   if (device.has_wgmma) {
-    device.resident_clusters[1] = device.sm_count;
-    for (int size = 2; size <= kMaxClusterSize; ++size) {
+    for (int size = 1; size <= kMaxClusterSize; ++size) {
       device.resident_clusters[size] = probe_resident_clusters(size, device.shared_bytes_per_block);
     }
+    // The attribute counts the whole GPU's SMs, of which a green context has only some.
+    device.sm_count = smaller(device.sm_count, device.resident_clusters[1]);
   }
-  return device;
+  return planner::identify(device, name_of_device(index));
 }
 
 }  // namespace
@@ -67,12 +76,22 @@ void ensure_context(int device_index) {
   check_cuda(cudaSetDevice(device_index), "start the current GPU");
 }
 
+std::uint64_t current_context_id() {
+  static const auto get_id = driver_function<PFN_cuCtxGetId_v12000>("cuCtxGetId");
+  unsigned long long id = 0;
+  if (get_id(nullptr, &id) != CUDA_SUCCESS) {
+    throw std::runtime_error("mygemm: this thread has no usable CUDA context");
+  }
+  return id;
+}
+
 Device describe_device(int device_index, int reserved_sms) {
   static std::mutex mutex;
-  static std::map<int, Device> known;
+  static std::map<std::uint64_t, Device> known;
+  const std::uint64_t context = current_context_id();
   const std::lock_guard<std::mutex> lock(mutex);
-  auto found = known.find(device_index);
-  if (found == known.end()) found = known.emplace(device_index, query(device_index)).first;
+  auto found = known.find(context);
+  if (found == known.end()) found = known.emplace(context, query(device_index)).first;
 
   Device device = found->second;
   device.sm_count = larger(device.sm_count - larger(reserved_sms, 0), 1);

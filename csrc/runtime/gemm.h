@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <stdexcept>
 
 #include "core/device.h"
@@ -39,8 +40,11 @@ struct NoCodeForDevice : std::runtime_error {
 /// A context that the caller has made current, such as a green one, stays so.
 void ensure_context(int device_index);
 
-/// The current device, which must be `device_index`, as the planner sees it. May throw
-/// NoCodeForDevice.
+/// Unlike a context's address, it is never given to another.
+std::uint64_t current_context_id();
+
+/// The current context's share of its device, which must be `device_index`, as the planner sees it.
+/// May throw NoCodeForDevice.
 Device describe_device(int device_index, int reserved_sms);
 
 /// Never synchronises. Throws std::invalid_argument before any launch if the options cannot be met.

@@ -7,6 +7,7 @@
 
 #include "core/device.h"
 #include "core/math.h"
+#include "planner/gpus.h"
 
 namespace mygemm::test {
 
@@ -28,23 +29,16 @@ constexpr Device model(int capability, int sms, int threads_per_sm, int shared_k
   device.shared_bytes_per_block = 1024 * (capability >= 80 ? shared_kib - 1 : shared_kib);
   device.clock_ghz = clock_ghz;
   device.memory_gb_per_s = memory_gb_per_s;
+  device.fp64_slowdown = capability == 80 || capability == 100 ? 2 : capability == 75 ? 32 : 64;
   return device;
 }
 
 /// An H100 that runs a library of portable code for `code_capability`.
 constexpr Device h100_running(int code_capability) {
-  Device device = model(90, 132, 2048, 228, 1.98, 3352);
+  Device device = planner::h100();
   device.code_capability = code_capability;
-  return device;
-}
-
-/// Its SMs are taken to form six groups of 16 and two of 18. Real chips differ from each other.
-constexpr Device h100() {
-  Device device = h100_running(90);
-  device.has_wgmma = true;
-  for (int size = 1; size <= kMaxClusterSize; ++size) {
-    device.resident_clusters[size] = 6 * (16 / size) + 2 * (18 / size);
-  }
+  device.has_wgmma = false;
+  device.resident_clusters = {};
   return device;
 }
 
@@ -59,7 +53,7 @@ constexpr Device carved_to(Device device, int sms) {
 
 inline constexpr Device kT4 = model(75, 40, 1024, 64, 1.59, 320);
 inline constexpr Device kA100 = model(80, 108, 2048, 164, 1.41, 2039);
-inline constexpr Device kH100 = h100();
+inline constexpr Device kH100 = planner::h100();
 
 inline constexpr Gpu kGpus[] = {
     {"T4", kT4},

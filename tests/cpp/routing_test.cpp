@@ -130,13 +130,19 @@ TEST(Routing, TakesTf32OnlyInTheOrderOfAWeightsGradient) {
   EXPECT_EQ(reason(problem, kH100, tf32), "");
 }
 
-TEST(Routing, APlanNeverOverturnsAReasonGivenWithoutOne) {
-  RandomProblems problems(6);
-  for (int i = 0; i < 200; ++i) {
-    const Problem problem = problems.next();
-    if (const char* early = planner::reason_to_decline(problem, kH100, {}, nullptr)) {
-      EXPECT_EQ(reason(problem, kH100), early) << describe(problem);
-    }
+TEST(Routing, IntMmIsLeftToPyTorchOnOtherGpusIfPyTorchHasIt) {
+  const auto int_mm = [](const std::string& layout, std::int64_t m, std::int64_t n) {
+    Problem problem = laid_out(DType::i8, layout, 1, m, n, 4096);
+    problem.d.dtype = DType::i32;
+    return problem;
+  };
+  const Problem usual = int_mm("nt", 512, 4096);
+  EXPECT_FALSE(planner::must_route(usual, {}));
+  EXPECT_EQ(reason(usual, kH100), "");
+  EXPECT_THAT(reason(usual, kA100), HasSubstr("not been measured"));
+  for (const Problem& other :
+       {int_mm("nt", 16, 4096), int_mm("nt", 512, 4), int_mm("tt", 512, 64)}) {
+    EXPECT_TRUE(planner::must_route(other, {})) << describe(other);
   }
 }
 

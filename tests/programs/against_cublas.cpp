@@ -139,11 +139,15 @@ class Comparison {
            {a.data(), CUDA_R_16F, kSize}, 1, {c.data(), CUDA_R_16F, kSize}, stream_, options);
     };
 
-    expect_refusal([&] { call(on_host.data(), {}); }, "A is not in memory that the current GPU");
+    int pageable_access = 0;
+    check(cudaDeviceGetAttribute(&pageable_access, cudaDevAttrPageableMemoryAccess, 0));
+    if (pageable_access == 0) {
+      expect_refusal([&] { call(on_host.data(), {}); }, "A is not in memory that the current GPU");
+    }
     expect_refusal([&] { call(a.data(), {nullptr, 4096}); }, "workspace has a size");
     expect_refusal([&] { call(a.data(), {nullptr, 0, Precision::fp32, "fastest"}); }, "fastest");
 
-    std::thread([&] { call(a.data(), {}); }).join();
+    std::thread([&] { call(pageable_access == 0 ? a.data() : on_host.data(), {}); }).join();
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t executable = nullptr;
     check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
