@@ -1,14 +1,19 @@
 // An operand cut into pieces, as it lies in scratch memory and then in shared memory.
 //
-// The outermost index is the step of 32 along K, then come groups of eight lines, then the pieces.
-// One piece of one group is exactly one period of wgmma's swizzle. So any tile's stage, with all
-// its pieces, is one run of bytes that is copied as it is.
+// The outermost index is the step of 32 along K, and then come groups of eight lines. So any tile's
+// stage, with all its pieces, is one run of bytes that is copied as it is.
+//
+// A group of 4-byte values is one period of wgmma's 128-byte swizzle. A group of 16-bit pieces is
+// made of core matrices, eight lines by a chunk of 8 of K, in the order of chunks and then of
+// slots, one for each piece. They are not swizzled, so that the two which an instruction reads may
+// lie any distance apart.
 #pragma once
 
 #include <cstdint>
 
 #include "core/macros.h"
 #include "core/problem.h"
+#include "layout/wgmma_tile.h"
 
 namespace mygemm::layout {
 
@@ -22,27 +27,35 @@ struct PiecePlanes {
   int piece_bytes;  ///< 2 or 4.
 
   MYGEMM_HOST_DEVICE constexpr int line_bytes() const { return kDepth * piece_bytes; }
-  MYGEMM_HOST_DEVICE constexpr int plane_bytes() const { return kGroupLines * line_bytes(); }
-  MYGEMM_HOST_DEVICE constexpr int group_bytes() const { return pieces * plane_bytes(); }
+  MYGEMM_HOST_DEVICE constexpr int group_bytes() const {
+    return pieces * kGroupLines * line_bytes();
+  }
 
   /// Of one step of `lines` lines, a multiple of kGroupLines.
   MYGEMM_HOST_DEVICE constexpr int bytes(int lines) const {
     return lines / kGroupLines * group_bytes();
   }
 
-  /// Within a step, of the 16-byte chunk `chunk` of a line. The swizzle is as wide as a line.
-  MYGEMM_HOST_DEVICE constexpr int offset(int line, int piece, int chunk) const {
-    const int line_start = line % kGroupLines * line_bytes();
-    return line / kGroupLines * group_bytes() + piece * plane_bytes() + line_start +
-           (chunk ^ line_start / 128) * kVectorBytes;
+  /// Within a step, of the 16-byte chunk `chunk` of a line.
+  MYGEMM_HOST_DEVICE constexpr int offset(int line, int slot, int chunk) const {
+    if (piece_bytes == 4) return swizzled_128(line, chunk);
+    return line / kGroupLines * group_bytes() +
+           ((chunk * pieces + slot) * kGroupLines + line % kGroupLines) * kVectorBytes;
   }
 
-  /// wgmma's descriptor of the first piece of the groups from a shared-memory address on.
+  /// wgmma's descriptor of the groups from a shared-memory address on. For 16-bit pieces it has yet
+  /// to go through `pair`.
   MYGEMM_HOST_DEVICE constexpr std::uint64_t descriptor(std::uint32_t address) const {
-    const std::uint64_t start = (address & 0x3FFFF) / 16;
-    const std::uint64_t between_groups = group_bytes() / 16;
-    const std::uint64_t swizzle = line_bytes() == 128 ? 1 : 2;
-    return start | std::uint64_t{1} << 16 | between_groups << 32 | swizzle << 62;
+    if (piece_bytes == 4) return WgmmaTile{Major::k, kGroupLines}.descriptor(address);
+    return (address & 0x3FFFF) / 16 | std::uint64_t{static_cast<unsigned>(group_bytes()) / 16}
+                                          << 32;
+  }
+
+  /// For an instruction that reads one core matrix, and then the one `apart` slots further on.
+  MYGEMM_HOST_DEVICE constexpr std::uint64_t pair(std::uint64_t descriptor, int slot, int chunk,
+                                                  int apart) const {
+    // That distance is the field above the address.
+    return moved(descriptor, offset(0, slot, chunk) + (offset(0, apart, 0) << 16));
   }
 };
 

@@ -32,14 +32,17 @@ TEST(PiecePlanes, ChunksFillAStepExactly) {
   }
 }
 
-TEST(PiecePlanes, TheSwizzleIsAFunctionOfTheAddressAsInHardware) {
+TEST(PiecePlanes, ADescriptorLeadsWgmmaToBothCoreMatrices) {
   const PiecePlanes planes = planes_of(Scheme::bf16x6);
-  for (int line = 0; line < 16; ++line) {
-    for (int piece = 0; piece < 3; ++piece) {
-      for (int chunk = 0; chunk < 4; ++chunk) {
-        const int plain = line / 8 * 1536 + piece * 512 + line % 8 * 64 + chunk * 16;
-        EXPECT_EQ(planes.offset(line, piece, chunk), plain ^ (plain >> 3 & 0x30));
-      }
+  constexpr int kAddress = 0x30000;
+  // The PTX manual's layout without a swizzle: start, leading and stride offsets, in 16 bytes.
+  const std::uint64_t descriptor = planes.pair(planes.descriptor(kAddress), 1, 2, 1);
+  const auto field = [&](int bit) { return static_cast<int>(descriptor >> bit & 0x3FFF) * 16; };
+  EXPECT_EQ(descriptor >> 62, 0);
+  for (int line = 0; line < 24; ++line) {
+    for (int half = 0; half < 2; ++half) {
+      EXPECT_EQ(field(0) + half * field(16) + line / 8 * field(32) + line % 8 * 16,
+                kAddress + planes.offset(line, 1 + half, 2));
     }
   }
 }

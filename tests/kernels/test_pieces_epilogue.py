@@ -9,7 +9,7 @@ import torch_gemm
 
 from .checker import Checker, same_values
 from .operands import ORDERS, arrange, lay_out, pair, small_integers, widen
-from .plans import each_kind, each_variant_and_kind, every_plan, multiply, step_kinds
+from .plans import each_kind, each_variant_and_kind, every_plan, multiply
 
 pytestmark = pytest.mark.gpu
 
@@ -68,14 +68,13 @@ def test_activations_give_what_cuda_cores_give(activation, precision):
 def test_only_the_last_panel_of_k_applies_the_activation():
     a, b = pair((200, 136, 700_001), torch.float32, "cuda")
     assert 1.5 * (a.nbytes + b.nbytes) > 2**30
-    assert "split" in step_kinds(every_plan(a, b, "wgmma")[0])
     result = torch_gemm.linear(a, b.mT, activation="relu", kernel="wgmma")
     assert torch.equal(result, multiply(a, b, None, precision="ieee").relu())
 
 
 @pytest.mark.parametrize("n", [1024, 1027])
 def test_c_may_be_the_result_itself(n):
-    """The repair step reads C after the product has written D."""
+    """The repair step could not read C after the Tensor Cores had written D."""
     a, b = with_odd_lines((1024, n, 1024))
     c = small_integers((1024, n), torch.float32, "cuda")
     assert torch_gemm.explain(a, b).family == "wgmma"

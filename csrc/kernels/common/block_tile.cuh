@@ -81,9 +81,8 @@ MYGEMM_DEVICE void dispatch_orders(const TileArguments<Element>& arguments, Visi
 
 /// Config gives Element, kTileM, kTileN, kThreads and kWidth, the number of elements
 /// in a vector load.
-template <class Config, auto kKernel>
-void launch_tiles(const Launch& launch, int shared_bytes) {
-  using Element = typename Config::Element;
+template <class Config, class Element = typename Config::Element>
+TileArguments<Element> tile_arguments(const Launch& launch) {
   const Problem& problem = launch.problem;
   const auto source = [](const void* data, const layout::Lines& lines) {
     return Source<Element>{static_cast<const Element*>(data), Factor::of(lines),
@@ -95,21 +94,27 @@ void launch_tiles(const Launch& launch, int shared_bytes) {
   const int cols = static_cast<int>(ceil_div(problem.n, Config::kTileN));
   const int splits = launch.schedule.splits;
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
-  TileArguments<Element> arguments{source(launch.operands.a, layout::lines_of_a(problem)),
-                                   source(launch.operands.b, layout::lines_of_b(problem)),
-                                   Warmup::of(launch),
-                                   Epilogue<Element>::of(problem, launch.operands),
-                                   d.major == layout::Major::k && d.vectorizable(),
-                                   layout::has_skewed_rows(d, Config::kWidth),
-                                   layout::KSlices::of(problem.k, splits),
-                                   layout::Divisor::of(splits),
-                                   layout::Divisor::of(rows * cols),
-                                   {rows, cols, smaller(rows, kBandRows)},
-                                   0};
+  return {source(launch.operands.a, layout::lines_of_a(problem)),
+          source(launch.operands.b, layout::lines_of_b(problem)),
+          Warmup::of(launch),
+          Epilogue<Element>::of(problem, launch.operands),
+          d.major == layout::Major::k && d.vectorizable(),
+          layout::has_skewed_rows(d, Config::kWidth),
+          layout::KSlices::of(problem.k, splits),
+          layout::Divisor::of(splits),
+          layout::Divisor::of(rows * cols),
+          {rows, cols, smaller(rows, kBandRows)},
+          0};
+}
 
+template <class Config, auto kKernel>
+void launch_tiles(const Launch& launch, int shared_bytes) {
+  const Problem& problem = launch.problem;
+  auto arguments = tile_arguments<Config>(launch);
   // One entry with more tiles than a grid has blocks would be terabytes. A whole batch can have
   // that many, and then takes several launches.
-  const std::int64_t blocks_per_entry = std::int64_t{rows} * cols * splits;
+  const std::int64_t blocks_per_entry =
+      std::int64_t{arguments.order.count()} * launch.schedule.splits;
   const std::int64_t most_entries = larger<std::int64_t>(kMaxExtent / blocks_per_entry, 1);
   for (std::int64_t first = 0; first < problem.batch; first += most_entries) {
     arguments.first_entry = static_cast<int>(first);

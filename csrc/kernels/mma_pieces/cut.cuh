@@ -1,7 +1,4 @@
 // A lane's share of 16 lines by one short sum: how it is cut into pieces, and how those multiply.
-//
-// An odd value (kernels/pieces/range.cuh) turns every sum of its line into NaN. Nothing else can
-// make a sum that is not finite, so the sums themselves say which must be computed again.
 #pragma once
 
 #include <cmath>
@@ -20,6 +17,34 @@ namespace mygemm::mma_pieces {
 /// pieces'. That permutes K within a step, for A and B alike.
 inline constexpr int kValueSteps = kShortSum / layout::step_depth(sizeof(float));
 using Values = float[kValueSteps][layout::kQuadrants];
+
+/// Makes a zero of each odd element (kernels/pieces/range.cuh) in the fragment's first `lines`, and
+/// says whether there was one. The other lines hold anything. A NaN needs no such care, since its
+/// pieces are NaN.
+template <layout::Side kSide, int kParts>
+MYGEMM_DEVICE bool take_out_odd(Values (&values)[kParts], int lines, int lane) {
+  constexpr int kCount = kValueSteps * layout::kQuadrants;
+  const auto value = [&](int part, int i) -> float& {
+    return values[part][i / layout::kQuadrants][i % layout::kQuadrants];
+  };
+  // One instruction for each value, on the unit that cutting leaves idle.
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < kParts * kCount; ++i) {
+    squares = ::fmaf(value(i / kCount, i % kCount), value(i / kCount, i % kCount), squares);
+  }
+  if (__builtin_expect(squares < pieces::kOddMagnitude * pieces::kOddMagnitude, 1)) return false;
+
+  bool found = false;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (pieces::is_odd(value(0, i)) || pieces::is_odd(value(kParts - 1, i))) {
+      value(0, i) = value(kParts - 1, i) = 0;
+      found |= layout::fragment_line(kSide, lane, i % layout::kQuadrants) < lines;
+    }
+  }
+  return found;
+}
 
 template <Scheme kScheme, layout::Side kSide>
 struct Cut {
@@ -52,14 +77,11 @@ struct Cut {
   }
 
  private:
-  /// The detour is exact, except that it takes an odd value to Inf.
   static MYGEMM_DEVICE void lift_alike(Values& values) {
-    constexpr float kDetour = 0x1p84F;
-    static_assert((pieces::kOddBits >> 23) + 84 == 255);
 #pragma unroll
     for (auto& step : values) {
 #pragma unroll
-      for (float& value : step) value = value * kDetour * (pieces::kBf16Lift / kDetour);
+      for (float& value : step) value *= pieces::kBf16Lift;
     }
   }
 
@@ -81,7 +103,7 @@ struct Cut {
       const std::uint32_t peak = __float_as_uint(largest);
       for_each_value([&](float& value) { value *= pieces::fp16_lift(peak); });
 
-      const float drop = peak < pieces::kOddBits ? pieces::fp16_drop(peak) : NAN;
+      const float drop = pieces::fp16_drop(peak);
       if constexpr (kSide == layout::Side::a) {
         drops[half] = drop;
       } else {
@@ -100,26 +122,38 @@ struct Cut {
 ///
 /// The Tensor Cores truncate at every instruction, which would add up to a drift. So they start
 /// from zero, the smallest products first, and CUDA cores, which round, keep the long sum.
+///
+/// The products of A's first piece with B's others, and those the other way round, are summed apart
+/// and then added, which is commutative. So A and B are treated alike, and a matrix times its own
+/// transpose comes out exactly symmetric.
 template <Scheme kScheme, int kFragments, class SumOf>
 MYGEMM_DEVICE void add_short_sums(const Cut<kScheme, layout::Side::a>& a,
                                   const Cut<kScheme, layout::Side::b> (&b)[kFragments], float sign,
                                   const SumOf& sum_of) {
   using A = Cut<kScheme, layout::Side::a>;
-  float parts[2 * kFragments][4] = {};
+  using Parts = float[2 * kFragments][4];
+  const auto multiply = [&](Parts& into, int piece_a, int piece_b) {
 #pragma unroll
-  for (int order = A::kPieces - 1; order >= 0; --order) {
+    for (int step = 0; step < A::kSteps; ++step) {
 #pragma unroll
-    for (int piece = 0; piece <= order; ++piece) {
-#pragma unroll
-      for (int step = 0; step < A::kSteps; ++step) {
-#pragma unroll
-        for (int j = 0; j < 2 * kFragments; ++j) {
-          mma::multiply<typename A::Piece>(parts[j], a.fragments[piece][step],
-                                           b[j / 2].fragments[order - piece][step] + j % 2 * 2);
-        }
+      for (int j = 0; j < 2 * kFragments; ++j) {
+        mma::multiply<typename A::Piece>(into[j], a.fragments[piece_a][step],
+                                         b[j / 2].fragments[piece_b][step] + j % 2 * 2);
       }
     }
+  };
+  Parts parts = {};
+  Parts swapped = {};
+#pragma unroll
+  for (int piece = A::kPieces - 1; piece > 0; --piece) {
+    multiply(parts, 0, piece);
+    multiply(swapped, piece, 0);
   }
+#pragma unroll
+  for (int i = 0; i < 8 * kFragments; ++i) parts[i / 4][i % 4] += swapped[i / 4][i % 4];
+#pragma unroll
+  for (int piece = (A::kPieces - 1) / 2; piece >= 0; --piece) multiply(parts, piece, piece);
+
 #pragma unroll
   for (int j = 0; j < 2 * kFragments; ++j) {
 #pragma unroll

@@ -7,8 +7,8 @@
 //
 // Cutting takes about four instructions for each multiply, where wgmma's pieces are cut once, ahead
 // of the product. But no piece goes through memory, so this wins when an operand is used only a few
-// times. A block that has met Inf, NaN or a huge value walks K again on CUDA cores, for just the
-// outputs that the value has reached.
+// times. A term with an infinite or huge factor is left out of the pieces, and added on CUDA
+// cores.
 #pragma once
 
 #include <iterator>
@@ -52,7 +52,7 @@ union SharedMemory {
   static_assert(sizeof(shares) <= sizeof(stages), "spec.h counts the stages alone");
 };
 
-template <class Config, Cores kCores, bool kAIsKMajor, bool kBIsKMajor>
+template <class Config, bool kAIsKMajor, bool kBIsKMajor>
 MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& arguments,
                              const BlockTile& block, mma::Stage<Config>* stages,
                              WarpTile<Config>& sums) {
@@ -81,30 +81,9 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
 
     const mma::Stage<Config>& oldest = stages[writing];
     if (block.k_length - k_to_copy < kLead) continue;
-    if constexpr (kCores == Cores::tensor) {
-      sums.template add_pieces<CopierA, CopierB>(oldest, arguments.a.factor.lines - block.row);
-    } else if (sums.team() == 0) {
-      sums.template add_on_cuda_cores<CopierA, CopierB>(oldest);
-    }
+    sums.template add<CopierA, CopierB>(oldest, arguments.a.factor.lines - block.row,
+                                        arguments.b.factor.lines - block.col);
   }
-}
-
-template <class Config, Cores kCores>
-MYGEMM_DEVICE void compute_tile(const TileArguments<typename Config::Element>& arguments,
-                                Output<Config>& output) {
-  // Worked out for each use, which spares the main loop its registers.
-  const auto block = [&] { return block_tile<Config>(arguments, ptx::fresh_block_index()); };
-  auto& shared = ptx::shared_storage<SharedMemory<Config>>();
-  const BlockTile work = block();
-  WarpTile<Config> sums;
-  dispatch_orders(arguments, [&](auto a_is_k_major, auto b_is_k_major) {
-    main_loop<Config, kCores, a_is_k_major.value, b_is_k_major.value>(arguments, work,
-                                                                      shared.stages, sums);
-  });
-  __syncthreads();  // The shares overlay the stages. No copy is under way.
-  sums.write_to(shared.shares[sums.team()]);
-  __syncthreads();
-  output.template store<kCores>(arguments, block(), shared.shares);
 }
 
 /// The defaults spell the kernel out in a profile.
@@ -114,10 +93,19 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     mma_pieces_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   if constexpr (ptx::kCodeCapability >= kLeastCapability) {
     arguments.warmup.template start<Config::kThreads>();
-    Output<Config> output;
-    compute_tile<Config, Cores::tensor>(arguments, output);
-    if (__syncthreads_or(output.has_odd()) == 0) return;
-    compute_tile<Config, Cores::cuda>(arguments, output);
+    // Worked out for each use, which spares the main loop its registers.
+    const auto block = [&] { return block_tile<Config>(arguments, ptx::fresh_block_index()); };
+    auto& shared = ptx::shared_storage<SharedMemory<Config>>();
+    const BlockTile work = block();
+    WarpTile<Config> sums;
+    dispatch_orders(arguments, [&](auto a_is_k_major, auto b_is_k_major) {
+      main_loop<Config, a_is_k_major.value, b_is_k_major.value>(arguments, work, shared.stages,
+                                                                sums);
+    });
+    __syncthreads();  // The shares overlay the stages. No copy is under way.
+    sums.write_to(shared.shares[sums.team()]);
+    __syncthreads();
+    Output<Config>::store(arguments, block(), shared.shares);
   } else {
     __trap();  // spec.h refuses such a launch.
   }

@@ -1,7 +1,6 @@
 // The way from a block's sums to D: through shared memory, where the teams' shares are added up.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
 #include "kernels/common/block_tile.cuh"
@@ -9,31 +8,22 @@
 
 namespace mygemm::mma_pieces {
 
-/// What has computed the sums.
-enum class Cores : std::uint8_t { tensor, cuda };
-
 template <class Config>
 using Shares =
     typename Config::Element[Config::kTeams][Config::kTileM][layout::strip_pitch(Config::kTileN)];
 
-/// A thread's runs of outputs, and which of those outputs an odd value has reached. Each is stored
-/// once, so C may be D.
 template <class Config>
 class Output {
   using Element = typename Config::Element;
   static constexpr int kWidth = Config::kWidth;
   static constexpr int kRunsAcross = Config::kTileN / kWidth;
   static constexpr int kRuns = Config::kTileM * kRunsAcross / Config::kThreads;
-  static_assert(kRuns * Config::kThreads == Config::kTileM * kRunsAcross && kRuns * kWidth <= 64);
+  static_assert(kRuns * Config::kThreads == Config::kTileM * kRunsAcross);
   using Run = Vector<Element, kWidth>;
 
  public:
-  MYGEMM_DEVICE bool has_odd() const { return odd_ != 0; }
-
-  /// Stores the Tensor Cores' sums where they are finite, and then the CUDA cores' everywhere else.
-  template <Cores kCores>
-  MYGEMM_DEVICE void store(const TileArguments<Element>& arguments, const BlockTile& block,
-                           const Shares<Config>& shares) {
+  static MYGEMM_DEVICE void store(const TileArguments<Element>& arguments, const BlockTile& block,
+                                  const Shares<Config>& shares) {
     // Runs go down where D's rows have no vectors (see common/column_store.cuh). From here on, a
     // row is what a run lies in.
     const bool down = arguments.stores_by_columns;
@@ -43,25 +33,8 @@ class Output {
       const Place place = place_of(i * Config::kThreads + threadIdx.x, arguments);
       const std::int64_t d_row = down ? block.col + place.col : block.row + place.row;
       const std::int64_t d_col = down ? block.row + place.row : block.col + place.col;
-      if (d_row >= epilogue.m) continue;
-
-      Run run = total(shares, place, down);
-      if (kCores == Cores::tensor && is_finite(run)) {
-        epilogue.store(block.d_entry, d_row, d_col, run);
-        continue;
-      }
-      // What lies past an edge may be anything, and must not count as odd.
-#pragma unroll 1
-      for (int e = 0; e < kWidth && d_col + e < epilogue.n; ++e) {
-        const std::uint64_t bit = std::uint64_t{1} << (i * kWidth + e);
-        if (kCores == Cores::tensor && !is_finite(run[0])) odd_ |= bit;
-        if (((odd_ & bit) != 0) == (kCores == Cores::cuda)) {
-          epilogue.store(block.d_entry, d_row, d_col + e, run[0]);
-        }
-        // Registers cannot be indexed at run time.
-#pragma unroll
-        for (int next = 1; next < kWidth; ++next) run[next - 1] = run[next];
-      }
+      if (d_row < epilogue.m)
+        epilogue.store(block.d_entry, d_row, d_col, total(shares, place, down));
     }
   }
 
@@ -98,18 +71,6 @@ class Output {
     }
     return run;
   }
-
-  static MYGEMM_DEVICE bool is_finite(float value) { return ::fabsf(value) < INFINITY; }
-  /// An odd value spoils both parts.
-  static MYGEMM_DEVICE bool is_finite(Complex<float> value) { return is_finite(value.real); }
-  static MYGEMM_DEVICE bool is_finite(const Run& run) {
-    bool all = true;
-#pragma unroll
-    for (const Element& value : run.values) all &= is_finite(value);
-    return all;
-  }
-
-  std::uint64_t odd_ = 0;  ///< A bit for each output.
 };
 
 }  // namespace mygemm::mma_pieces

@@ -33,6 +33,7 @@ struct Variant {
 inline constexpr Variant kVariants[] = {
     // name                   dtype       scheme          tile      warp    teams stages blocks
     {"mma_16x64_bf16x6",      DType::f32, Scheme::bf16x6, 16,  64,  16, 32, 2,    3,     3},
+    {"mma_16x128_bf16x6",     DType::f32, Scheme::bf16x6, 16, 128,  16, 32, 1,    4,     3},
     {"mma_16x32_bf16x6",      DType::f32, Scheme::bf16x6, 16,  32,  16, 32, 4,    3,     3},
     {"mma_32x64_bf16x6",      DType::f32, Scheme::bf16x6, 32,  64,  32, 32, 2,    3,     2},
     {"mma_64x128_bf16x6",     DType::f32, Scheme::bf16x6, 64, 128,  64, 32, 1,    3,     2},

@@ -1,4 +1,4 @@
-// The sums that one warp owns, and the two ways to add a stage to them.
+// The sums that one warp owns, and how a stage is added to them.
 #pragma once
 
 #include "kernels/common/launch.h"
@@ -22,18 +22,20 @@ class WarpTile {
  public:
   static MYGEMM_DEVICE int team() { return warp() / (kWarpsAcross * kWarpsDown) % Config::kTeams; }
 
-  /// Adds this team's short sum of the stage, for a tile that starts `rows` from the edge of D.
-  /// A complex product is four real ones.
+  /// Adds this team's short sum of the stage, for a tile that starts `rows` and `cols` from the
+  /// edges of D. A complex product is four real ones.
   template <class CopierA, class CopierB>
-  MYGEMM_DEVICE void add_pieces(const mma::Stage<Config>& stage, int rows) {
+  MYGEMM_DEVICE void add(const mma::Stage<Config>& stage, int rows, int cols) {
     const int first_k = team() * kShortSum;
     const mma::FragmentReader<Element, CopierA, Side::a> a_reader(row(), lane(), first_k);
     const mma::FragmentReader<Element, CopierB, Side::b> b_reader(col(), lane(), first_k);
     Values values[kParts];
+    bool met_odd = false;
     Cut<Config::kScheme, Side::b> b[kParts][kFragmentsB];
 #pragma unroll
     for (int j = 0; j < kFragmentsB; ++j) {
       read(values, b_reader, stage.b, j);
+      met_odd |= take_out_odd<Side::b>(values, cols - col() - j * layout::kFragmentLines, lane());
 #pragma unroll
       for (int part = 0; part < kParts; ++part) b[part][j].take(values[part], lane());
     }
@@ -42,6 +44,7 @@ class WarpTile {
       // The branch also stops the compiler from hoisting loads until the registers run out.
       if (i >= 2 && rows <= i * layout::kFragmentLines) break;
       read(values, a_reader, stage.a, i);
+      met_odd |= take_out_odd<Side::a>(values, rows - row() - i * layout::kFragmentLines, lane());
 #pragma unroll
       for (int a_part = 0; a_part < kParts; ++a_part) {
         Cut<Config::kScheme, Side::a> a;
@@ -54,20 +57,8 @@ class WarpTile {
         }
       }
     }
-  }
-
-  /// Adds the whole stage with fused multiply-adds in the order of K, which gives naive's bits.
-  template <class CopierA, class CopierB>
-  MYGEMM_DEVICE void add_on_cuda_cores(const mma::Stage<Config>& stage) {
-#pragma unroll 1
-    for (int k = 0; k < Config::kTileK; ++k) {
-      const int a_offset = CopierA::tile().offset_of(row() + layout::sum_row(lane(), 0), k);
-      const int b_offset = CopierB::tile().offset_of(col() + layout::sum_col(lane(), 0), k);
-      for_each_sum([&](Element& sum, int down, int across) {
-        sum = multiply_add(element<CopierA>(stage.a, a_offset, down),
-                           element<CopierB>(stage.b, b_offset, across), sum);
-      });
-    }
+    if (__builtin_expect(__any_sync(~0U, met_odd), 0))
+      add_odd_terms<CopierA, CopierB>(stage, first_k);
   }
 
   /// Writes the sums to their places in a row-major tile.
@@ -120,6 +111,21 @@ class WarpTile {
   static MYGEMM_DEVICE Element element(const unsigned char* tile, int offset, int lines) {
     return *reinterpret_cast<const Element*>(
         tile + layout::SwizzledTile::combine(offset, Copier::tile().offset_of(lines, 0)));
+  }
+
+  /// Adds on CUDA cores the terms that the Tensor Cores were not given.
+  template <class CopierA, class CopierB>
+  MYGEMM_DEVICE void add_odd_terms(const mma::Stage<Config>& stage, int first_k) {
+#pragma unroll 1
+    for (int k = first_k; k < first_k + kShortSum; ++k) {
+      const int a_offset = CopierA::tile().offset_of(row() + layout::sum_row(lane(), 0), k);
+      const int b_offset = CopierB::tile().offset_of(col() + layout::sum_col(lane(), 0), k);
+      for_each_sum([&](Element& sum, int down, int across) {
+        const Element a = element<CopierA>(stage.a, a_offset, down);
+        const Element b = element<CopierB>(stage.b, b_offset, across);
+        if (pieces::is_odd(a) || pieces::is_odd(b)) sum = multiply_add(a, b, sum);
+      });
+    }
   }
 
   /// Calls `visit(sum, rows, columns)` with the way from this lane's first sum to each.

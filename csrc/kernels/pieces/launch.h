@@ -10,7 +10,7 @@ namespace mygemm::pieces {
 
 /// What is known about an operand's lines. The first three parts are neighbours in memory.
 struct Ledger {
-  std::uint32_t* any_odd;
+  std::uint32_t* odd_total;
   std::uint32_t* odd_counts;  ///< By entry.
   /// By entry and line, the bits of the largest magnitude. bf16x6 records odd ones only.
   std::uint32_t* peaks;
@@ -27,6 +27,11 @@ struct Packed {
   int source_lines;
   int groups;
   int steps;
+  /// With more odd lines than this, the Tensor Cores leave the whole product to the repair step. It
+  /// is 0 if C is D, since that step could not read C again.
+  std::uint32_t most_odd;
+
+  MYGEMM_HOST_DEVICE bool too_odd() const { return *ledger.odd_total > most_odd; }
 
   /// One ledger entry serves a whole batch that shares the operand.
   MYGEMM_HOST_DEVICE int ledger_entry(int entry) const { return entries == 1 ? 0 : entry; }
@@ -43,8 +48,8 @@ struct PackedPair {
 /// Cuts the operands into pieces. Each address has room for that operand's Footprint.
 PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b);
 
-/// Overwrites the rows and columns of D that have an odd value among their terms. It reads C again,
-/// so where C is D, the product must have left those lines as they were.
+/// Overwrites the rows and columns of D that have an odd value among their terms. If an operand is
+/// too_odd, computes all of D.
 void repair(const Launch& launch, const PackedPair& packed);
 
 }  // namespace mygemm::pieces

@@ -1,9 +1,11 @@
 // How values are brought into the range of their pieces, and which ones cannot be.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "core/math.h"
+#include "kernels/common/numeric.cuh"
 
 namespace mygemm::pieces {
 
@@ -14,6 +16,11 @@ inline constexpr float kBf16Lift = 0x1p16F;
 /// Magnitudes from 2^44 on are odd, and with them Inf and NaN. Below that, neither a step's 32
 /// lifted products nor any K of true ones can overflow.
 inline constexpr std::uint32_t kOddBits = (127U + 44U) << 23;
+inline constexpr float kOddMagnitude = 0x1p44F;
+
+/// Unlike a comparison with kOddBits, false for a NaN.
+MYGEMM_DEVICE bool is_odd(float value) { return ::fabsf(value) >= kOddMagnitude; }
+MYGEMM_DEVICE bool is_odd(Complex<float> value) { return is_odd(value.real) || is_odd(value.imag); }
 
 /// Ordered as integers, these are ordered as magnitudes, with NaN above Inf.
 MYGEMM_DEVICE std::uint32_t magnitude_bits(float value) {

@@ -1,17 +1,19 @@
 // repair: computes again, with fused multiply-adds in the order of K, the rows and columns of D
 // whose terms include an odd value. With none, as is usual, every block leaves at once.
 //
-// Odd lines are gathered from the ledger's list, so the work grows with their number and not with
-// how they are scattered. A block owns 64 odd rows by 64 columns, or 64 rows by 64 odd columns, of
-// one slice of K; a thread owns 4 x 4 of those. Where an odd row meets an odd column, only the
-// row's block stores, since C may be D.
+// A few odd lines are gathered from the ledger's list, so the work grows with their number and not
+// with how they are scattered. A block owns 64 odd rows by 64 columns, or 64 rows by 64 odd
+// columns, of one slice of K; a thread owns 8 x 4 of those. With many, as under a mask, the Tensor
+// Cores have done nothing, and the tiled kernel's code does all of D.
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/common/epilogue.cuh"
 #include "kernels/common/factor.h"
 #include "kernels/common/launch_kernel.cuh"
 #include "kernels/pieces/launch.h"
 #include "kernels/pieces/range.cuh"
+#include "kernels/tiled/kernel.cuh"
 #include "layout/k_slice.h"
 #include "ptx/dependent_launch.cuh"
 
@@ -21,7 +23,8 @@ namespace {
 constexpr int kSide = 64;
 constexpr int kPatch = 4;
 constexpr int kPatchesAcross = kSide / kPatch;
-constexpr int kThreads = kPatchesAcross * kPatchesAcross;
+constexpr int kPatchesDown = 2;  // Of a thread.
+constexpr int kThreads = kPatchesAcross * kPatchesAcross / kPatchesDown;
 constexpr int kBlocksPerSm = 2;
 constexpr int kNoLine = -1;
 
@@ -60,7 +63,7 @@ struct Arguments {
   int batch;
   int k;
   int splits;
-  Epilogue<Element> epilogue;
+  TileArguments<Element> whole;
 };
 
 /// One operand's part of a step along K, in shared memory.
@@ -107,18 +110,19 @@ struct Tile {
 
 /// Multiplies the lines that the tiles list, over the slice that `output_entry` stands for.
 template <class Element>
-MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entry, bool odd_rows,
-                            Tile<Element>& a, Tile<Element>& b) {
+MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entry, Tile<Element>& a,
+                            Tile<Element>& b) {
   constexpr int kDepth = Tile<Element>::kDepth;
   const int entry = output_entry / arguments.splits;
   const layout::KSlice slice =
       layout::k_slice(arguments.k, arguments.splits, output_entry % arguments.splits);
   const auto begin = static_cast<int>(slice.begin);
   const auto end = static_cast<int>(slice.end);
-  const int down = static_cast<int>(threadIdx.x) / kPatchesAcross;
+  const int down = static_cast<int>(threadIdx.x) / kPatchesAcross * kPatchesDown;
   const int across = static_cast<int>(threadIdx.x) % kPatchesAcross;
 
-  Element sums[kPatch][kPatch] = {};
+  constexpr int kRows = kPatchesDown * kPatch;
+  Element sums[kRows][kPatch] = {};
   Element next_a[Tile<Element>::kLoads];
   Element next_b[Tile<Element>::kLoads];
   a.fetch(arguments.a, entry, begin, end, next_a);
@@ -133,10 +137,10 @@ MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entr
     if (a.lines[down * kPatch] != kNoLine && b.lines[across * kPatch] != kNoLine) {
 #pragma unroll 4
       for (int i = 0; i < kDepth; ++i) {
-        const auto from_a = a.values[i][down];
+        const auto from_a = reinterpret_cast<const Vector<Element, kRows>&>(a.values[i][down]);
         const auto from_b = b.values[i][across];
 #pragma unroll
-        for (int j = 0; j < kPatch * kPatch; ++j) {
+        for (int j = 0; j < kRows * kPatch; ++j) {
           Element& sum = sums[j / kPatch][j % kPatch];
           sum = multiply_add(from_a[j / kPatch], from_b[j % kPatch], sum);
         }
@@ -146,25 +150,21 @@ MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entr
   }
 
 #pragma unroll
-  for (int j = 0; j < kPatch * kPatch; ++j) {
+  for (int j = 0; j < kRows * kPatch; ++j) {
     const int row = a.lines[down * kPatch + j / kPatch];
     const int col = b.lines[across * kPatch + j % kPatch];
-    if (row == kNoLine || col == kNoLine) continue;
-    if (odd_rows || arguments.a.packed.peak(entry, row) < kOddBits) {
-      arguments.epilogue.store(output_entry, row, col, sums[j / kPatch][j % kPatch]);
+    // Where an odd row meets an odd column, two blocks store the same value.
+    if (row != kNoLine && col != kNoLine) {
+      arguments.whole.epilogue.store(output_entry, row, col, sums[j / kPatch][j % kPatch]);
     }
   }
 }
 
+/// With `all_rows`, every row counts as odd and no column does.
 template <class Element>
-__global__ void __launch_bounds__(kThreads, sizeof(Element) == 4 ? kBlocksPerSm : 1)
-    repair_kernel(const __grid_constant__ Arguments<Element> arguments) {
+MYGEMM_DEVICE void gather(const Arguments<Element>& arguments, bool all_rows) {
   __shared__ Tile<Element> a;
   __shared__ Tile<Element> b;
-  ptx::wait_for_previous_kernel();
-  ptx::let_next_kernel_start();
-  if ((*arguments.a.packed.ledger.any_odd | *arguments.b.packed.ledger.any_odd) == 0) return;
-
   // Every tile that there could be is visited, odd rows first; those past a list's end are skipped.
   const int m = arguments.a.factor.lines;
   const int n = arguments.b.factor.lines;
@@ -178,41 +178,76 @@ __global__ void __launch_bounds__(kThreads, sizeof(Element) == 4 ? kBlocksPerSm 
     const int strips = ceil_div(odd_rows ? n : m, kSide);
     const int first_odd = static_cast<int>(job % tiles / strips) * kSide;
     const int first_other = static_cast<int>(job % tiles % strips) * kSide;
-    const int odd_row_count = arguments.a.odd_count(entry);
-    if (first_odd >= (odd_rows ? odd_row_count : arguments.b.odd_count(entry))) continue;
-    if (!odd_rows && odd_row_count == m) continue;
+    const int listed = (odd_rows ? arguments.a : arguments.b).odd_count(entry);
+    if (all_rows ? !odd_rows : first_odd >= listed) continue;
 
     __syncthreads();  // The last job's stores have read its lines.
     if (const auto i = static_cast<int>(threadIdx.x); i < kSide) {
-      a.lines[i] = arguments.a.line(entry, (odd_rows ? first_odd : first_other) + i, odd_rows);
+      a.lines[i] =
+          arguments.a.line(entry, (odd_rows ? first_odd : first_other) + i, odd_rows && !all_rows);
       b.lines[i] = arguments.b.line(entry, (odd_rows ? first_other : first_odd) + i, !odd_rows);
     }
     __syncthreads();
-    multiply(arguments, output_entry, odd_rows, a, b);
+    multiply(arguments, output_entry, a, b);
   }
 }
 
-template <class Element>
+template <class Tiled, class Element = typename Tiled::Element>
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+    repair_kernel(const __grid_constant__ Arguments<Element> arguments) {
+  const Packed& a = arguments.a.packed;
+  const Packed& b = arguments.b.packed;
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+  if ((*a.ledger.odd_total | *b.ledger.odd_total) == 0) return;
+
+  const bool is_all = a.too_odd() || b.too_odd();
+  // tiled reads no mixed operands, and on complex ones it is no faster.
+  if constexpr (!kIsComplex<Element>) {
+    static_assert(Tiled::kThreads == kThreads);
+    if (is_all && !arguments.a.is_bfloat16 && !arguments.b.is_bfloat16) {
+      const unsigned tiles = arguments.whole.order.count() * arguments.batch * arguments.splits;
+#pragma unroll 1
+      for (unsigned tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+        tiled::multiply_tile<Tiled>(arguments.whole, tile);
+        __syncthreads();  // Shared memory is free for the next.
+      }
+      return;
+    }
+  }
+  gather(arguments, is_all);
+}
+
+template <DType kDType, int kTiledVariant>
 void launch_repair(const Launch& launch, const PackedPair& packed) {
+  using Tiled = tiled::Configuration<kDType, kTiledVariant>;
   const Problem& problem = launch.problem;
-  const Arguments<Element> arguments{{launch.operands.a, problem.a.dtype == DType::bf16,
-                                      Factor::of(layout::lines_of_a(problem)), packed.a},
-                                     {launch.operands.b, problem.b.dtype == DType::bf16,
-                                      Factor::of(layout::lines_of_b(problem)), packed.b},
-                                     static_cast<int>(problem.batch),
-                                     static_cast<int>(problem.k),
-                                     launch.schedule.splits,
-                                     Epilogue<Element>::of(problem, launch.operands)};
-  const Grid grid{kBlocksPerSm * launch.queue.device.sm_count, kThreads};
-  launch_kernel<repair_kernel<Element>>(grid, launch.queue, arguments);
+  const Arguments<ElementOf<kDType>> arguments{{launch.operands.a, problem.a.dtype == DType::bf16,
+                                                Factor::of(layout::lines_of_a(problem)), packed.a},
+                                               {launch.operands.b, problem.b.dtype == DType::bf16,
+                                                Factor::of(layout::lines_of_b(problem)), packed.b},
+                                               static_cast<int>(problem.batch),
+                                               static_cast<int>(problem.k),
+                                               launch.schedule.splits,
+                                               tile_arguments<Tiled>(launch)};
+  const Grid grid{kBlocksPerSm * launch.queue.device.sm_count, kThreads,
+                  kDType == DType::f32 ? Tiled::kSharedBytes : 0};
+  launch_kernel<repair_kernel<Tiled>>(grid, launch.queue, arguments);
 }
 
 }  // namespace
 
 void repair(const Launch& launch, const PackedPair& packed) {
   if (!keeps_ledger(kVariants[launch.schedule.variant].scheme)) return;
-  is_complex(launch.problem.dtype()) ? launch_repair<Complex<float>>(launch, packed)
-                                     : launch_repair<float>(launch, packed);
+  constexpr int kSmall = 2;
+  constexpr int kLarge = 5;
+  const Problem& problem = launch.problem;
+  if (is_complex(problem.dtype())) return launch_repair<DType::c64, 0>(launch, packed);
+  const std::int64_t large_tiles = problem.batch * launch.schedule.splits *
+                                   ceil_div(problem.m, tiled::kVariants[kLarge].tile_m) *
+                                   ceil_div(problem.n, tiled::kVariants[kLarge].tile_n);
+  large_tiles > launch.queue.device.sm_count ? launch_repair<DType::f32, kLarge>(launch, packed)
+                                             : launch_repair<DType::f32, kSmall>(launch, packed);
 }
 
 }  // namespace mygemm::pieces

@@ -59,13 +59,13 @@ MYGEMM_DEVICE void note_odd(const Operand& operand, const Place& place, std::uin
   const Ledger& ledger = operand.packed.ledger;
   const std::uint32_t slot = atomicAdd(ledger.odd_counts + place.entry, 1U);
   ledger.odd_lines[place.entry * operand.packed.source_lines + slot] = place.source_line;
-  *ledger.any_odd = 1;
+  atomicAdd(ledger.odd_total, 1U);
 }
 
 /// A chunk of 16-bit pieces holds both runs. That permutes K within the step, for A and B alike.
 template <Scheme kScheme>
 MYGEMM_DEVICE void write_step(unsigned char* step, const Planes& planes, const Place& place,
-                              float lift, Run low, Run high) {
+                              bool falling, float lift, Run low, Run high) {
   if constexpr (kScheme != Scheme::tf32) {
 #pragma unroll
     for (int i = 0; i < kRunLength; ++i) {
@@ -75,7 +75,8 @@ MYGEMM_DEVICE void write_step(unsigned char* step, const Planes& planes, const P
 #pragma unroll
     for (int piece = 0; piece < planes_of(kScheme).pieces; ++piece) {
       if (piece == planes.pieces) break;
-      store_chunk(step + planes.offset(place.line, piece, place.quarter),
+      store_chunk(step + planes.offset(place.line, falling ? planes.pieces - 1 - piece : piece,
+                                       place.quarter),
                   {{take_piece<kScheme>(low[0], low[1]), take_piece<kScheme>(low[2], low[3]),
                     take_piece<kScheme>(high[0], high[1]), take_piece<kScheme>(high[2], high[3])}});
     }
@@ -99,7 +100,7 @@ __global__ void __launch_bounds__(kThreads)
   ptx::let_next_kernel_start();
 #pragma unroll
   for (const Operand& operand : arguments.operands) {
-    if (word < operand.words_to_clear()) operand.packed.ledger.any_odd[word] = 0;
+    if (word < operand.words_to_clear()) operand.packed.ledger.odd_total[word] = 0;
   }
 }
 
@@ -150,13 +151,19 @@ __global__ void __launch_bounds__(kThreads)
   const int first_step = place.entry * packed.steps + place.first_k / Planes::kDepth;
 #pragma unroll
   for (int i = 0; i < kRuns / 2; ++i) {
-    write_step<kScheme>(packed.planes + (first_step + i) * step_bytes, planes, place, lift,
-                        runs[2 * i], runs[2 * i + 1]);
+    write_step<kScheme>(packed.planes + (first_step + i) * step_bytes, planes, place,
+                        arguments.is_b(), lift, runs[2 * i], runs[2 * i + 1]);
   }
 }
 
-Packed place_in(void* scratch, const Footprint& footprint) {
+Packed place_in(void* scratch, const Footprint& footprint, bool c_is_d) {
+  // Gathering an eighth of both operands' lines takes as long as the whole product on CUDA cores.
+  constexpr int kGatheredShare = 8;
   Packed packed{};
+  packed.most_odd =
+      c_is_d
+          ? 0
+          : static_cast<std::uint32_t>(footprint.entries * footprint.source_lines / kGatheredShare);
   packed.pieces = footprint.planes.pieces;
   packed.entries = static_cast<int>(footprint.entries);
   packed.source_lines = static_cast<int>(footprint.source_lines);
@@ -166,9 +173,9 @@ Packed place_in(void* scratch, const Footprint& footprint) {
   packed.planes = static_cast<unsigned char*>(scratch);
   if (footprint.ledger_bytes == 0) return packed;
   Ledger& ledger = packed.ledger;
-  ledger.any_odd = reinterpret_cast<std::uint32_t*>(
+  ledger.odd_total = reinterpret_cast<std::uint32_t*>(
       packed.planes + static_cast<std::int64_t>(footprint.plane_bytes));
-  ledger.odd_counts = ledger.any_odd + 1;
+  ledger.odd_counts = ledger.odd_total + 1;
   ledger.peaks = ledger.odd_counts + footprint.entries;
   ledger.odd_lines = ledger.peaks + footprint.entries * footprint.source_lines;
   return packed;
@@ -194,12 +201,13 @@ Operand operand_of(const Problem& problem, const void* source, const layout::Lin
 PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b) {
   const Problem& problem = launch.problem;
   const Scheme scheme = kVariants[launch.schedule.variant].scheme;
+  const bool c_is_d = problem.has_c && launch.operands.c == launch.operands.d;
   const Operand a =
       operand_of(problem, launch.operands.a, layout::lines_of_a(problem), Reading::complex_a,
-                 place_in(scratch_a, footprint_of_a(scheme, problem)));
+                 place_in(scratch_a, footprint_of_a(scheme, problem), c_is_d));
   const Operand b =
       operand_of(problem, launch.operands.b, layout::lines_of_b(problem), Reading::complex_b,
-                 place_in(scratch_b, footprint_of_b(scheme, problem)));
+                 place_in(scratch_b, footprint_of_b(scheme, problem), c_is_d));
   const Arguments arguments{{a, b}};
   const Grid grid{a.reader.blocks.count + b.reader.blocks.count, kThreads};
 

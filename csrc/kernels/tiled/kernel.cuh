@@ -167,17 +167,13 @@ union SharedMemory {
   typename RegisterTile<Config>::Strip strips[Config::kThreads / kWarpSize];
 };
 
-/// The defaults spell the kernel out in a profile.
-template <class Config, class Element = typename Config::Element, int kTileM = Config::kTileM,
-          int kTileN = Config::kTileN>
-__global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
-    tiled_kernel(const __grid_constant__ TileArguments<Element> arguments) {
+template <class Config, class Element>
+MYGEMM_DEVICE void multiply_tile(const TileArguments<Element>& arguments, unsigned block) {
   constexpr int kTileK = Config::kTileK;
   static_assert(sizeof(SharedMemory<Config>) == Config::kSharedBytes);
   auto& shared = ptx::shared_storage<SharedMemory<Config>>();
   auto& buffers = shared.buffers;
-  arguments.warmup.template start<Config::kThreads>();
-  const BlockTile tile = block_tile<Config>(arguments, blockIdx.x);
+  const BlockTile tile = block_tile<Config>(arguments, block);
   Loader<Config, Config::kTileM> a(arguments.a, tile, tile.row);
   Loader<Config, Config::kTileN> b(arguments.b, tile, tile.col);
   RegisterTile<Config> registers;
@@ -220,6 +216,15 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     }
   }
   registers.store(arguments.epilogue, tile);
+}
+
+/// The defaults spell the kernel out in a profile.
+template <class Config, class Element = typename Config::Element, int kTileM = Config::kTileM,
+          int kTileN = Config::kTileN>
+__global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
+    tiled_kernel(const __grid_constant__ TileArguments<Element> arguments) {
+  arguments.warmup.template start<Config::kThreads>();
+  multiply_tile<Config>(arguments, blockIdx.x);
 }
 
 template <DType kDType>

@@ -67,7 +67,7 @@ TEST_P(MmaPieces, AnIdentityKeepsTheBitsThatTheSchemePromises) {
   }
 }
 
-TEST_P(MmaPieces, OddLinesAloneGetTheBitsOfCudaCores) {
+TEST_P(MmaPieces, OddValuesGiveWhatCudaCoresGiveAndTouchNoOtherLine) {
   constexpr int kM = 7;
   constexpr int kN = 10;
   const int k = mma_pieces::tile_k(variant_) + 4;
@@ -77,7 +77,8 @@ TEST_P(MmaPieces, OddLinesAloneGetTheBitsOfCudaCores) {
   Floats clean = c;
   multiply(a, b, clean, kM, kN, k);
 
-  a[(2 * k + k - 1) * parts_] = 0x1p44F;
+  a[(2 * k + k - 1) * parts_] =
+      0x1p100F;  // It absorbs the other terms, in whatever order they come.
   a[(5 * k + 1) * parts_ - 1] = NAN;
   b[(kN + 9) * parts_] = -INFINITY;
   Floats d = c;
@@ -99,6 +100,18 @@ TEST_P(MmaPieces, OddLinesAloneGetTheBitsOfCudaCores) {
     EXPECT_TRUE(same(at(d, i).real, expected.real)) << i;
     EXPECT_TRUE(parts_ == 1 || same(at(d, i).imag, expected.imag)) << i;
   }
+}
+
+TEST_P(MmaPieces, AMatrixTimesACopyOfItsTransposeIsSymmetric) {
+  if (parts_ == 2) GTEST_SKIP() << "complex products are mirrored instead";
+  constexpr int kSide = 20;
+  constexpr int kDepth = 70;
+  const Floats a = random_values(kSide * kDepth, -3, 3);
+  Floats b(a.size());
+  for (int i = 0; i < kSide * kDepth; ++i) b[i % kDepth * kSide + i / kDepth] = a[i];
+  Floats d(std::size_t{kSide} * kSide);
+  multiply(a, b, d, kSide, kSide, kDepth);
+  for (int i = 0; i < kSide * kSide; ++i) ASSERT_EQ(d[i], d[i % kSide * kSide + i / kSide]) << i;
 }
 
 INSTANTIATE_TEST_SUITE_P(Variant, MmaPieces,

@@ -63,6 +63,11 @@ struct PieceConfig {
     scaled::Epilogue epilogue;
   };
   using Arguments = std::conditional_t<kIs8Bit, ByteArguments, PairArguments>;
+
+  /// Whether the repair step does the whole product. Ask only after the previous kernel has ended.
+  static MYGEMM_DEVICE bool stands_down(const PieceSetup& setup) {
+    return pieces::keeps_ledger(kScheme) && (setup.a.packed.too_odd() | setup.b.packed.too_odd());
+  }
 };
 
 }  // namespace mygemm::wgmma

@@ -25,6 +25,7 @@ MYGEMM_DEVICE void consume_pieces(const Block<Config>& block, int warp, int lane
   using Store = std::conditional_t<Config::kIs8Bit, ByteStore<Config>, PairStore<Config>>;
   PieceMultiplier<Config> multiplier(block, warp, lane);
   ptx::wait_for_previous_kernel();
+  if (Config::stands_down(block.arguments.setup)) return;
   for (unsigned index = block.cluster; block.has_job(index); index = block.next(index)) {
     const Job job = block.job(index);
     const Store store(block, job, warp);

@@ -35,7 +35,7 @@ class PieceMultiplier {
       setup.a.dtype == DType::e4m3 ? multiply_fp8<DType::e4m3>(sums, stages)
                                    : multiply_fp8<DType::e5m2>(sums, stages);
     } else if constexpr (kScheme == Scheme::tf32) {
-      setup.a.is_fed ? multiply_fed(sums, stages) : multiply_pieces(sums, stages);
+      setup.a.is_fed ? multiply_fed(sums, stages) : multiply_tf32(sums, stages);
     } else {
       multiply_in_short_sums(sums, stages);
     }
@@ -88,38 +88,55 @@ class PieceMultiplier {
   }
 
   /// The smallest products go first, while the sum is too small for their bits to be cut off.
+  ///
+  /// A product of unlike pieces shares its instruction with its mirror image, and within an
+  /// instruction the order of terms does not matter. So A and B are treated alike, and a matrix
+  /// times its own transpose comes out exactly symmetric. For that, B's pieces lie in falling
+  /// order.
   MYGEMM_DEVICE void multiply_pieces(Sums& sums, int stages) {
     multiply(sums, stages, [&](int accumulate) {
-      constexpr Planes kPlanes = pieces::planes_of(kScheme);
-      constexpr int kPiecesA = Config::kPlanesA.pieces;
-      constexpr int kPiecesB = Config::kPlanesB.pieces;
+      using Piece = std::conditional_t<kScheme == Scheme::bf16x6, __nv_bfloat16, __half>;
+      constexpr Planes kA = Config::kPlanesA;
+      constexpr Planes kB = Config::kPlanesB;
+      constexpr int kChunks = kLineBytes / kVectorBytes;
       const std::uint64_t a = descriptor_of_a();
       const std::uint64_t b = descriptor_of_b();
+      const auto issue = [&](std::uint64_t of_a, std::uint64_t of_b) {
+        ptx::wgmma<Piece, false, false>(sums, of_a, of_b, accumulate);
+        accumulate = 1;
+      };
+      const auto multiply_alone = [&](int piece_a, int piece_b) {
 #pragma unroll
-      for (int order = kPlanes.pieces - 1; order >= 0; --order) {
+        for (int chunk = 0; chunk < kChunks; chunk += 2) {
+          issue(kA.pair(a, piece_a, chunk, kA.pieces),
+                kB.pair(b, kB.pieces - 1 - piece_b, chunk, kB.pieces));
+        }
+      };
 #pragma unroll
-        for (int piece = 0; piece <= order; ++piece) {
-          if (piece >= kPiecesA || order - piece >= kPiecesB) continue;
+      for (int order = larger(kA.pieces, kB.pieces) - 1; order >= 0; --order) {
+        if constexpr (kA.pieces != kB.pieces) {
+          multiply_alone(smaller(order, kA.pieces - 1), smaller(order, kB.pieces - 1));
+        } else {
 #pragma unroll
-          for (int byte = 0; byte < kLineBytes; byte += Planes::kInstructionBytes) {
-            issue_pieces(sums, layout::moved(a, piece * kPlanes.plane_bytes() + byte),
-                         layout::moved(b, (order - piece) * kPlanes.plane_bytes() + byte),
-                         accumulate);
-            accumulate = 1;
+          for (int chunk = 0; chunk < kChunks && order > 0; ++chunk) {
+            issue(kA.pair(a, 0, chunk, order), kB.pair(b, kB.pieces - 1 - order, chunk, order));
           }
+          if (order % 2 == 0) multiply_alone(order / 2, order / 2);
         }
       }
     });
   }
 
-  static MYGEMM_DEVICE void issue_pieces(Sums& sums, std::uint64_t a, std::uint64_t b,
-                                         int accumulate) {
-    if constexpr (kScheme == Scheme::tf32) {
-      ptx::wgmma_tf32(sums, a, b, accumulate);
-    } else {
-      using Piece = std::conditional_t<kScheme == Scheme::bf16x6, __nv_bfloat16, __half>;
-      ptx::wgmma<Piece, false, false>(sums, a, b, accumulate);
-    }
+  MYGEMM_DEVICE void multiply_tf32(Sums& sums, int stages) {
+    multiply(sums, stages, [&](int accumulate) {
+      const std::uint64_t a = descriptor_of_a();
+      const std::uint64_t b = descriptor_of_b();
+#pragma unroll
+      for (int byte = 0; byte < kLineBytes; byte += Planes::kInstructionBytes) {
+        ptx::wgmma_tf32(sums, layout::moved(a, byte), layout::moved(b, byte),
+                        byte > 0 ? 1 : accumulate);
+      }
+    });
   }
 
   /// The Tensor Cores truncate their sum at every instruction, which would add up to a drift. So

@@ -24,7 +24,6 @@ class PairStore {
 
   MYGEMM_DEVICE void run(const typename Config::Sums& sums) const {
     const int lane = ptx::fresh_lane();
-    const bool spares_odd_lines = has_odd_lines_in_c();
 #pragma unroll 1
     for (int index = 0; index < kRuns; ++index) {
       const int start = job_.col + index / 2 * 8 * kPairs;
@@ -35,7 +34,6 @@ class PairStore {
       scale(run);
       if (output_.c != nullptr) add_c(run);
       if (output_.activation != Activation::none) activate(output_.activation, run.values.values);
-      if (spares_odd_lines) spare_odd_lines(run);
       write(run, start, lane);
     }
   }
@@ -150,24 +148,6 @@ class PairStore {
     } else {
 #pragma unroll
       for (int j = 0; j < kPairs; ++j) run.pair(j) = multiply_add(beta, c[j], run.pair(j));
-    }
-  }
-
-  /// The repair step reads C again. Where that is D itself, the odd lines must keep their values.
-  MYGEMM_DEVICE bool has_odd_lines_in_c() const {
-    return pieces::keeps_ledger(Config::kScheme) && output_.c == output_.d &&
-           (*setup_.a.packed.ledger.any_odd | *setup_.b.packed.ledger.any_odd) != 0;
-  }
-
-  MYGEMM_DEVICE void spare_odd_lines(Run& run) const {
-    Pair c[kPairs];
-    read_c(run, c);
-    const std::uint32_t row_peak = peak_of_row(run);
-#pragma unroll
-    for (int i = 0; i < 2 * kPairs; ++i) {
-      if (larger(row_peak, peak_of_col(run, i)) >= pieces::kOddBits) {
-        run.values[i] = i % 2 == 0 ? c[i / 2].real : c[i / 2].imag;
-      }
     }
   }
 

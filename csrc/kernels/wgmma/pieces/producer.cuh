@@ -23,6 +23,7 @@ class PieceProducer {
                                               source().packed.planes == nullptr);
     if (in_place) prefetch(block_.job(block_.cluster));
     ptx::wait_for_previous_kernel();
+    if (Config::stands_down(block_.arguments.setup)) return;
     for (unsigned index = block_.cluster; block_.has_job(index); index = block_.next(index)) {
       const Job job = block_.job(index);
       in_place ? load_boxes(job) : load_planes(job);

@@ -2,7 +2,6 @@
 // the build includes it ahead of every file.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <cstring>
 
@@ -58,17 +57,6 @@ struct alignas(16) uint4 {
 
 inline void __syncthreads() { mygemm::emulation::sync_block(); }
 
-inline int __syncthreads_or(int predicate) {
-  static std::atomic<bool> any;
-  if (predicate != 0) any.store(true, std::memory_order_relaxed);
-  __syncthreads();
-  const bool result = any.load(std::memory_order_relaxed);
-  __syncthreads();
-  any.store(false, std::memory_order_relaxed);
-  __syncthreads();
-  return result ? 1 : 0;
-}
-
 inline void __syncwarp() { mygemm::emulation::sync_warp(); }
 inline void __trap() { mygemm::emulation::fail("trap"); }
 
@@ -81,6 +69,14 @@ T __shfl_sync(unsigned /*lanes*/, T value, int lane) {
 template <class T>
 T __shfl_xor_sync(unsigned /*lanes*/, T value, int mask) {
   return mygemm::emulation::Exchanged<T>(value).of_lane(mygemm::emulation::lane() ^ mask);
+}
+
+inline bool __any_sync(unsigned /*lanes*/, bool predicate) {
+  const mygemm::emulation::Exchanged<bool> all(predicate);
+  for (int lane = 0; lane < 32; ++lane) {
+    if (all.of_lane(lane)) return true;
+  }
+  return false;
 }
 
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
