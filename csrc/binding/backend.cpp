@@ -8,6 +8,7 @@
 
 #include "binding/activation.h"
 #include "binding/checks.h"
+#include "binding/describe.h"
 #include "binding/gpu.h"
 
 namespace mygemm::binding {
@@ -77,9 +78,10 @@ bool can_write_directly(const Call& call, const at::Tensor& out) {
 
 at::Tensor multiply(const Call& call, const at::Tensor& out) {
   if (out.defined() && !can_write_directly(call, out)) return out.copy_(multiply(call));
-  // The dispatcher resolves these views for our own operators, but not for aten's products.
   if (is_lazy(call.a) || is_lazy(call.b) || is_lazy(call.c)) {
-    return multiply(call.on(resolved(call.a), resolved(call.b), resolved(call.c)), out);
+    Call known = call;
+    known.structure = structure_of(call);
+    return multiply(known.on(resolved(call.a), resolved(call.b), resolved(call.c)), out);
   }
   if (call.scale_a.defined() && !(call.scale_a.is_contiguous() && call.scale_b.is_contiguous())) {
     return multiply(scaled_call(call.a, call.b, call.scale_a.contiguous(),

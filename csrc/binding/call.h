@@ -73,6 +73,7 @@ struct Call {
   Activation activation = Activation::none;
   const at::Tensor& scale_a = kNoTensor;  ///< With scale_b, takes alpha's place in scaled_mm.
   const at::Tensor& scale_b = kNoTensor;
+  Structure structure = Structure::dense;  ///< Set if the tensors no longer show it.
 
   at::ScalarType out_dtype() const {
     return keywords.out_dtype.value_or(op == Operator::scaled_mm ? at::kBFloat16 : a.scalar_type());
@@ -82,7 +83,8 @@ struct Call {
 
   /// The same call on other tensors.
   Call on(const at::Tensor& other_a, const at::Tensor& other_b, const at::Tensor& other_c) const {
-    return {op, other_a, other_b, keywords, other_c, beta, alpha, activation, scale_a, scale_b};
+    return {op,    other_a,    other_b, keywords, other_c,  beta,
+            alpha, activation, scale_a, scale_b,  structure};
   }
 
   Call without_activation() const {

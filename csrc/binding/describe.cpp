@@ -119,6 +119,18 @@ Factors factors_of(const Call& call) {
   return {reads_product ? alpha : kOne, beta, reads_product, !is_zero(beta)};
 }
 
+Structure structure_of(const Call& call) {
+  const at::Tensor& a = call.a;
+  const at::Tensor& b = call.b;
+  if (a.const_data_ptr() != b.const_data_ptr() || a.dtype() != b.dtype()) return call.structure;
+  const auto same = [&](std::int64_t dim_a, std::int64_t dim_b) {
+    return a.size(dim_a) == b.size(dim_b) &&
+           (a.size(dim_a) == 1 || a.stride(dim_a) == b.stride(dim_b));
+  };
+  if (!same(-2, -1) || !same(-1, -2) || (a.dim() == 3 && !same(0, 0))) return call.structure;
+  return a.is_conj() == b.is_conj() ? Structure::gram : Structure::hermitian;
+}
+
 Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& out) {
   const c10::IntArrayRef a = call.a.sizes();
   Problem problem;
@@ -139,6 +151,7 @@ Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& o
   if (can_fuse_activation(call)) problem.activation = call.activation;
   problem.scale_a = scale_of(call.scale_a);
   problem.scale_b = scale_of(call.scale_b);
+  if (call.a.is_complex() && problem.k > 0) problem.structure = structure_of(call);
   return problem;
 }
 

@@ -29,6 +29,9 @@ struct Factors {
 /// Converts as PyTorch does: an integer product drops fractions, and a value out of range raises.
 Factors factors_of(const Call& call);
 
+/// Recognises a matrix times a transposed view of itself.
+Structure structure_of(const Call& call);
+
 /// Without `out`, for a result that is contiguous and aligned.
 Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& out = kNoTensor);
 

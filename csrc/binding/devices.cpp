@@ -23,6 +23,13 @@ at::Tensor run_on_device(c10::DispatchKeySet /*keys*/, const Call& call) {
 
 }  // namespace
 
+// The backend resolves these views itself, once it has seen whether B is a view of A.
+TORCH_LIBRARY_IMPL(mygemm, Conjugate, library) {
+  for (const char* name : {"mm", "bmm", "addmm", "baddbmm"}) {
+    library.impl(name, torch::CppFunction::makeFallthrough());
+  }
+}
+
 TORCH_LIBRARY_IMPL(mygemm, Meta, library) {
   implement_operators<run_on_meta>(library);
   implement_scaled_mm<run_on_meta>(library);

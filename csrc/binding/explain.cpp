@@ -77,7 +77,11 @@ ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
         scaled_call(a, b, tensor_or_none(scale_a), tensor_or_none(scale_b), kNoTensor, keywords)));
   }
   const Operator op = operator_for(a.dim(), /*with_c=*/false);
-  return to_columns(explain_call({op, as_received(a), as_received(b), keywords}));
+  Call given{op, a, b, keywords};
+  if (a.is_cuda() && a.is_complex() && a.dim() == rank_of(op) && b.dim() == a.dim()) {
+    given.structure = structure_of(given);
+  }
+  return to_columns(explain_call(given.on(as_received(a), as_received(b), kNoTensor)));
 }
 
 }  // namespace

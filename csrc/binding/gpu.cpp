@@ -15,6 +15,7 @@
 
 #include "binding/checks.h"
 #include "binding/describe.h"
+#include "binding/scratch.h"
 #include "binding/settings.h"
 #include "planner/routing.h"
 #include "runtime/gemm.h"
@@ -22,23 +23,6 @@
 
 namespace mygemm::binding {
 namespace {
-
-/// The caching allocator reuses a freed block only on the stream that it was taken for, and takes
-/// it from the graph's own pool during a capture. So the block may go back before the kernels run.
-class CachedScratch final : public runtime::ScratchAllocator {
- public:
-  void* allocate(std::size_t bytes) override {
-    try {
-      block_ = c10::cuda::CUDACachingAllocator::get()->allocate(bytes);
-    } catch (const c10::OutOfMemoryError&) {
-      return nullptr;
-    }
-    return block_.get();
-  }
-
- private:
-  c10::DataPtr block_;
-};
 
 /// Makes a GPU the current one for as long as it lives.
 class CurrentGpu {
@@ -101,10 +85,18 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
                           scale_address(call.scale_b)};
   problem.d.aligned = is_aligned(operands.d);  // A user can plug in any allocator.
 
-  CachedScratch scratch;
-  const runtime::Context context{device.index(), c10::cuda::getCurrentCUDAStream(device.index()),
-                                 reserved_sms(), &scratch};
-  reporting_refusals(call.op, [&] { runtime::gemm(problem, operands, options_of(call), context); });
+  const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device.index());
+  CachedScratch scratch(device.index(), stream);
+  const runtime::Context context{device.index(), stream, reserved_sms(), &scratch,
+                                 at::globalContext().deterministicAlgorithms() &&
+                                     !at::globalContext().deterministicAlgorithmsWarnOnly()};
+  try {
+    reporting_refusals(call.op,
+                       [&] { runtime::gemm(problem, operands, options_of(call), context); });
+  } catch (const runtime::NoScratch& error) {
+    C10_THROW_ERROR(OutOfMemoryError,
+                    c10::str("mygemm::", name_of(call.op), ": CUDA out of memory: ", error.what()));
+  }
   return result;
 }
 

@@ -16,6 +16,8 @@ enum class Precision : std::uint8_t {
 
 /// The most scratch memory that one call takes.
 inline constexpr std::int64_t kMaxScratchBytes = std::int64_t{1} << 30;
+/// The most for float32 and complex64, of which nearly every large product takes some.
+inline constexpr std::int64_t kMaxFloat32ScratchBytes = std::int64_t{1} << 28;
 
 struct Options {
   Precision precision = Precision::fp32;
@@ -25,6 +27,9 @@ struct Options {
   /// Empty, or the family, variant or plan name that the choice is confined to.
   std::string_view kernel;
   std::int64_t scratch_limit = kMaxScratchBytes;
+  /// A plan that needs more gives way to one with the same bits that needs at most this or, failing
+  /// that, as little as can be.
+  std::int64_t scratch_at_hand = kMaxScratchBytes;
 };
 
 }  // namespace mygemm

@@ -55,6 +55,8 @@ struct Plan {
   bool transpose = false;
   bool pack_a = false;  ///< A is first copied to an aligned layout in scratch memory.
   bool pack_b = false;
+  /// The sums on and below the diagonal serve both halves of D.
+  bool mirror = false;
   /// The problem is carried out in panels of this size, so that scratch memory stays bounded.
   std::int64_t panel_batch = 0;
   std::int64_t panel_m = 0;

@@ -56,6 +56,13 @@ enum class Scale : std::uint8_t {
   by_line,  ///< One for each row of A, or for each column of B.
 };
 
+/// What is known about A * B. C may be anything.
+enum class Structure : std::uint8_t {
+  dense,
+  gram,       ///< B is the transpose of A.
+  hermitian,  ///< B is its conjugate transpose.
+};
+
 /// A and B share a dtype (but see recast::is_mixed). C and D each have it or its accumulator's.
 ///
 /// C may be exactly D, with the same address, dtype and strides. They share no memory otherwise.
@@ -76,6 +83,7 @@ struct Problem {
   Activation activation = Activation::none;
   Scale scale_a = Scale::none;
   Scale scale_b = Scale::none;
+  Structure structure = Structure::dense;
 
   constexpr DType dtype() const { return a.dtype; }
   constexpr bool scaled() const { return scale_a != Scale::none; }

@@ -26,7 +26,8 @@ double conversion_cost(const Problem& panel, const Plan& plan, const Device& dev
     const double moved = parts.partial_sums + outputs * size_of(panel.d.dtype);
     time += c.kernel_us + bytes_to_us(moved, device) * c.finish_slowdown;
   }
-  if (plan.transpose && panel.n > 1) time += bytes_to_us(4 * outputs, device) * c.transposed_finish;
+  if (panel.d.strides.col != 1 && panel.n > 1)
+    time += bytes_to_us(4 * outputs, device) * c.transposed_finish;
   return time;
 }
 

@@ -106,9 +106,8 @@ double gemv_cost(const Problem& problem, const Schedule& schedule, const Device&
   const bool dot = variant.major == layout::Major::k;
   const GemvConstants& c = dot ? constants.dot : constants.axpy;
   const DType dtype = problem.dtype();
-  const layout::Lines a = layout::lines_of_a(problem);
-  const bool vectors = layout::lines_of_b(problem).vectorizable() &&
-                       (!dot || (a.major == layout::Major::k && a.vectorizable()));
+  const bool vectors = gemv::in_vectors(layout::lines_of_b(problem), variant.major) &&
+                       (!dot || gemv::in_vectors(layout::lines_of_a(problem), variant.major));
   const bool four_rows = problem.m > 1;
   const int width = gemv::load_width(size_of(dtype));
   const int columns = gemv::block_columns(variant, dtype);
@@ -132,8 +131,10 @@ double gemv_cost(const Problem& problem, const Schedule& schedule, const Device&
   const double run_bytes = variant.lanes * width * size_of(dtype);
   const double memory_time =
       memory_us(problem, schedule, device, constants.memory) * (1 + c.narrow_strip / run_bytes);
+  // Each of an ordered variant's single loads uses a little of many sectors.
+  const double scattering = variant.ordered && !vectors ? 8 : 1;
   return c.start_us + (four_rows ? c.four_rows_us : 0) +
-         with_memory(blocks, memory_time, device, constants.memory);
+         scattering * with_memory(blocks, memory_time, device, constants.memory);
 }
 
 double outer_cost(const Problem& problem, const Schedule& schedule, const Device& device,

@@ -83,7 +83,7 @@ const std::vector<FamilyRules>& all_families() {
        [](DType dtype) { return !pieces::answers_for(dtype); }},
       {Family::pieces, "wgmma", names<pieces::kVariants>(), Summation::of_pieces, kStepsOfPieces,
        pieces::refusal, pieces_splits, pieces_cost, pieces::answers_for},
-      {Family::mma_pieces, "mma", names<mma_pieces::kVariants>(), Summation::of_pieces,
+      {Family::mma_pieces, "mma", names<mma_pieces::kVariants>(), Summation::short_sums,
        kTransposeAndSplit, variant_refusal<mma_pieces::kVariants>, mma_pieces_splits,
        mma_pieces_cost, mma_pieces::takes},
       {Family::outer, "outer", names<outer::kVariants>(), Summation::in_order, kNoSteps,

@@ -15,12 +15,13 @@
 
 namespace mygemm::planner {
 
-/// Kernels of one kind give the same bits for the same slices of K.
+/// How a kernel adds up a slice of K. sum_order.h has the rest of what decides the bits.
 enum class Summation : std::uint8_t {
   in_order,      ///< Fused multiply-adds, for k = 0, 1, 2, ...
   tensor_core,   ///< One instruction after another along K.
-  across_lanes,  ///< In an order that depends on the variant and on the operands' layout.
-  of_pieces,     ///< Short sums of the pieces' products, or CUDA cores for a line with odd values.
+  across_lanes,  ///< Each lane a share of K, and then the lanes' sums.
+  of_pieces,     ///< wgmma's short sums, which CUDA cores add up.
+  short_sums,    ///< Likewise mma's.
 };
 
 /// The steps that a family's plans may have.

@@ -103,20 +103,51 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
              ends_in_reduce(plan.transpose ? problem.transposed() : problem, plan)) {
     text << " A second kernel applies the scales.";
   }
+  if (plan.mirror) text << " The lower triangle is mirrored.";
   if (plan.scratch_bytes > 0) text << " It takes " << plan.scratch_bytes << " bytes of scratch.";
   return text.str();
+}
+
+/// Integer sums are exact in any order.
+std::optional<SumOrder> required_order(const Problem& problem, const Device& device,
+                                       const Options& options) {
+  if (!options.batch_invariant || is_integer(problem.dtype())) return std::nullopt;
+  return invariant_order(problem, device, options.precision);
+}
+
+std::optional<Plan> fastest(const Problem& problem, const Device& device, const Options& options,
+                            const std::optional<SumOrder>& order) {
+  std::optional<Plan> best;
+  const auto keep_best = [&best](const Plan& plan) {
+    if (!best || plan.microseconds < best->microseconds) best = plan;
+  };
+  search(problem, device, options, order, {keep_best, nullptr});
+  return best;
+}
+
+/// See Options::scratch_at_hand.
+Plan with_less_scratch(const Plan& usual, const Problem& problem, const Device& device,
+                       Options options) {
+  constexpr std::int64_t kLeastWorthAsking = 1 << 20;
+  std::optional<SumOrder> order;
+  if (!is_integer(problem.dtype())) order = order_of(usual, problem, device);
+  for (std::int64_t limit = options.scratch_at_hand; limit < usual.scratch_bytes;
+       limit = std::max(2 * limit, kLeastWorthAsking)) {
+    options.scratch_limit = limit;
+    if (const std::optional<Plan> plan = fastest(problem, device, options, order)) return *plan;
+  }
+  return usual;
 }
 
 }  // namespace
 
 Plan choose(const Problem& problem, const Device& device, const Options& options) {
-  std::optional<Plan> best;
-  const auto keep_best = [&best](const Plan& plan) {
-    if (!best || plan.microseconds < best->microseconds) best = plan;
-  };
-  search(not_empty(problem), device, options, {keep_best, nullptr});
+  const Problem planned = not_empty(problem);
+  const std::optional<Plan> best =
+      fastest(planned, device, options, required_order(planned, device, options));
   // With no plan, explain throws the reasons.
-  return best ? *best : explain(problem, device, options).candidates.front().plan;
+  if (!best) return explain(problem, device, options).candidates.front().plan;
+  return with_less_scratch(*best, planned, device, options);
 }
 
 Explanation explain(const Problem& problem, const Device& device, const Options& options) {
@@ -129,7 +160,9 @@ Explanation explain(const Problem& problem, const Device& device, const Options&
     refusals[static_cast<std::size_t>(family)].push_back(
         {std::string(rules_of(family).variants[variant]), reason});
   };
-  search(not_empty(problem), device, options, {accept, note_refusal});
+  const Problem planned = not_empty(problem);
+  search(planned, device, options, required_order(planned, device, options),
+         {accept, note_refusal});
 
   for (const FamilyRules& rules : all_families()) {
     for (Refusal& refusal :

@@ -10,34 +10,26 @@
 #include "layout/lines.h"
 #include "planner/cost.h"
 #include "planner/families.h"
-#include "planner/invariance.h"
 #include "planner/names.h"
 #include "planner/steps.h"
 
 namespace mygemm::planner {
 namespace {
 
-/// From here on, panels along K may cost less than ones that are cut into pieces again and again.
-constexpr std::int64_t kLongK = 16384;
 /// Below this, a whole round of tiles takes little longer than the corner's launch would.
 constexpr std::int64_t kShortestCornerK = 512;
 
 class Search {
  public:
   Search(const Problem& problem, const Device& device, const Options& options,
-         const Findings& findings, const Constants& constants)
+         const std::optional<SumOrder>& order, const Findings& findings)
       : problem_(fold_batch(problem)),
         transposed_(problem_.transposed()),
         dtype_(recast::common_dtype(problem)),
         device_(device),
         options_(options),
-        findings_(findings),
-        constants_(constants) {
-    // Integer sums are exact in any order.
-    if (options.batch_invariant && !is_integer(problem.dtype())) {
-      order_ = invariant_order(problem, device, options.precision);
-    }
-  }
+        order_(order),
+        findings_(findings) {}
 
   /// Tries `plan` with the steps that it has or, if `choose_steps`, with all that may pay.
   void try_variant(const Plan& plan, bool choose_steps) {
@@ -62,6 +54,15 @@ class Search {
            !recasts(problem_, plan);
   }
 
+  /// A family with no other use for transposing does so to make a column-major D row-major, which
+  /// is how it stores best.
+  bool turns_to_rows() const {
+    const bool column_major =
+        problem_.m > 1 && problem_.n > 1 &&
+        layout::lines_of_output(problem_.d, problem_).major == layout::Major::mn;
+    return order_ && is_complex(dtype_) ? order_->transposed : column_major;
+  }
+
   void try_layouts(Plan plan) {
     const Steps& steps = rules_of(plan.family).steps;
     const bool may_pack = steps.pack && can_pack(plan);
@@ -69,7 +70,7 @@ class Search {
       return !lines.vectorizable() || (lines.element_bytes == 1 && lines.major != layout::Major::k);
     };
     for (const bool transpose : {false, true}) {
-      if (transpose && !steps.transpose) break;
+      if (!steps.transpose && transpose != turns_to_rows()) continue;
       plan.transpose = transpose;
       const bool a_may = may_pack && may_gain(layout::lines_of_a(oriented(plan)));
       const bool b_may = may_pack && may_gain(layout::lines_of_b(oriented(plan)));
@@ -98,8 +99,6 @@ class Search {
       return;
     }
 
-    // Only a split product can be cut into panels along K, so it may fit where a plain one does
-    // not.
     const int least = scaled::least_splits(problem_);
     if (!try_plan(plain) && !rules.steps.k_panels && least == 1) return;
     if (rules.steps.clusters) {
@@ -121,7 +120,7 @@ class Search {
         }
       }
     }
-    int previous = larger(least, rules.steps.k_panels && problem_.k >= kLongK ? 2 : 1);
+    int previous = least;
     if (previous > 1) try_schedule(previous, Reduction::scratch);
     for (const double rounds : {0.25, 0.5, 1.0, 2.0, 3.0, 4.0}) {
       const int splits = smaller(static_cast<int>(rounds * fill), most);
@@ -156,7 +155,7 @@ class Search {
     const Schedule& schedule = plan.schedule;
     const bool packs = plan.pack_a || plan.pack_b;
     const bool clusters = schedule.multicast != Multicast::none || schedule.reduces_in_cluster();
-    if ((plan.transpose && !steps.transpose) || (packs && !steps.pack) ||
+    if ((plan.transpose && !steps.transpose && !turns_to_rows()) || (packs && !steps.pack) ||
         (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters) ||
         (schedule.corner && !steps.corner)) {
       return "this family does not have one of those steps";
@@ -182,7 +181,7 @@ class Search {
         options_.precision != Precision::tf32) {
       return "this family takes float32 only at precision \"tf32\"";
     }
-    if (order_ && !order_->followed_by(plan)) {
+    if (order_ && !(order_of(plan, problem_, device_) == *order_)) {
       return "it does not sum in the order that batch invariance fixes for this dtype, N and K";
     }
     return nullptr;
@@ -219,7 +218,12 @@ class Search {
         larger(problem.n, problem.k) > kMaxExtent / 2) {
       return "as a real product, N or K would pass 2^31";
     }
-    const bool fits = fit_panels(problem, options_.scratch_limit, plan);
+    // Real sums come out symmetric by themselves. In the invariant mode a row's bits come first.
+    plan.mirror =
+        problem.structure != Structure::dense && is_complex(dtype_) && !options_.batch_invariant;
+    std::optional<std::int64_t> panel_k;
+    if (order_) panel_k = order_->panel_k == 0 ? problem.k : order_->panel_k;
+    const bool fits = fit_panels(problem, options_.scratch_limit, panel_k, plan);
     const Problem panel = first_panel(problem, plan);
     const Problem seen = kernel_problem(panel, plan);
     if (const char* reason = rules.refusal(seen, plan.schedule, device_)) return reason;
@@ -229,10 +233,12 @@ class Search {
     if (const char* reason = edge_refusal(problem, panel, plan)) return reason;
 
     const std::int64_t k_panels = panel.k == problem.k ? 1 : ceil_div(problem.k, panel.k);
-    const auto panels =
-        static_cast<double>(ceil_div(problem.batch, panel.batch) * k_panels) *
-        static_cast<double>(ceil_div(problem.m, panel.m) * ceil_div(problem.n, panel.n));
-    plan.microseconds = panels * panel_cost(panel, seen, plan, device_, constants_);
+    const auto down = static_cast<double>(ceil_div(problem.m, panel.m));
+    const double across =
+        plan.mirror ? (down + 1) / 2 : static_cast<double>(ceil_div(problem.n, panel.n));
+    const double panels =
+        static_cast<double>(ceil_div(problem.batch, panel.batch) * k_panels) * down * across;
+    plan.microseconds = panels * panel_cost(panel, seen, plan, device_, fitted_constants());
     return nullptr;
   }
 
@@ -241,9 +247,8 @@ class Search {
   DType dtype_;
   const Device& device_;
   const Options& options_;
-  const Findings& findings_;
-  const Constants& constants_;
   std::optional<SumOrder> order_;
+  const Findings& findings_;
   // Of the variant being tried.
   bool accepted_ = false;
   const char* reason_ = nullptr;
@@ -252,10 +257,10 @@ class Search {
 }  // namespace
 
 void search(const Problem& problem, const Device& device, const Options& options,
-            const Findings& findings, const Constants& constants) {
+            const std::optional<SumOrder>& order, const Findings& findings) {
   using Scope = Selection::Scope;
   const Selection selection = parse_selection(options.kernel);
-  Search searcher(problem, device, options, findings, constants);
+  Search searcher(problem, device, options, order, findings);
   if (selection.scope == Scope::variant || selection.scope == Scope::plan) {
     searcher.try_variant(selection.plan, selection.scope == Scope::variant);
     return;

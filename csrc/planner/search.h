@@ -2,13 +2,13 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
+#include <optional>
 
 #include "core/device.h"
 #include "core/options.h"
 #include "core/plan.h"
 #include "core/problem.h"
-#include "planner/constants.h"
+#include "planner/sum_order.h"
 
 namespace mygemm::planner {
 
@@ -18,8 +18,8 @@ struct Findings {
   std::function<void(Family, int variant, const char* reason)> refuse;
 };
 
-/// `problem` is not empty. `constants` is an argument so that it can be fitted to measurements.
+/// `problem` is not empty. With an `order`, only the plans that follow it are accepted.
 void search(const Problem& problem, const Device& device, const Options& options,
-            const Findings& findings, const Constants& constants = fitted_constants());
+            const std::optional<SumOrder>& order, const Findings& findings);
 
 }  // namespace mygemm::planner

@@ -1,5 +1,6 @@
 #include "planner/steps.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/math.h"
@@ -17,6 +18,11 @@ namespace {
 constexpr double kScratchAlignment = 256;
 /// Panels start at multiples of this, which keeps an aligned matrix aligned and its tiles whole.
 constexpr std::int64_t kPanelUnit = 256;
+/// Or of this, where memory is so short that nothing else will do.
+constexpr std::int64_t kSmallestPanel = 128;
+/// When memory is short, a panel can shrink only in M and N. With this bound on K, the smallest one
+/// of split float32 takes 24 MiB.
+constexpr std::int64_t kLongestSplitPanel = 16384;
 
 double aligned_bytes(double elements, DType dtype) {
   return std::ceil(elements * size_of(dtype) / kScratchAlignment) * kScratchAlignment;
@@ -46,10 +52,43 @@ bool halve(std::int64_t& extent, std::int64_t unit) {
   return true;
 }
 
+/// Each panel of K adds to D in place. A scaled product's D is too narrow for that.
+bool may_cut_k(const Problem& problem, const Plan& plan) {
+  if (cuts_into_bytes(problem, plan)) return true;
+  return rules_of(plan.family).steps.k_panels && !problem.scaled() &&
+         (plan.schedule.reduces_in_scratch() || !is_integer(problem.dtype()));
+}
+
+std::int64_t longest_panel_k(const Problem& problem, const Plan& plan) {
+  if (cuts_into_bytes(problem, plan) && problem.dtype() == DType::i64) {
+    return bytes::kLongestInt64Slice * plan.schedule.splits;
+  }
+  const bool splits_operands =
+      plan.family == Family::pieces &&
+      pieces::keeps_ledger(pieces::kVariants[plan.schedule.variant].scheme);
+  return splits_operands ? kLongestSplitPanel : kMaxExtent;
+}
+
+/// Halving K halves both copies, for one more pass over D. Halving M or N halves one, and the other
+/// is made twice.
+bool prefers_shorter_k(const Problem& panel, const ScratchParts& parts) {
+  if (parts.partial_sums > 0) return parts.partial_sums < parts.total() / 4;
+  const double pass = 2 * static_cast<double>(panel.m * panel.n) * size_of(panel.d.dtype);
+  const auto [less, more] = std::minmax(parts.packed_a, parts.packed_b);
+  return pass * more < 2 * less * parts.total();
+}
+
+/// A mirrored panel stays square, so that it lies either on the diagonal or wholly to one side.
+bool halve_outputs(Plan& plan, bool rows_first, std::int64_t unit) {
+  if (plan.mirror) return halve(plan.panel_m, unit) && halve(plan.panel_n, unit);
+  return halve(rows_first ? plan.panel_m : plan.panel_n, unit) ||
+         halve(rows_first ? plan.panel_n : plan.panel_m, unit);
+}
+
 }  // namespace
 
 Problem fold_batch(const Problem& problem) {
-  if (problem.batch <= 1 || problem.b.strides.batch != 0 ||
+  if (problem.batch <= 1 || problem.b.strides.batch != 0 || problem.structure != Structure::dense ||
       problem.batch * problem.m > kMaxExtent) {
     return problem;
   }
@@ -104,7 +143,8 @@ int positions(const Problem& panel, const Plan& plan) {
 }
 
 bool ends_in_reduce(const Problem& panel, const Plan& plan) {
-  if (plan.schedule.reduces_in_scratch() || cuts_into_bytes(panel, plan)) return true;
+  if (plan.schedule.reduces_in_scratch() || plan.mirror || cuts_into_bytes(panel, plan))
+    return true;
   if (plan.family == Family::pieces) return !pieces::finishes(panel);
   if (panel.scaled()) return plan.family != Family::naive;
   return panel.dtype() == DType::c128 && recasts(panel, plan) &&
@@ -149,35 +189,36 @@ ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
   return parts;
 }
 
-bool fit_panels(const Problem& problem, std::int64_t limit, Plan& plan) {
+bool fit_panels(const Problem& problem, std::int64_t limit, std::optional<std::int64_t> panel_k,
+                Plan& plan) {
+  const bool is_float32 = problem.a.dtype == problem.b.dtype && pieces::takes(problem.dtype());
+  if (is_float32 || (plan.family == Family::pieces && recast::is_mixed(problem))) {
+    limit = smaller(limit, kMaxFloat32ScratchBytes);
+  }
   plan.panel_batch = problem.batch;
   plan.panel_m = problem.m;
   plan.panel_n = problem.n;
-  plan.panel_k = problem.k;
-  // Each panel adds to D in place. A scaled product's D is too narrow for that.
-  const bool in_bytes = cuts_into_bytes(problem, plan);
-  const bool may_cut_k = in_bytes || (rules_of(plan.family).steps.k_panels &&
-                                      plan.schedule.reduces_in_scratch() && !problem.scaled());
-  if (in_bytes && problem.dtype() == DType::i64) {
-    const std::int64_t panels =
-        ceil_div(problem.k, bytes::kLongestInt64Slice * plan.schedule.splits);
-    if (panels > 1) plan.panel_k = round_up(ceil_div(problem.k, panels), kPanelUnit);
+  plan.panel_k = panel_k.value_or(problem.k);
+  if (const std::int64_t panels = ceil_div(problem.k, longest_panel_k(problem, plan));
+      panels > 1 && !panel_k) {
+    plan.panel_k = round_up(ceil_div(problem.k, panels), kPanelUnit);
   }
+  const bool k_is_free = !panel_k && may_cut_k(problem, plan);
   while (true) {
-    const ScratchParts parts = scratch_parts(first_panel(problem, plan), plan);
+    const Problem panel = first_panel(problem, plan);
+    const ScratchParts parts = scratch_parts(panel, plan);
     if (parts.total() <= static_cast<double>(limit)) {
       plan.scratch_bytes = static_cast<std::int64_t>(parts.total());
       return true;
     }
-    if (halve(plan.panel_batch, 1)) continue;
-    if (may_cut_k && parts.partial_sums < parts.total() / 4 && halve(plan.panel_k, kPanelUnit)) {
-      continue;
-    }
-    const bool a_is_larger = parts.packed_a >= parts.packed_b;
-    if (!halve(a_is_larger ? plan.panel_m : plan.panel_n, kPanelUnit) &&
-        !halve(a_is_larger ? plan.panel_n : plan.panel_m, kPanelUnit)) {
-      return false;
-    }
+    const bool rows_first =
+        parts.packed_a == parts.packed_b ? panel.m >= panel.n : parts.packed_a > parts.packed_b;
+    const bool shrank =
+        halve(plan.panel_batch, 1) ||
+        (k_is_free && prefers_shorter_k(panel, parts) && halve(plan.panel_k, kPanelUnit)) ||
+        halve_outputs(plan, rows_first, kPanelUnit) ||
+        halve_outputs(plan, rows_first, kSmallestPanel);
+    if (!shrank) return false;
   }
 }
 

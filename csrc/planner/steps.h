@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "core/plan.h"
 #include "core/problem.h"
@@ -31,8 +32,8 @@ bool copies_b(const Problem& panel, const Plan& plan);
 /// How many products the kernel computes of each panel.
 int positions(const Problem& panel, const Plan& plan);
 
-/// Whether the reduce kernel finishes the product: for a split K, for bytes, or for an epilogue
-/// that the family's kernel lacks.
+/// Whether the reduce kernel finishes the product: for a split K, for bytes, to mirror it, or for
+/// an epilogue that the family's kernel lacks.
 bool ends_in_reduce(const Problem& panel, const Plan& plan);
 
 /// The panel as the kernel sees it: with packed or converted operands, and with the partial sums as
@@ -52,8 +53,9 @@ struct ScratchParts {
 ScratchParts scratch_parts(const Problem& panel, const Plan& plan);
 
 /// Sets the plan's panel sizes and scratch_bytes. False if no panel needs as little as `limit`.
-/// Cutting K changes the order of summation, so only integers and a family with Steps::k_panels
-/// have it cut.
-bool fit_panels(const Problem& problem, std::int64_t limit, Plan& plan);
+/// Cutting K changes the order of summation, so the caller may prescribe `panel_k`. Otherwise only
+/// integers and a family with Steps::k_panels have it cut.
+bool fit_panels(const Problem& problem, std::int64_t limit, std::optional<std::int64_t> panel_k,
+                Plan& plan);
 
 }  // namespace mygemm::planner

@@ -1,34 +1,94 @@
-#include "planner/invariance.h"
+#include "planner/sum_order.h"
 
+#include <algorithm>
+
+#include "kernels/gemv/spec.h"
 #include "kernels/mma/spec.h"
+#include "kernels/mma_pieces/spec.h"
 #include "kernels/recast/spec.h"
 #include "kernels/tiny/spec.h"
+#include "planner/rates.h"
 
 namespace mygemm::planner {
+namespace {
+
+constexpr int form_of(pieces::Scheme scheme, int teams = 1) {
+  return static_cast<int>(scheme) << 8 | teams;
+}
+
+int form_of(const Plan& plan, const Device& device) {
+  const int variant = plan.schedule.variant;
+  if (plan.family == Family::gemv) return variant;
+  if (plan.family == Family::pieces) return form_of(pieces::kVariants[variant].scheme);
+  if (plan.family == Family::mma_pieces) {
+    return form_of(mma_pieces::kVariants[variant].scheme, mma_pieces::kVariants[variant].teams);
+  }
+  // In Turing's code mma adds 8 terms at a time. A later GPU translates its wmma to add 16.
+  const bool translated = device.code_capability < 80 && device.capability >= 80;
+  return plan.family == Family::wmma && translated ? 1 : 0;
+}
+
+/// Enough slices that even one row makes `blocks` blocks. With many rows each slice is another pass
+/// over D, so none is shorter than `shortest`. The GPU's own size must not count, since a carve-out
+/// changes it.
+int slices_to_fill(const Problem& problem, int blocks, int tile_n, int shortest) {
+  const std::int64_t slices = std::min(blocks / ceil_div(problem.n, tile_n), problem.k / shortest);
+  return static_cast<int>(std::max<std::int64_t>(slices, 1));
+}
+
+SumOrder order_of_dot_products(const Problem& problem) {
+  constexpr int kLongSlice = 8192;
+  const bool is_long = problem.k >= kLongSlice / 2;
+  return {Summation::across_lanes, is_long ? gemv::kOrderedByBlock : gemv::kOrderedByWarp,
+          slices_to_fill(problem, 256, gemv::kMaxRows, kLongSlice), 0, is_complex(problem.dtype())};
+}
+
+SumOrder order_on_tensor_cores(const Problem& problem, DType dtype) {
+  if (!is_16_bit_float(dtype)) {
+    return {Summation::tensor_core, 0, slices_to_fill(problem, 264, 64, 512)};
+  }
+  // A narrow and deep product (a router, a low-rank adapter) is worth shorter slices.
+  const int least = problem.n <= 256 && problem.k >= 4096 ? 4 : 1;
+  return {Summation::tensor_core, 0, std::max(slices_to_fill(problem, 128, 32, 8192), least)};
+}
+
+}  // namespace
+
+SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device) {
+  // A complex multiply-add treats its factors differently. So does tf32, of which one may be
+  // rounded by the copy engine and the other by a copy.
+  const bool sides_differ = is_complex(problem.dtype()) || scheme_of(plan) == pieces::Scheme::tf32;
+  return {rules_of(plan.family).summation, form_of(plan, device), plan.schedule.splits,
+          plan.panel_k == problem.k ? 0 : plan.panel_k, plan.transpose && sides_differ};
+}
 
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
   const bool is_fp8 = is_8_bit_float(problem.dtype());
-  // Tensor Cores may need copies of such operands, which this mode cannot cut along K. Beyond this
-  // depth those of one panel pass the limit on scratch memory.
+  const bool needs_copies = is_fp8 || recast::is_mixed(problem);
+  // This mode cannot cut copies along K. Beyond this depth those of one panel pass the limit on
+  // scratch memory, which leaves the naive kernel.
   constexpr std::int64_t kDeepestCopy = 1'000'000;
-  if ((is_fp8 || recast::is_mixed(problem)) && problem.k > kDeepestCopy) {
-    return {Summation::in_order, 1};
-  }
-  if (is_fp8 && device.has_wgmma && problem.k > 0) return {Summation::of_pieces, 1};
-  const DType dtype = is_fp8 ? DType::f16 : recast::common_dtype(problem);
-  const bool has_tensor_cores = mma::takes(dtype) &&
-                                device.code_capability >= mma::least_capability(dtype) &&
-                                (dtype != DType::f32 || precision == Precision::tf32);
-  // Such a row may be one of a huge batch of tiny matrices.
+  // A row this short may be one of a huge batch of tiny matrices.
   const bool may_be_tiny = problem.n <= tiny::kSide && problem.k <= tiny::kSide;
-  if (!has_tensor_cores || may_be_tiny || problem.k == 0) return {Summation::in_order, 1};
+  if (problem.k == 0 || (needs_copies && problem.k > kDeepestCopy)) return {Summation::in_order};
+  if (is_fp8 && device.has_wgmma) return {Summation::of_pieces, form_of(pieces::Scheme::fp8)};
+  if (may_be_tiny) return {Summation::in_order};
+  if (problem.n <= gemv::kMaxRows && problem.k > 128 && !needs_copies) {
+    return order_of_dot_products(problem);
+  }
 
-  // With few rows, a narrow and deep product (a router, a low-rank adapter) would occupy a handful
-  // of SMs, so it is always split. Wider ones fill the GPU without, and large M would pay for it.
-  const bool narrow_and_deep = problem.n <= 256 && problem.k >= 4096;
-  // In Turing's code mma adds 8 terms at a time. A later GPU translates its wmma to add 16.
-  const bool wmma_differs = device.code_capability < 80 && device.capability >= 80;
-  return {Summation::tensor_core, narrow_and_deep ? 4 : 1, wmma_differs};
+  const DType dtype = is_fp8 ? DType::f16 : recast::common_dtype(problem);
+  if (mma::takes(dtype) && device.code_capability >= mma::least_capability(dtype) &&
+      (dtype != DType::f32 || precision == Precision::tf32)) {
+    return order_on_tensor_cores(problem, dtype);
+  }
+  const int splits = slices_to_fill(problem, 264, 128, 256);
+  const bool splits_float32 = dtype == DType::f32 && precision != Precision::ieee &&
+                              problem.k >= 64 && problem.k <= kMaxTiledExtent &&
+                              device.code_capability >= mma_pieces::kLeastCapability &&
+                              piece_rate(device) > 6 * cuda_core_rate(dtype, device);
+  if (splits_float32) return {Summation::short_sums, form_of(pieces::Scheme::bf16x6), splits};
+  return {Summation::in_order, 0, splits};
 }
 
 }  // namespace mygemm::planner

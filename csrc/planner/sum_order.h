@@ -1,7 +1,11 @@
-// Batch invariance: a row of D keeps its bits as long as its sum keeps its order. So the order is
-// fixed from what a row's own computation has (dtype, N, K), and the planner is left free to choose
-// among the plans that follow it.
+// A result keeps its bits as long as its sums keep their order. So the planner can promise bits and
+// still choose freely, among the plans that follow one order. Batch invariance fixes that order
+// from what a row's own computation has. A call that is short of memory takes it from its usual
+// plan.
 #pragma once
+
+#include <cstdint>
+#include <tuple>
 
 #include "core/device.h"
 #include "core/options.h"
@@ -13,16 +17,20 @@ namespace mygemm::planner {
 
 struct SumOrder {
   Summation summation;
-  int splits;
-  bool wmma_differs = false;
+  int form = 0;  ///< Tells apart the variants of one Summation that do differ.
+  int splits = 1;
+  std::int64_t panel_k = 0;  ///< 0 if K is not cut into panels.
+  bool transposed = false;   ///< Set only where it changes the bits.
 
-  bool followed_by(const Plan& plan) const {
-    if (wmma_differs && plan.family == Family::wmma) return false;
-    return rules_of(plan.family).summation == summation && plan.schedule.splits == splits;
+  bool operator==(const SumOrder& other) const {
+    return std::tie(summation, form, splits, panel_k, transposed) ==
+           std::tie(other.summation, other.form, other.splits, other.panel_k, other.transposed);
   }
 };
 
-/// Reads nothing of `problem` but its dtype, N and K.
+SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device);
+
+/// Reads nothing of `problem` but its dtypes, N and K.
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision);
 
 }  // namespace mygemm::planner

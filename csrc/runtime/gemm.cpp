@@ -120,7 +120,8 @@ Launch at_position(int position, int positions, Launch lowest) {
   return lowest;
 }
 
-void run_panel(const Launch& panel, const Plan& plan, char* scratch) {
+/// `below` is how far the panel's first output lies below the diagonal of D.
+void run_panel(const Launch& panel, std::int64_t below, const Plan& plan, char* scratch) {
   const planner::ScratchParts parts = planner::scratch_parts(panel.problem, plan);
   char* const packed_a = scratch;
   char* const packed_b = packed_a + static_cast<std::int64_t>(parts.packed_a);
@@ -153,18 +154,19 @@ void run_panel(const Launch& panel, const Plan& plan, char* scratch) {
       launch_family(plan.family, at_position(position, positions, product), nullptr, nullptr);
     }
   }
+  if (plan.mirror) return reduce::launch_mirrored(panel, partial_sums, below);
   if (reduces) reduce::launch(panel, partial_sums, positions);
 }
 
 /// Each panel of K after the first adds to what the ones before it have left in D.
-void run_along_k(Launch panel, const Plan& plan, char* scratch) {
+void run_along_k(Launch panel, std::int64_t below, const Plan& plan, char* scratch) {
   Problem& problem = panel.problem;
   const Activation activation = problem.activation;
   std::int64_t left = problem.k;
   while (true) {
     problem.k = smaller(plan.panel_k, left);
     problem.activation = problem.k == left ? activation : Activation::none;
-    run_panel(panel, plan, scratch);
+    run_panel(panel, below, plan, scratch);
     left -= problem.k;
     if (left == 0) return;
     move_start(problem.a, panel.operands.a, 0, 0, problem.k);
@@ -180,17 +182,37 @@ void run_along_k(Launch panel, const Plan& plan, char* scratch) {
 void run(const Launch& whole, const Plan& plan, char* scratch) {
   for (std::int64_t entry = 0; entry < whole.problem.batch; entry += plan.panel_batch) {
     for (std::int64_t row = 0; row < whole.problem.m; row += plan.panel_m) {
-      for (std::int64_t col = 0; col < whole.problem.n; col += plan.panel_n) {
+      const std::int64_t end = plan.mirror ? row + 1 : whole.problem.n;
+      for (std::int64_t col = 0; col < end; col += plan.panel_n) {
         Launch panel = whole;
         Problem& problem = panel.problem;
         problem.batch = smaller(plan.panel_batch, problem.batch - entry);
         problem.m = smaller(plan.panel_m, problem.m - row);
         problem.n = smaller(plan.panel_n, problem.n - col);
         move_start(panel, entry, row, col);
-        run_along_k(panel, plan, scratch);
+        run_along_k(panel, row - col, plan, scratch);
       }
     }
   }
+}
+
+/// Changes the decision until its scratch memory can be had, and returns that.
+void* find_scratch(const Problem& problem, Options options, const Context& context,
+                   Decision& decision) {
+  while (decision.plan.scratch_bytes > 0) {
+    const std::int64_t bytes = decision.plan.scratch_bytes;
+    if (void* scratch = context.scratch->allocate(static_cast<std::size_t>(bytes))) return scratch;
+    if (bytes <= options.scratch_at_hand) {
+      options.scratch_at_hand = smaller(context.scratch->at_hand(), bytes - 1);
+    } else if (context.deterministic || options.batch_invariant || decision.plan.mirror) {
+      throw NoScratch("there is no room for " + std::to_string(bytes) +
+                      " bytes of scratch memory, and with less the result's bits would differ");
+    } else {
+      options.scratch_limit = 0;
+    }
+    decision = decide(problem, options, context);
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -198,19 +220,15 @@ void run(const Launch& whole, const Plan& plan, char* scratch) {
 void gemm(const Problem& problem, const Operands& operands, const Options& options,
           const Context& context) {
   Options allowed = options;
-  allowed.scratch_limit =
-      context.scratch == nullptr ? 0 : smaller(options.scratch_limit, kMaxScratchBytes);
+  if (context.scratch == nullptr) {
+    allowed.scratch_limit = 0;
+  } else {
+    allowed.scratch_limit = smaller(options.scratch_limit, kMaxScratchBytes);
+    allowed.scratch_at_hand = context.scratch->at_hand();
+  }
   Decision decision = decide(problem, allowed, context);
   if (problem.empty()) return;
-
-  void* scratch = nullptr;
-  if (context.scratch != nullptr && decision.plan.scratch_bytes > 0) {
-    scratch = context.scratch->allocate(static_cast<std::size_t>(decision.plan.scratch_bytes));
-    if (scratch == nullptr) {
-      allowed.scratch_limit = 0;
-      decision = decide(problem, allowed, context);
-    }
-  }
+  void* const scratch = find_scratch(problem, allowed, context, decision);
 
   const Plan& plan = decision.plan;
   const Problem folded = planner::fold_batch(problem);

@@ -19,6 +19,9 @@ class ScratchAllocator {
  public:
   virtual ~ScratchAllocator() = default;
 
+  /// The most that is worth asking for.
+  virtual std::int64_t at_hand() const { return kMaxScratchBytes; }
+
   /// At least 256-byte aligned, or null if that much cannot be had. At most one request of a call
   /// succeeds.
   virtual void* allocate(std::size_t bytes) = 0;
@@ -29,6 +32,13 @@ struct Context {
   cudaStream_t stream = nullptr;
   int reserved_sms = 0;                 ///< SMs that persistent kernels leave to other work.
   ScratchAllocator* scratch = nullptr;  ///< Null allows only kernels that need none.
+  /// Whether to throw NoScratch rather than run a plan with other bits than the usual ones.
+  bool deterministic = false;
+};
+
+/// Not even the smallest plan with the usual bits found scratch memory.
+struct NoScratch : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 /// The library was not built for a GPU. The message says how to rebuild.
@@ -47,7 +57,8 @@ std::uint64_t current_context_id();
 /// May throw NoCodeForDevice.
 Device describe_device(int device_index, int reserved_sms);
 
-/// Never synchronises. Throws std::invalid_argument before any launch if the options cannot be met.
+/// Waits for nothing, unless the allocator does. Throws std::invalid_argument before any launch if
+/// the options cannot be met.
 void gemm(const Problem& problem, const Operands& operands, const Options& options,
           const Context& context);
 

@@ -39,6 +39,8 @@ std::vector<Change> changes_of_one_field() {
       [](Inputs& in) { in.options.batch_invariant = true; },
       [](Inputs& in) { in.options.kernel = "mma"; },
       [](Inputs& in) { --in.options.scratch_limit; },
+      [](Inputs& in) { --in.options.scratch_at_hand; },
+      [](Inputs& in) { in.problem.structure = Structure::gram; },
       [](Inputs& in) { ++in.context_id; },
       [](Inputs& in) { ++in.reserved_sms; },
   };

@@ -96,24 +96,25 @@ TEST(Pieces, AnswerToTheNameWgmma) {
             std::string::npos);
 }
 
-TEST(Pieces, GiveWayWithoutScratchOrInBatchInvariantMode) {
+TEST(Pieces, AreCutInRegistersWithoutScratchOrInBatchInvariantMode) {
   const Problem problem = product(DType::f32, 4096, 4096, 4096);
   Options no_scratch;
   no_scratch.scratch_limit = 0;
   Options invariant;
   invariant.batch_invariant = true;
   EXPECT_EQ(choose(problem, kH100, no_scratch).family, Family::mma_pieces);
-  EXPECT_EQ(choose(problem, kH100, invariant).family, Family::tiled);
+  EXPECT_EQ(choose(problem, kH100, invariant).family, Family::mma_pieces);
 }
 
-TEST(Pieces, ALongKIsCutIntoPanelsThatMeetInTheReduceKernel) {
-  const Problem problem = product(DType::f32, 2048, 2048, 1000000);
-  const Plan plan = choose(problem, kH100, {});
-  EXPECT_EQ(plan.family, Family::pieces);
-  EXPECT_LT(plan.panel_k, problem.k);
-  EXPECT_EQ(plan.panel_m, problem.m) << "cutting M would only split B more often";
-  for (const auto& [name, other] : planner::explain(problem, kH100, {}).candidates) {
-    EXPECT_TRUE(other.panel_k == problem.k || other.schedule.reduces_in_scratch()) << name;
+TEST(Pieces, ALargeProductIsCutAlongKRatherThanSplitTwice) {
+  for (const Problem& problem :
+       {product(DType::f32, 2048, 2048, 1000000), product(DType::f32, 8192, 8192, 8192)}) {
+    const Plan plan = choose(problem, kH100, {});
+    EXPECT_EQ(plan.family, Family::pieces);
+    EXPECT_LE(plan.scratch_bytes, kMaxFloat32ScratchBytes);
+    EXPECT_LT(plan.panel_k, problem.k);
+    EXPECT_EQ(plan.panel_m, problem.m);
+    EXPECT_EQ(plan.panel_n, problem.n);
   }
 }
 

@@ -12,6 +12,7 @@
 #include "planner/families.h"
 #include "planner/planner.h"
 #include "planner/steps.h"
+#include "planner/sum_order.h"
 #include "problems.h"
 
 namespace mygemm::test {
@@ -20,6 +21,7 @@ namespace {
 using planner::choose;
 using planner::explain;
 using planner::fold_batch;
+using planner::order_of;
 
 Problem sharing_b(std::int64_t batch, std::int64_t m) {
   Problem problem = product(DType::f16, m, 64, 32, batch);
@@ -169,6 +171,63 @@ TEST(Scratch, AForcedStepWithoutItIsRefused) {
             std::string::npos);
 }
 
+TEST(Scratch, AShortageChangesNoSumsOrder) {
+  RandomProblems problems(8);
+  int changed = 0;
+  for (int i = 0; i < 600 && !HasFailure(); ++i) {
+    const Problem problem = problems.next();
+    if (is_integer(problem.dtype())) continue;
+    const Plan usual = choose(problem, kH100, {});
+    Options options;
+    options.scratch_at_hand = usual.scratch_bytes / 4;
+    const Plan plan = choose(problem, kH100, options);
+    EXPECT_TRUE(order_of(plan, problem, kH100) == order_of(usual, problem, kH100))
+        << describe(problem);
+    EXPECT_LE(plan.scratch_bytes, usual.scratch_bytes) << describe(problem);
+    changed += plan.scratch_bytes < usual.scratch_bytes ? 1 : 0;
+  }
+  EXPECT_GT(changed, 30);
+}
+
+TEST(Scratch, Float32KeepsItsBitsIn32MiB) {
+  Options options;
+  options.scratch_at_hand = 32 << 20;
+  for (const Problem& problem :
+       {product(DType::f32, 4096, 4096, 4096), product(DType::f32, 16384, 16384, 16384),
+        product(DType::f32, 512, 512, 1'000'000), product(DType::f32, 256, 1'000'000, 384)}) {
+    EXPECT_LE(choose(problem, kH100, options).scratch_bytes, options.scratch_at_hand)
+        << describe(problem);
+  }
+}
+
+TEST(Layout, AColumnMajorResultIsPlannedAsTheTransposedProduct) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f64}) {
+    for (const std::int64_t k : {8, 64, 1024}) {
+      Problem problem = product(dtype, 4096, 4096, k);
+      problem.d = problem.d.transposed();
+      const double best = choose(problem.transposed(), kH100, {}).microseconds;
+      const Plan plan = choose(problem, kH100, {});
+      EXPECT_LE(plan.microseconds, best) << describe(problem);
+      EXPECT_TRUE(plan.transpose || plan.family == Family::wgmma) << describe(problem);
+    }
+  }
+}
+
+TEST(BatchInvariance, FewRowsStillFillTheGpu) {
+  Options options;
+  options.batch_invariant = true;
+  for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
+    for (const Problem& sizes : {product(dtype, 1, 3584, 18944), product(dtype, 16, 256, 7168),
+                                 product(dtype, 1, 1, 1 << 22), product(dtype, 4096, 1, 4096)}) {
+      Problem problem = sizes;
+      problem.b = row_major(dtype, problem.n, problem.k).transposed();
+      EXPECT_LT(choose(problem, kH100, options).microseconds,
+                2 * choose(problem, kH100, {}).microseconds)
+          << describe(problem);
+    }
+  }
+}
+
 TEST(BatchInvariance, EveryPlanSumsInAnOrderSetByDTypeNAndK) {
   RandomProblems problems(5);
   Options options;
@@ -180,16 +239,14 @@ TEST(BatchInvariance, EveryPlanSumsInAnOrderSetByDTypeNAndK) {
         const std::int64_t k = i == 0 ? 8192 : problems.size(14);
         options.precision = i % 2 == 0 ? Precision::fp32 : Precision::tf32;
         const Plan one_row = choose(product(dtype, 1, n, k), gpu.device, options);
-        const planner::Summation summation = planner::rules_of(one_row.family).summation;
-        EXPECT_NE(summation, planner::Summation::across_lanes);
+        const planner::SumOrder order = order_of(one_row, product(dtype, 1, n, k), gpu.device);
 
         for (int other = 0; other < 6; ++other) {
           const Problem problem = problems.next(dtype, n, k);
           const Device device = other == 0 ? carved_to(gpu.device, 9) : gpu.device;
           SCOPED_TRACE(std::string(gpu.name) + ": " + describe(problem));
           for (const auto& [name, plan] : explain(problem, device, options).candidates) {
-            EXPECT_EQ(planner::rules_of(plan.family).summation, summation) << name;
-            EXPECT_EQ(plan.schedule.splits, one_row.schedule.splits) << name;
+            EXPECT_TRUE(order_of(plan, problem, device) == order) << name;
           }
         }
       }

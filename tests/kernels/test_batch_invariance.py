@@ -75,6 +75,29 @@ def test_a_row_keeps_its_bits_through_the_epilogue(dtype, n, k):
             checker.check(rows[picks], b, products[picks], c=c[picks], **options)
 
 
+@pytest.mark.parametrize(("n", "k"), [(1, 70_001), (4, 16_384), (40, 33_000)])
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float32, torch.float64, torch.complex64], ids=str
+)
+def test_a_row_keeps_its_bits_when_k_is_cut_into_many_slices(dtype, n, k):
+    rows, b = pair((70, n, k), dtype, "cuda", random_values)
+    products = multiply(rows, b, None)
+    exact = widen(rows) @ widen(b)
+    assert (products - exact).abs().max() < 0.01 * exact.abs().max()
+    with Checker(None) as checker:
+        for m, orders, pitch in ((1, "nt", "aligned"), (3, "tn", "odd"), (70, "tt", "aligned")):
+            a, weight = arrange(rows[-m:], b, orders, pitch)
+            checker.check(a, weight, products[-m:], select=each_variant_and_kind)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex64], ids=str)
+@pytest.mark.parametrize(("n", "k"), [(264, 8), (264, 1032), (3, 1032)])
+def test_a_row_keeps_its_bits_in_a_column_major_result(dtype, n, k):
+    a, b = pair((136, n, k), dtype, "cuda", random_values)
+    out = torch.empty(n, 136, dtype=dtype, device="cuda").T
+    assert torch.equal(torch_gemm.matmul(a, b, out=out), multiply(a, b, None))
+
+
 def test_without_the_mode_plans_do_differ():
     """Otherwise the tests above could pass without the mode doing anything."""
     a, b = pair((4, *WEIGHTS[0]), torch.float32, "cuda", random_values)

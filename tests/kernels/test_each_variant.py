@@ -137,10 +137,7 @@ def test_each_variant_runs_each_epilogue(family):
                 a, b = to_gpu(a, b, orders)
                 case = describe_case(a, b, c, activation=activation, **options)
                 progress.announce(f"{plan.name} on {case}")
-                try:
-                    result = multiply(a, b, plan.name, c.to("cuda"), activation, **options).cpu()
-                except ValueError:
-                    continue  # The plans were listed for a product without C.
+                result = multiply(a, b, plan.name, c.to("cuda"), activation, **options).cpu()
                 seen |= features
                 checker.note(case, plan.name, mismatch(result, expected, dtype))
 
@@ -173,10 +170,7 @@ def test_each_variant_runs_on_mixed_and_scaled_operands(family):
                     continue
                 case = describe_case(a, b, by=b.dtype)
                 progress.announce(f"{plan.name} on {case}")
-                try:
-                    result = operator(a, b, kernel=plan.name, **options).cpu()
-                except ValueError:
-                    continue  # The plans were listed for a product without a bias.
+                result = operator(a, b, kernel=plan.name, **options).cpu()
                 seen |= features
                 checker.note(case, plan.name, mismatch(result, expected, expected.dtype))
 

@@ -9,7 +9,6 @@ import torch
 import torch_gemm
 
 from .checker import Checker, same_values
-from .memory import no_room_for
 from .operands import ORDERS, arrange, exact_product, pair, random_values, widen
 from .plans import (
     capture,
@@ -22,7 +21,6 @@ from .plans import (
 
 pytestmark = pytest.mark.gpu
 
-GIB = 2**30
 LARGEST = torch.finfo(torch.float32).max
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
 each_exact_range = pytest.mark.parametrize("precision", ["fp32", "fp16x3"])
@@ -197,10 +195,27 @@ def test_the_largest_values_overflow_as_on_cuda_cores(family, precision):
     expected = multiply(a, b, "naive")
     assert expected[3].isinf().any() and expected[3].isfinite().any()
     for plan in plans_of(a, b, precision, family):
-        if "split" not in step_kinds(plan):
+        # These two tiles' teams of warps share out K, as the slices of a split do.
+        by_teams = variant(plan).startswith(("mma_16x64", "mma_16x32", "mma_32x64"))
+        if "split" not in step_kinds(plan) and not by_teams:
             result = multiply(a, b, plan.name, precision=precision)
             assert same_values(result[[3, 70, 100]], expected[[3, 70, 100]]), plan
             assert same_values(result[:, 9], expected[:, 9]), plan
+
+
+@each_dtype
+@pytest.mark.parametrize("value", [-LARGEST, -math.inf, math.nan])
+@pytest.mark.parametrize("shape", [(2, 264, 136, 200), (1544, 1800, 136)], ids=str)
+def test_masks_give_what_cuda_cores_give(family, dtype, value, shape):
+    a, b = pair(shape, dtype, "cuda")
+    masked_a, masked_b, some_rows = a.clone(), b.clone(), a.clone()
+    masked_a[..., -1] = masked_b[..., 70, :] = some_rows[..., ::9, 0] = value
+    for x, y in ((masked_a, b), (a, masked_b), (some_rows, b)):
+        expected = multiply(x, y, "naive").view(torch.float32)
+        for plan in plans_of(x, y, "fp32", family):
+            result = multiply(x, y, plan.name).view(torch.float32)
+            # The sum of the small terms depends on whether a huge one has absorbed them first.
+            assert torch.allclose(result, expected, rtol=1e-6, atol=0, equal_nan=True), plan
 
 
 @each_exact_range
@@ -249,38 +264,6 @@ def test_the_same_bits_every_time(family, dtype, precision):
         assert torch.equal(torch.stack(others), first.expand(3, -1, -1)), plan
 
 
-@pytest.mark.parametrize("shape", [(130, 200_000, 1000), (200, 136, 700_001)], ids=str)
-@pytest.mark.usefixtures("needs_wgmma")
-def test_scratch_stays_within_a_gibibyte(shape):
-    a, b = pair(shape, torch.float32, "cuda")
-    c = pair((shape[0], 1, shape[1]), torch.float32, "cuda")[0]
-    assert 1.5 * (a.nbytes + b.nbytes) > GIB
-    expected = multiply(a, b, None, c, alpha=2, beta=3, precision="ieee")
-    a[1, -1], expected[1] = math.nan, math.nan
-    plans = every_plan(a, b, "wgmma")
-    assert max(plan.scratch_bytes for plan in plans) <= GIB
-
-    torch.cuda.reset_peak_memory_stats()
-    result = multiply(a, b, "wgmma", c, alpha=2, beta=3)
-    statistics = torch.cuda.memory_stats()
-    peak, now = (statistics[f"requested_bytes.all.{key}"] for key in ("peak", "current"))
-    assert peak - now == plans[0].scratch_bytes
-    assert same_values(result, expected)
-
-
-@pytest.mark.usefixtures("needs_wgmma")
-def test_without_scratch_another_kernel_takes_over():
-    torch.cuda.empty_cache()
-    a, b = pair((1024, 1024, 16384), torch.float32, "cuda")
-    expected = exact_product(a, b)
-    scratch_bytes = torch_gemm.explain(a, b).candidates[0].scratch_bytes
-    assert scratch_bytes > 2**27
-
-    with no_room_for(scratch_bytes):
-        result = multiply(a, b, None)
-    assert torch.equal(result, expected)
-
-
 def test_what_stays_on_cuda_cores():
     def family(m, n, k, **options):
         a, b = torch.empty(m, k, device="cuda"), torch.empty(n, k, device="cuda").mT
@@ -292,7 +275,8 @@ def test_what_stays_on_cuda_cores():
     assert family(2048, 2048, 2048) == ("wgmma" if has_pieces("wgmma") else "mma")
     assert family(2048, 2048, 2048, precision="ieee") == "tiled"
     with torch_gemm.batch_invariant():
-        assert family(2048, 2048, 2048) == "tiled"
+        assert family(2048, 2048, 2048) == "mma"
+        assert family(2048, 2048, 2048, precision="ieee") == "tiled"
     assert family(1, 4096, 4096) == "gemv"
     assert family(16, 4096, 4096) == family(8192, 16, 4096) == "mma"
 

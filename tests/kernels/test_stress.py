@@ -191,7 +191,7 @@ def test_with_memory_nearly_full():
 
 
 @pytest.mark.gpu
-def test_a_threads_first_call_keeps_the_callers_context():
+def test_a_green_context_is_kept_and_planned_for_by_itself():
     driver = ctypes.CDLL("libcuda.so.1")
     ((a, b, expected),) = with_expected(PRODUCTS[:1], "cuda")
     torch.cuda.synchronize()
@@ -201,6 +201,10 @@ def test_a_threads_first_call_keeps_the_callers_context():
         assert driver.cuCtxGetCurrent(ctypes.byref(context)) == 0
         return context.value
 
+    def estimate():
+        large = a[:1, :1].expand(4096, 4096).contiguous()
+        return torch_gemm.explain(large, large).candidates[0]
+
     def multiply_in_a_green_context():
         torch.cuda.set_device(a.device)
         green.set_context()
@@ -208,14 +212,18 @@ def test_a_threads_first_call_keeps_the_callers_context():
             own = current_context()
             result = torch_gemm.mm(a, b).cpu()
             assert current_context() == own
+            times = [estimate()]
         finally:
             green.pop_context()
-        return result.cuda()
+        return result.cuda(), *times, estimate()
 
     try:
         green = torch.cuda.green_contexts.GreenContext.create(num_sms=16, device_id=a.device.index)
     except (AttributeError, RuntimeError) as error:
         pytest.skip(f"there are no green contexts here: {error}")
     with ThreadPoolExecutor(1) as pool:
-        result = pool.submit(multiply_in_a_green_context).result()
+        result, in_green, afterwards = pool.submit(multiply_in_a_green_context).result()
     assert mismatch(result, expected, a.dtype) is None
+    assert afterwards == estimate()
+    if afterwards.name.startswith("wgmma"):
+        assert in_green.microseconds > 2 * afterwards.microseconds

@@ -31,6 +31,7 @@ struct Arguments {
   unsigned strips;    ///< Blocks across N.
   bool a_in_vectors;  ///< Along K.
   bool b_in_vectors;  ///< Along its lines.
+  bool ordered;
   Epilogue<Element> epilogue;
 };
 

@@ -76,6 +76,15 @@ __global__ void __launch_bounds__(kThreads, sizeof(Element) < 16 ? 2 : 1)
     for (; k < rest; k += arguments.lanes * kWidth<Element>) {
       thread.template accumulate<kWidth<Element>>(k, 1, 1);
     }
+  } else if (arguments.ordered) {
+    rest = end / kWidth<Element> * kWidth<Element>;
+#pragma unroll 1
+    for (; k < rest; k += arguments.lanes * kWidth<Element>) {
+#pragma unroll(kRows == 1 ? 4 : 2)
+      for (int e = 0; e < kWidth<Element>; ++e) {
+        thread.template accumulate<1>(k + e, arguments.a_strides.col, arguments.b_strides.row);
+      }
+    }
   }
   // Here neighbouring threads take neighbouring elements, so their loads still coalesce, and even a
   // short K is one round of loads.

@@ -11,7 +11,6 @@ template <class Element, int kRows>
 void launch_rows(const Launch& launch) {
   const Problem& problem = launch.problem;
   const Variant& variant = kVariants[launch.schedule.variant];
-  const layout::Lines a = layout::lines_of_a(problem);
   const int columns = block_columns(variant, problem.dtype());
   const Arguments<Element> arguments{static_cast<const Element*>(launch.operands.a),
                                      static_cast<const Element*>(launch.operands.b),
@@ -22,8 +21,9 @@ void launch_rows(const Launch& launch) {
                                      variant.lanes,
                                      columns,
                                      static_cast<unsigned>(ceil_div(problem.n, columns)),
-                                     a.major == layout::Major::k && a.vectorizable(),
-                                     layout::lines_of_b(problem).vectorizable(),
+                                     in_vectors(layout::lines_of_a(problem), layout::Major::k),
+                                     in_vectors(layout::lines_of_b(problem), variant.major),
+                                     variant.ordered,
                                      Epilogue<Element>::of(problem, launch.operands)};
   const Grid grid{problem.batch * arguments.splits * arguments.strips, kThreads};
   if (variant.major == layout::Major::k) {

@@ -9,4 +9,9 @@ namespace mygemm::reduce {
 /// and they are int32.
 void launch(const Launch& launch, const void* partials, int positions = 1);
 
+/// The same for a panel of a symmetric or Hermitian product, whose first output lies `below` rows
+/// under the diagonal. Each sum on or under the diagonal is finished in its mirror image too, with
+/// the C that is there. The other sums are not read.
+void launch_mirrored(const Launch& launch, const void* partials, std::int64_t below);
+
 }  // namespace mygemm::reduce

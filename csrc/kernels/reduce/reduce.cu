@@ -37,6 +37,63 @@ struct Arguments {
   Finisher epilogue;
 };
 
+/// A Finisher that stores each sum in both halves of D.
+template <class Element>
+struct Mirrored {
+  Epilogue<Element> own;
+  Epilogue<Element> image;  ///< Takes the same rows and columns to their mirror images.
+  std::int64_t n;
+  std::int64_t below;
+  bool conjugates;
+
+  static Mirrored of(const Problem& problem, const Operands& operands, std::int64_t below) {
+    const auto turn = [below](Matrix& matrix, auto*& address) {
+      const std::int64_t offset = matrix.strides.offset(0, -below, below);
+      address =
+          const_cast<char*>(static_cast<const char*>(address)) + offset * size_of(matrix.dtype);
+      matrix = matrix.transposed();
+    };
+    Problem turned = problem;
+    Operands moved = operands;
+    if (problem.has_c) turn(turned.c, moved.c);
+    turn(turned.d, moved.d);
+    return {Epilogue<Element>::of(problem, operands), Epilogue<Element>::of(turned, moved),
+            problem.n, below, problem.structure == Structure::hermitian};
+  }
+
+  /// How many of a row's sums, from `col` on, are stored.
+  MYGEMM_DEVICE std::int64_t left(std::int64_t row, std::int64_t col) const {
+    return row < own.m ? smaller(n, row + below + 1) - col : 0;
+  }
+
+  template <class Sum, int kCount>
+  MYGEMM_DEVICE void store(std::int64_t entry, std::int64_t row, std::int64_t col,
+                           Vector<Sum, kCount> sums) const {
+    const bool under_diagonal = col + kCount <= row + below;
+    if (under_diagonal) own.store(entry, row, col, sums);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (i >= left(row, col)) break;
+      const bool on_diagonal = col + i == row + below;
+      Sum reflected = sums[i];
+      if constexpr (kIsComplex<Sum>) {
+        if (conjugates) reflected.imag = on_diagonal ? 0 : -reflected.imag;
+      }
+      if (!under_diagonal && !on_diagonal) own.store(entry, row, col + i, sums[i]);
+      image.store(entry, row, col + i, reflected);
+    }
+  }
+};
+
+template <class Finisher>
+inline constexpr bool kMirrors = false;
+template <class Element>
+inline constexpr bool kMirrors<Mirrored<Element>> = true;
+
+/// Neighbouring threads go down so many rows, so that a mirror image too is written in sectors.
+template <class Finisher>
+inline constexpr unsigned kRowGroup = kMirrors<Finisher> ? 8 : 1;
+
 /// Adds each slice's run at `first`, of which `left` sums lie in D.
 template <int kLoadsInFlight, class Total, int kWidth, class Partial, class Finisher>
 MYGEMM_DEVICE void add_slices(Vector<Total, kWidth>& total, const Partial* first, int left,
@@ -49,7 +106,7 @@ MYGEMM_DEVICE void add_slices(Vector<Total, kWidth>& total, const Partial* first
     Run runs[kLoadsInFlight] = {};
     // Nothing has written the padding of a row. All threads avoid it in the same way, since a warp
     // that took both would wait for memory twice.
-    if (arguments.epilogue.n % kWidth == 0) {
+    if (kMirrors<Finisher> ? left >= kWidth : arguments.epilogue.n % kWidth == 0) {
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
         if (i < count) runs[i] = *reinterpret_cast<const Run*>(slice(i));
@@ -78,15 +135,17 @@ __global__ void __launch_bounds__(kThreads, kWidth == 1 ? 1 : 0)
   const unsigned index = blockIdx.x * kThreads + threadIdx.x;
   const unsigned entry = index / arguments.runs_per_entry;
   const unsigned within = index % arguments.runs_per_entry;
-  const unsigned row = within / arguments.runs_per_row;
-  const unsigned col = within % arguments.runs_per_row * kWidth;
+  constexpr unsigned kGroup = kRowGroup<Finisher>;
+  const unsigned row = within / kGroup / arguments.runs_per_row * kGroup + within % kGroup;
+  const unsigned col = within / kGroup % arguments.runs_per_row * kWidth;
   const Partial* const first =
       arguments.partials +
       (entry * arguments.splits * arguments.slice_stride + row * arguments.pitch + col);
-  const auto left = static_cast<int>(arguments.epilogue.n - col);
+  auto left = static_cast<int>(arguments.epilogue.n - col);
+  if constexpr (kMirrors<Finisher>) left = static_cast<int>(arguments.epilogue.left(row, col));
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
-  if (index >= arguments.runs) return;
+  if (index >= arguments.runs || (kMirrors<Finisher> && left <= 0)) return;
 
   // Only the products of an integer's bytes have more positions than one.
   Vector<Total, kWidth> total = {};
@@ -103,22 +162,24 @@ __global__ void __launch_bounds__(kThreads, kWidth == 1 ? 1 : 0)
 }
 
 template <class Partial, class Total, class Finisher, int kWidth, int kLoadsInFlight>
-void launch_runs(const Launch& launch, const void* partials, int positions) {
+void launch_runs(const Launch& launch, const void* partials, int positions,
+                 const Finisher& finisher) {
   const Problem& problem = launch.problem;
   const int splits = launch.schedule.splits;
   const std::int64_t pitch = pitch_of(problem, sizeof(Partial));
   const std::int64_t runs_per_row = ceil_div(problem.n, kWidth);
+  const std::int64_t rows = round_up(problem.m, kRowGroup<Finisher>);
   const Arguments<Partial, Finisher> arguments{
       static_cast<const Partial*>(partials),
       static_cast<unsigned>(pitch),
       static_cast<unsigned>(problem.m * pitch),
       static_cast<unsigned>(problem.batch * splits * problem.m * pitch),
       static_cast<unsigned>(runs_per_row),
-      static_cast<unsigned>(problem.m * runs_per_row),
-      static_cast<unsigned>(problem.batch * problem.m * runs_per_row),
+      static_cast<unsigned>(rows * runs_per_row),
+      static_cast<unsigned>(problem.batch * rows * runs_per_row),
       splits,
       positions,
-      Finisher::of(problem, launch.operands)};
+      finisher};
   launch_kernel<reduce_kernel<Partial, Total, Finisher, kWidth, kLoadsInFlight>>(
       {ceil_div(arguments.runs, kThreads), kThreads}, launch.queue, arguments);
 }
@@ -130,12 +191,13 @@ void run(const Launch& launch, const void* partials, int positions) {
   constexpr bool kOftenWhole =
       std::is_integral_v<Partial> || std::is_same_v<Finisher, scaled::Epilogue>;
   constexpr int kWidth = kVectorBytes / sizeof(Partial);
+  const auto finisher = Finisher::of(launch.problem, launch.operands);
   if (launch.schedule.splits > kVectorsInFlight) {
-    launch_runs<Partial, Total, Finisher, 1, kWidth * kVectorsInFlight>(launch, partials,
-                                                                        positions);
+    launch_runs<Partial, Total, Finisher, 1, kWidth * kVectorsInFlight>(launch, partials, positions,
+                                                                        finisher);
   } else {
     launch_runs<Partial, Total, Finisher, kWidth, kOftenWhole ? 4 : kVectorsInFlight>(
-        launch, partials, positions);
+        launch, partials, positions, finisher);
   }
 }
 
@@ -155,6 +217,17 @@ void launch(const Launch& launch, const void* partials, int positions) {
       run<Sum, Sum, Epilogue<Element>>(launch, partials, positions);
     });
   }
+}
+
+void launch_mirrored(const Launch& launch, const void* partials, std::int64_t below) {
+  dispatch_dtype(launch.problem.dtype(), [&](auto tag) {
+    using Element = typename decltype(tag)::Type;
+    using Sum = Accumulator<Element>;
+    if constexpr (kIsComplex<Sum>) {
+      launch_runs<Sum, Sum, Mirrored<Element>, kVectorBytes / sizeof(Sum), 4>(
+          launch, partials, 1, Mirrored<Element>::of(launch.problem, launch.operands, below));
+    }
+  });
 }
 
 }  // namespace mygemm::reduce

@@ -51,6 +51,12 @@ TEST(Gemv, EveryPlacement) {
   }
 }
 
+TEST(Gemv, AnOrderedVariantTakesBEitherWay) {
+  for (const Product& product : in_every_placement(ragged(DType::f16, gemv::kOrderedByWarp, 3))) {
+    expect_exact(gemv::launch, product);
+  }
+}
+
 TEST(Gemv, SlicesOfABatch) {
   for (int index = 0; index < kVariantCount; ++index) {
     Product product = ragged(DType::bf16, index, 2);

@@ -52,5 +52,44 @@ TEST(Reduce, AddsSlicesInTheirOrderAndRunsTheEpilogue) {
   }
 }
 
+TEST(Reduce, MirrorsEachPanelOfAHermitianProductOntoItsOwnC) {
+  using Element = Complex<float>;
+  constexpr int kSide = 19;
+  constexpr int kPanel = 10;
+  const auto sum_at = [](int row, int col) { return Element{1.0F * row, 1.0F + col}; };
+  std::vector<Element> d(std::size_t{kSide} * kSide);
+  for (int i = 0; i < kSide * kSide; ++i) d[i] = {100.0F * i, 0};
+  for (const auto& [row, col] : {std::pair{0, 0}, {kPanel, 0}, {kPanel, kPanel}}) {
+    const Matrix matrix{DType::c64, {0, kSide, 1}, false};
+    Problem panel{1,
+                  smaller(kSide - row, kPanel),
+                  smaller(kSide - col, kPanel),
+                  1,
+                  matrix,
+                  matrix,
+                  matrix,
+                  matrix,
+                  true};
+    panel.structure = Structure::hermitian;
+    const Strides strides = reduce::partial_sums(panel).strides;
+    std::vector<Element> partials(strides.batch);
+    for (int i = 0; i < panel.m; ++i) {
+      for (int j = 0; j < panel.n; ++j)
+        partials[strides.offset(0, i, j)] = sum_at(row + i, col + j);
+    }
+    Element* const first = &d[row * kSide + col];
+    reduce::launch_mirrored(
+        {panel, {nullptr, nullptr, first, first, kOne, kOne}, {}, {device(), nullptr}},
+        partials.data(), row - col);
+  }
+  for (int i = 0; i < kSide * kSide; ++i) {
+    const int row = i / kSide;
+    const int col = i % kSide;
+    const Element lower = sum_at(larger(row, col), smaller(row, col));
+    EXPECT_EQ(d[i].real, lower.real + 100.0F * i) << i;
+    EXPECT_EQ(d[i].imag, row == col ? 0 : row > col ? lower.imag : -lower.imag) << i;
+  }
+}
+
 }  // namespace
 }  // namespace mygemm::emulation
