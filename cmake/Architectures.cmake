@@ -1,59 +1,132 @@
-# Turns a TORCH_CUDA_ARCH_LIST into CMake's CUDA_ARCHITECTURES.
+# Turns a TORCH_CUDA_ARCH_LIST into CMake's CUDA_ARCHITECTURES. It takes what either of PyTorch's
+# two readers does, torch.utils.cpp_extension and its CMake package.
 #
 #   8.0          machine code for sm_80
 #   8.0+PTX      that, and PTX for the driver to translate on later GPUs
 #   compute_80   the PTX alone, which lets a later GPU run the code paths of an older one
-#   Ampere       PyTorch's names for the generations
+#   Ampere       a name from the table below
+#   native       the GPUs in TORCH_VISIBLE_GPUS, as do Auto and an empty list
 
-set(MYGEMM_DEFAULT_ARCH_LIST "7.5 8.0 9.0+PTX")
+set(MYGEMM_DEFAULT_ARCH_LIST 7.5 8.0 9.0+PTX)
 set(MYGEMM_OLDEST_ARCHITECTURE 75)
 
-# `supported` lists the capabilities that nvcc knows, as in 75;80;90.
+# What a name stands for, or nothing if it is no name.
+function(mygemm_named_architectures name supported result)
+  set(of_Kepler 3.5)
+  set(of_Kepler+Tegra 3.2)
+  set(of_Kepler+Tesla 3.7)
+  set(of_Maxwell 5.0 5.2)
+  set(of_Maxwell+Tegra 5.3)
+  set(of_Pascal 6.0 6.1)
+  set(of_Volta 7.0)
+  set(of_Volta+Tegra 7.2)
+  set(of_Turing 7.5+PTX)
+  set(of_Ampere 8.0 8.6+PTX)
+  set(of_Ampere+Tegra 8.7)
+  set(of_Ada 8.9+PTX)
+  set(of_Hopper 9.0+PTX)
+  set(of_Blackwell 10.0 12.0+PTX)  # Their machine code also runs on 10.3 and 12.1.
+  set(of_Blackwell+Tegra 11.0)
+  if(101 IN_LIST supported)
+    set(of_Blackwell+Tegra 10.1)  # The same GPU, as CUDA 12 numbers it.
+  endif()
+  set(of_Common 8.0 8.6 8.9 9.0 10.0 12.0)
+  set(of_All ${of_Turing} ${of_Ampere} ${of_Ada} ${of_Hopper} ${of_Blackwell})
+  set(variable "of_${name}")
+  set(${result} "${${variable}}" PARENT_SCOPE)
+endfunction()
+
+# The visible GPUs. One that nvcc does not know gets the nearest before it, with PTX.
+function(mygemm_native_architectures supported result)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" gpus "${TORCH_VISIBLE_GPUS}")
+  list(TRANSFORM supported REPLACE "([0-9])$" ".\\1")
+  set(entries "")
+  foreach(gpu IN LISTS gpus)
+    set(entry ${gpu})
+    if(NOT gpu IN_LIST supported)
+      foreach(known IN LISTS supported)
+        if(known VERSION_LESS gpu)
+          set(entry ${known}+PTX)
+        endif()
+      endforeach()
+    endif()
+    if(NOT entry STREQUAL gpu)
+      message(STATUS "This nvcc cannot compile for the visible GPU's ${gpu}: using ${entry}")
+    endif()
+    list(APPEND entries ${entry})
+  endforeach()
+  if(NOT entries)
+    set(entries ${MYGEMM_DEFAULT_ARCH_LIST})
+    list(JOIN entries " " default)
+    message(STATUS "No GPU was detected: using ${default}")
+  endif()
+  set(${result} "${entries}" PARENT_SCOPE)
+endfunction()
+
+# `supported` lists the capabilities that nvcc knows, in rising order, as in 75;80;90.
 function(mygemm_parse_arch_list arch_list supported result)
-  set(Turing "7.5+PTX")
-  set(Ampere "8.0 8.6+PTX")
-  set(Ada "8.9+PTX")
-  set(Hopper "9.0+PTX")
-  set(Blackwell "10.0 12.0+PTX")
-  set(entries "${arch_list}")
-  foreach(generation Turing Ampere Ada Hopper Blackwell)
-    string(REGEX REPLACE "${generation}(\\+PTX)?" "${${generation}}" entries "${entries}")
-  endforeach()
-  string(REGEX MATCHALL "[^ ,;]+" entries "${entries}")
-
+  string(REGEX MATCHALL "[^ \t\n,;]+" words "${arch_list}")
+  if(words STREQUAL "")
+    set(words native)
+  endif()
+  list(TRANSFORM supported REPLACE "([0-9])$" ".\\1" OUTPUT_VARIABLE known)
+  list(JOIN known " " known)
   set(example "For example:\n  export TORCH_CUDA_ARCH_LIST=\"8.0 9.0+PTX\"")
+  set(advice "Install a later CUDA Toolkit, or set TORCH_CUDA_ARCH_LIST to some of ${known}.")
+
   set(architectures "")
-  foreach(entry IN LISTS entries)
-    # A suffix as in 9.0a changes nothing: only wgmma needs one, and it gets its own.
-    if(entry MATCHES "^([0-9]+)\\.([0-9])[af]?(\\+PTX)?$")
-      set(number ${CMAKE_MATCH_1}${CMAKE_MATCH_2})
-      set(wanted ${number}-real)
-      if(CMAKE_MATCH_3)
-        list(APPEND wanted ${number}-virtual)
-      endif()
-    elseif(entry MATCHES "^compute_([0-9]+)$")
-      set(number ${CMAKE_MATCH_1})
-      set(wanted ${number}-virtual)
+  set(unknown_to_nvcc "")
+  foreach(word IN LISTS words)
+    string(REGEX REPLACE "(\\+PTX)+$" "" stem "${word}")
+    if(stem MATCHES "^(native|Auto)$")
+      mygemm_native_architectures("${supported}" entries)
     else()
-      message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST holds \"${entry}\", which is not of the form "
-                          "9.0, 9.0+PTX or compute_90. ${example}")
+      mygemm_named_architectures("${stem}" "${supported}" entries)
+    endif()
+    if(entries)
+      set(origin " of ${stem}")
+    else()
+      set(origin "")
+      set(entries "${stem}")
+    endif()
+    if(NOT stem STREQUAL word)
+      string(APPEND entries "+PTX")
     endif()
 
-    if(number LESS MYGEMM_OLDEST_ARCHITECTURE)
-      # Container images set one long list for every extension that is built in them.
-      message(STATUS "Leaving out ${entry}: the kernels need capability 7.5 or later")
-    elseif(number IN_LIST supported)
-      list(APPEND architectures ${wanted})
-    else()
-      list(TRANSFORM supported REPLACE "([0-9])$" ".\\1")
-      list(JOIN supported " " known)
-      message(FATAL_ERROR "This nvcc cannot compile for ${entry}. Install a later CUDA Toolkit, or "
-                          "set TORCH_CUDA_ARCH_LIST to some of ${known}. ${example}")
-    endif()
+    foreach(entry IN LISTS entries)
+      # A suffix as in 9.0a changes nothing: only wgmma needs one, and it gets its own. Nor does
+      # 8.6(8.0), which asks for sm_86 by way of older PTX.
+      if(entry MATCHES "^([0-9]+)\\.([0-9])[af]?(\\([0-9]+\\.[0-9]\\))?(\\+PTX)*$")
+        set(number ${CMAKE_MATCH_1}${CMAKE_MATCH_2})
+        set(wanted ${number}-real)
+        if(CMAKE_MATCH_4)
+          list(APPEND wanted ${number}-virtual)
+        endif()
+      elseif(entry MATCHES "^compute_([0-9]+)$")
+        set(number ${CMAKE_MATCH_1})
+        set(wanted ${number}-virtual)
+      else()
+        message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST holds \"${word}\", which is not of the form "
+                            "9.0, 9.0+PTX, compute_90, Hopper or native. ${example}")
+      endif()
+
+      if(number LESS MYGEMM_OLDEST_ARCHITECTURE)
+        # Container images set one long list for every extension that is built in them.
+        message(STATUS "Leaving out ${entry}${origin}: the kernels need capability 7.5 or later")
+      elseif(number IN_LIST supported)
+        list(APPEND architectures ${wanted})
+      else()
+        message(WARNING "Leaving out ${entry}${origin}: this nvcc cannot compile for it. ${advice}")
+        list(APPEND unknown_to_nvcc ${entry})
+      endif()
+    endforeach()
   endforeach()
 
-  if(NOT architectures)
-    message(FATAL_ERROR "\"${arch_list}\" names no GPU of capability 7.5 or later, which the "
+  if(NOT architectures AND unknown_to_nvcc)
+    list(JOIN unknown_to_nvcc " or " entries)
+    message(FATAL_ERROR "This nvcc cannot compile for ${entries}. ${advice} ${example}")
+  elseif(NOT architectures)
+    message(FATAL_ERROR "\"${words}\" names no GPU of capability 7.5 or later, which the "
                         "kernels need. Set TORCH_CUDA_ARCH_LIST. ${example}")
   endif()
   list(REMOVE_DUPLICATES architectures)

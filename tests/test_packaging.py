@@ -31,12 +31,13 @@ def files_under(folder):
     return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
 
 
-def parse_arch_list(folder, arch_list):
+def parse_arch_list(folder, arch_list, nvcc="75;80;86;87;89;90;100;110;120", gpus=""):
     script = folder / "parse.cmake"
     script.write_text(f"""
         cmake_minimum_required(VERSION 3.24)
         include("{ROOT}/cmake/Architectures.cmake")
-        mygemm_parse_arch_list("{arch_list}" "75;80;86;89;90;100;120" result)
+        set(TORCH_VISIBLE_GPUS "{gpus}")
+        mygemm_parse_arch_list("{arch_list}" "{nvcc}" result)
         message("[${{result}}]")""")
     return run("cmake", "-P", script)
 
@@ -50,14 +51,63 @@ def parse_arch_list(folder, arch_list):
         ("7.5+PTX", "75-real;75-virtual"),
         ("compute_80", "80-virtual"),
         ("12.0, 8.6 10.0a", "86-real;100-real;120-real"),
-        ("5.2 7.0 8.0", "80-real"),
         ("Ampere;Hopper", "80-real;86-real;86-virtual;90-real;90-virtual"),
+        ("Ampere+Tegra", "87-real"),
+        ("Ampere+Tegra+PTX\tHopper+PTX", "87-real;87-virtual;90-real;90-virtual"),
+        ("Blackwell+Tegra Blackwell", "100-real;110-real;120-real;120-virtual"),
+        ("8.6(8.0) 12.0f+PTX", "86-real;120-real;120-virtual"),
+        ("Common", "80-real;86-real;89-real;90-real;100-real;120-real"),
     ],
 )
 def test_arch_list(tmp_path, arch_list, expected):
     status, output = parse_arch_list(tmp_path, arch_list)
     assert status == 0
+    assert output == f"[{expected}]"
+
+
+@needs_cmake
+@pytest.mark.parametrize(
+    ("arch_list", "expected", "skipped"),
+    [
+        ("5.2 7.0 8.0", "80-real", ["5.2", "7.0"]),
+        ("Pascal 8.0", "80-real", ["6.0 of Pascal", "6.1 of Pascal"]),
+        ("Volta;Turing;Ampere", "75-real;75-virtual;80-real;86-real;86-virtual", ["7.0 of Volta"]),
+        ("Kepler+Tesla;Volta+Tegra;9.0", "90-real", ["3.7 of Kepler+Tesla", "7.2 of Volta+Tegra"]),
+        ("9.0 12.0+PTX", "90-real", ["12.0+PTX"]),
+        (
+            "All",
+            "75-real;75-virtual;80-real;86-real;86-virtual;89-real;89-virtual;90-real;90-virtual",
+            ["10.0 of All", "12.0+PTX of All"],
+        ),
+    ],
+)
+def test_arch_list_says_what_it_skips(tmp_path, arch_list, expected, skipped):
+    status, output = parse_arch_list(tmp_path, arch_list, nvcc="50;60;70;75;80;86;89;90")
+    assert status == 0
     assert f"[{expected}]" in output
+    assert re.findall("Leaving out (.*?):", output) == skipped
+
+
+@needs_cmake
+def test_a_name_follows_the_toolkits_numbering(tmp_path):
+    assert parse_arch_list(tmp_path, "Blackwell+Tegra", nvcc="90;100;101;120") == (0, "[101-real]")
+
+
+@needs_cmake
+@pytest.mark.parametrize("arch_list", ["", "native", "Auto"])
+@pytest.mark.parametrize(
+    ("gpus", "expected"),
+    [
+        ("8.6 9.0", r"^\[86-real;90-real\]$"),
+        ("7.0 9.0", r"Leaving out 7.0 .*\[90-real\]"),
+        ("10.3", r"10.3: using 10.0\+PTX \[100-real;100-virtual\]"),
+        ("", r"No GPU was detected.*\[75-real;80-real;90-real;90-virtual\]"),
+    ],
+)
+def test_arch_list_of_the_visible_gpus(tmp_path, arch_list, gpus, expected):
+    status, output = parse_arch_list(tmp_path, arch_list, gpus=gpus)
+    assert status == 0
+    assert re.search(expected, output), output
 
 
 @needs_cmake
@@ -67,7 +117,9 @@ def test_arch_list(tmp_path, arch_list, expected):
         ("90", 'holds "90"'),
         ("8.0 sm_90", 'holds "sm_90"'),
         ("9.9", "cannot compile for 9.9"),
+        ("Ampere+Tesla", 'holds "Ampere+Tesla"'),
         ("7.0", "no GPU of capability 7.5 or later"),
+        ("Maxwell Pascal", "no GPU of capability 7.5 or later"),
     ],
 )
 def test_bad_arch_list(tmp_path, arch_list, reason):
