@@ -30,8 +30,8 @@ if(TARGET mygemm)
   set_property(TARGET mygemm APPEND PROPERTY INSTALL_RPATH "${TORCH_ROOT}/lib")
 endif()
 
-file(STRINGS pyproject.toml version REGEX "^version = ")
-string(REGEX MATCH "[0-9.]+" version "${version}")
+file(STRINGS torch_gemm/_version.py version REGEX "^__version__ = ")
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version}")
 
 # Writes the CMake package for one layout into a folder of the build. Its paths are relative.
 function(mygemm_configure_package folder config_dir library_dir include_dir)

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 import torch
 
+import torch_gemm
+
 ROOT = Path(__file__).resolve().parents[1]
 
 needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not on PATH")
@@ -303,6 +305,8 @@ def test_sdist_is_complete_and_installs(tmp_path):
     (archive,) = (checkout / "dist").iterdir()
     subprocess.run(["tar", "-xf", archive, "-C", tmp_path], check=True)
     source = tmp_path / archive.name.removesuffix(".tar.gz")
+    version = torch_gemm.__version__
+    assert f"\nVersion: {version}\n" in (source / "PKG-INFO").read_text()
 
     for folder in ("cmake", "csrc", "tools"):
         assert files_under(source / folder) == files_under(checkout / folder)
@@ -327,6 +331,10 @@ def test_sdist_is_complete_and_installs(tmp_path):
 
     record = json.loads((site / "torch_gemm" / "libmygemm.json").read_text())
     assert record["torch"] == torch.__version__
+    assert (site / f"torch_gemm-{version}.dist-info").is_dir()
+    assert runpy.run_path(str(site / "torch_gemm" / "_version.py"))["__version__"] == version
+    for_cmake = (site / "torch_gemm/share/cmake/mygemm/mygemmConfigVersion.cmake").read_text()
+    assert version.startswith(re.search(r'set\(PACKAGE_VERSION "(\d+\.\d+\.\d+)"', for_cmake)[1])
     for_cpp = {Path("include/mygemm/operators.h"), Path("share/cmake/mygemm/mygemmConfig.cmake")}
     assert for_cpp <= files_under(site / "torch_gemm")
     assert not (site / "torch_gemm" / "libmygemm_blas.so").exists()

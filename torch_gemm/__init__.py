@@ -26,6 +26,7 @@ from torch_gemm._routing import (
     routing_report,
 )
 from torch_gemm._settings import batch_invariant, is_batch_invariant, set_batch_invariant
+from torch_gemm._version import __version__ as __version__
 
 __all__ = [
     "Candidate",
