@@ -152,6 +152,12 @@ def column_then_row_parallel(mesh):
     compare_with_one_process(lambda m: parallelize_module(m, mesh, plan), splits_batch=False)
 
 
+def a_sharded_layer_runs_our_operator(mesh):
+    layer = parallelize_module(torch_gemm.nn.Linear(6, 8), mesh, ColwiseParallel())
+    x = distribute_tensor(torch.randn(4, 6), mesh, [WHOLE])
+    assert layer.forward(x).grad_fn.name() == "MygemmBackward"  # A hook would add its own node.
+
+
 SCENARIOS = (
     products,
     products_with_c,
@@ -162,6 +168,7 @@ SCENARIOS = (
     ddp,
     fsdp2,
     column_then_row_parallel,
+    a_sharded_layer_runs_our_operator,
 )
 
 
