@@ -1,7 +1,8 @@
 """Checks torch_gemm's results, then times it against PyTorch on the same operands.
 
 Operands are normal random data and always cold in the cache. The sides take turns replaying CUDA
-graphs, and each time is a median. A ratio above 1 means that torch_gemm is faster.
+graphs, in which each call runs behind another kernel, and each time is a median. A ratio above 1
+means that torch_gemm is faster.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from benchmarks.compare import TURN_US, compare
 from benchmarks.faults import Watchdog
 from benchmarks.results import HEADER, Run, format_row
 from benchmarks.shapes import add_selection_arguments, select_shapes
-from benchmarks.timing import make_timer
+from benchmarks.timing import add_timing_arguments, make_timer
 
 _DEFAULT_SUITES = ("large", "medium", "decode", "skinny", "unaligned", "batched")
 _NO_GPU = (
@@ -46,12 +47,7 @@ def _parser() -> argparse.ArgumentParser:
         help="force each of these families, variants or plans; auto is the planner's choice",
     )
     add("--batch-invariant", action="store_true", help="run ours in batch-invariant mode")
-    add(
-        "--separate",
-        action="store_true",
-        help="put a small kernel between calls, so that one product cannot overlap the next; "
-        "its own time is subtracted",
-    )
+    add_timing_arguments(parser)
     add(
         "--peer",
         choices=("eager", "compile"),

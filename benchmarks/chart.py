@@ -32,7 +32,8 @@ def draw(run: Run, path: Path) -> None:
     for index, (suite, rows) in enumerate(suites.items()):
         _draw_suite(figure.add_subplot(grid[divmod(index, columns)]), suite, rows)
     peers = " or ".join(sorted({row.peer for row in run.rows if row.peer})) or "the peer"
-    figure.suptitle(f"torch_gemm's speed over that of {peers}\n{run.title()}", fontsize=11)
+    title = f"torch_gemm's speed over that of {peers}\n{run.title()}"
+    figure.suptitle(title, fontsize=11, wrap=True)
     figure.savefig(path, dpi=130)
 
 

@@ -6,6 +6,10 @@ import statistics
 from pathlib import Path
 
 
+def describe_timing(separated: bool) -> str:
+    return "timed behind another kernel" if separated else "timed back to back"
+
+
 @dataclasses.dataclass
 class Row:
     """One shape, computed by one of our kernels and by the peer."""
@@ -39,7 +43,7 @@ class Run:
     device: str
     torch_version: str
     batch_invariant: bool
-    separated: bool
+    separated: bool  # Each call was timed behind another kernel, and not back to back.
     rows: list[Row] = dataclasses.field(default_factory=list)
 
     def title(self) -> str:
@@ -48,9 +52,7 @@ class Run:
             parts.append("no GPU kernel ran")
         if self.batch_invariant:
             parts.append("batch-invariant mode")
-        if self.separated:
-            parts.append("another kernel between calls")
-        return ", ".join(parts)
+        return ", ".join([*parts, describe_timing(self.separated)])
 
     def save(self, path: Path) -> None:
         """Replaces `path` in one step, so that an interrupted run leaves a whole file."""

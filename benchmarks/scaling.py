@@ -16,8 +16,9 @@ from benchmarks.compare import compare
 from benchmarks.faults import Watchdog
 from benchmarks.formats import FORMATS
 from benchmarks.operands import make_operands
+from benchmarks.results import describe_timing
 from benchmarks.shapes import Shape, add_selection_arguments, select_shapes
-from benchmarks.timing import Timer, make_timer
+from benchmarks.timing import Timer, add_timing_arguments, make_timer
 
 _FACTOR = 10
 #: A longer product runs at a lower clock, and finds less of its operands in L2.
@@ -63,6 +64,7 @@ def _measure(
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     add_selection_arguments(parser)
+    add_timing_arguments(parser)
     parser.add_argument("--seconds", type=float, default=0.1, help="how long to time each shape")
     arguments = parser.parse_intermixed_args(argv)
     has_gpu = torch.cuda.is_available()
@@ -74,10 +76,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("No CUDA GPU was found: these are CPU tensors, which go to PyTorch's own product.")
         shapes = shapes if arguments.shapes else [shape.shrunk() for shape in shapes]
 
-    timer, watchdog = make_timer(), Watchdog()
-    print(
-        f"On {timer.device_name}\n{'Shape':<28} {'us':>10} {'Scratch MiB':>12}  {'Plan':<48} Growth"
-    )
+    timer, watchdog = make_timer(arguments.separate), Watchdog()
+    print(f"On {timer.device_name}, {describe_timing(arguments.separate)}")
+    print(f"{'Shape':<28} {'us':>10} {'Scratch MiB':>12}  {'Plan':<48} Growth")
     faults = 0
     for shape in shapes:
         usual_us, line = _measure(shape, arguments.seconds, timer, watchdog)

@@ -21,8 +21,9 @@ import torch
 import torch_gemm
 from benchmarks.faults import Watchdog
 from benchmarks.plans import Outcome, Settings, time_plans
+from benchmarks.results import describe_timing
 from benchmarks.shapes import Shape, add_selection_arguments, random_shapes, select_shapes
-from benchmarks.timing import make_timer
+from benchmarks.timing import add_timing_arguments, make_timer
 
 #: A speed over the peer's that still counts as level with it.
 _LEVEL = 0.97
@@ -35,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add_selection_arguments(parser)
+    add_timing_arguments(parser)
     add = parser.add_argument_group("random shapes, 16-bit unless --dtype is given").add_argument
     add("--count", type=int, help="how many; 200 if there are no SHAPES, else 0")
     add("--seed", type=int, default=0, help="another seed gives other shapes")
@@ -51,7 +53,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=3, help="replays of each plan's graph")
     add("--turn", type=float, default=250, help="a graph's intended length, in microseconds")
     add("--max-calls", type=int, default=24, help="the most calls in a graph")
-    add("--separate", action="store_true", help="put a small kernel between calls")
     add("--no-peer", action="store_true", help="do not time PyTorch")
     add("--time-limit", type=float, default=math.inf, help="start no shape after so many seconds")
     add = parser.add_argument_group("output").add_argument
@@ -158,6 +159,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("No CUDA GPU was found. CPU tensors have no plans, so there is nothing to compare.")
     torch.manual_seed(arguments.seed)
     timer, watchdog = make_timer(arguments.separate), Watchdog()
+    print(f"On {timer.device_name}, {describe_timing(arguments.separate)}", flush=True)
     context = {
         "device": timer.device_name,
         "batch_invariant": arguments.batch_invariant,

@@ -1,6 +1,7 @@
 """Times sequences of calls: on a GPU as graph replays between events, else by the wall clock."""
 
 import abc
+import argparse
 import dataclasses
 import functools
 import statistics
@@ -80,7 +81,10 @@ class CpuTimer(Timer):
 
 
 class GraphTimer(Timer):
-    """With `separate`, a small kernel follows each call, and its own time is subtracted."""
+    """With `separate`, a small kernel comes before each call, and its own time is subtracted.
+
+    A product then cannot start while the one before it ends, which in a model it seldom can.
+    """
 
     def __init__(self, device: torch.device, separate: bool) -> None:
         self.device = device
@@ -105,7 +109,7 @@ class GraphTimer(Timer):
     def record(self, calls: Sequence[Call], *, capturable: bool = True) -> Recording:
         steps, overhead_us = calls, self.launch_us
         if self._separate:
-            steps = [step for call in calls for step in (call, self._small_kernel)]
+            steps = [step for call in calls for step in (self._small_kernel, call)]
             overhead_us += len(calls) * self.small_kernel_us
         replay = self._capture(steps) if capturable else functools.partial(_run, steps)
         return Recording(replay, len(calls), overhead_us)
@@ -137,7 +141,26 @@ class GraphTimer(Timer):
         return [start.elapsed_time(end) * 1e3 for start, end in spans]
 
 
-def make_timer(separate: bool = False) -> Timer:
+def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
+    """Gives the arguments a `separate`, for `make_timer`."""
+    add = parser.add_mutually_exclusive_group().add_argument
+    add(
+        "--separate",
+        action="store_true",
+        default=True,
+        help="time each call behind a small kernel, as in a model, and subtract that kernel's own "
+        "time (default: %(default)s)",
+    )
+    add(
+        "--back-to-back",
+        dest="separate",
+        action="store_false",
+        default=argparse.SUPPRESS,
+        help="put nothing between calls, so that one product can overlap the next",
+    )
+
+
+def make_timer(separate: bool = True) -> Timer:
     if torch.cuda.is_available():
         return GraphTimer(torch.device("cuda"), separate)
     return CpuTimer()

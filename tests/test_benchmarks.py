@@ -121,6 +121,43 @@ def test_the_chart_can_be_redrawn(tmp_path):
     assert (tmp_path / "again.png").read_bytes() == (tmp_path / "benchmark.png").read_bytes()
 
 
+@pytest.mark.parametrize("command", [benchmark, scaling, sweep], ids=lambda module: module.__name__)
+@pytest.mark.parametrize("flags", [[], ["--separate"], ["--back-to-back"]], ids=str)
+def test_each_command_says_how_it_timed(command, flags, tmp_path, monkeypatch, capsys):
+    asked = []
+    monkeypatch.setattr(
+        command, "make_timer", lambda separate: asked.append(separate) or timing.CpuTimer()
+    )
+    monkeypatch.chdir(tmp_path)
+    brief = {benchmark: ["--seconds=0.002", "--no-chart"], scaling: ["--seconds=0.002"], sweep: []}
+    command.main(["8x8x8", *brief[command], *flags])
+    separate = flags != ["--back-to-back"]
+    assert asked == [separate]
+    assert ("behind another kernel" if separate else "back to back") in capsys.readouterr().out
+    if command is benchmark:
+        assert Run.load(tmp_path / "results" / "benchmark.json").separated == separate
+
+
+def test_the_two_ways_of_timing_exclude_each_other(capsys):
+    with pytest.raises(SystemExit):
+        benchmark.main(["--separate", "--back-to-back"])
+    assert "not allowed with" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("separated", "words"), [(False, "back to back"), (True, "another kernel")]
+)
+def test_the_chart_of_a_saved_run_says_how_it_was_timed(separated, words, tmp_path):
+    # The fields of release 0.1.0, whose files must go on loading.
+    row = {"suite": "s", "name": "n", "shape": "8x8x8", "flops": 1024, "forced": None}
+    row |= {"kernel": "x", "microseconds": 1.0, "peer": "p", "peer_microseconds": 2.0}
+    row |= {"problems": [], "peer_problems": [], "ratio": 2.0}
+    run = {"device": "GPU", "torch_version": "2", "batch_invariant": False, "separated": separated}
+    (tmp_path / "run.json").write_text(json.dumps({**run, "rows": [row]}))
+    chart.main([str(tmp_path / "run.json"), str(tmp_path / "run.svg")])
+    assert words in (tmp_path / "run.svg").read_text()
+
+
 def test_the_summary_counts_what_it_leaves_out():
     rows = [
         Row("suite", "fast", "", 1, microseconds=1, peer_microseconds=8),
@@ -206,7 +243,20 @@ def simulated_gpu(monkeypatch):
     return gpu
 
 
-@pytest.mark.parametrize("separate", [[], ["--separate"]])
+@pytest.mark.parametrize(("separate", "starts_us"), [(True, [1, 12]), (False, [0, 10])])
+def test_the_small_kernel_comes_first_and_is_not_counted(simulated_gpu, separate, starts_us):
+    timer, starts = timing.GraphTimer(CPU, separate), []
+    simulated_gpu.now_us = 0.0
+
+    def call():
+        starts.append(simulated_gpu.now_us)
+        simulated_gpu.now_us += 10
+
+    assert timer.medians([timer.record([call, call])], 1) == [pytest.approx(10)]
+    assert starts == starts_us
+
+
+@pytest.mark.parametrize("separate", [[], ["--back-to-back"]])
 @pytest.mark.parametrize("routed", [False, True])
 def test_the_sweep_finds_the_loss(simulated_gpu, separate, routed, monkeypatch, tmp_path):
     # Estimated and true microseconds.
@@ -247,6 +297,7 @@ def test_the_sweep_finds_the_loss(simulated_gpu, separate, routed, monkeypatch, 
     assert [plan["name"] for plan in record["plans"] if plan["problems"]] == ["x_wrong", "x_raises"]
     assert (record["best"], record["loss"]) == ("x_1+split2", pytest.approx(0.2))
     assert (record["b_strides"], record["routed"]) == ([1, 24], routed)
+    assert record["separated"] == ("--back-to-back" not in separate)
 
 
 @pytest.mark.gpu
