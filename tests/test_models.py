@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +14,12 @@ import pytest
 import torch
 
 import torch_gemm
+from benchmarks.models import worker
 from benchmarks.models.agreement import worst_difference
 from benchmarks.models.breakdown import kernel_times
 from benchmarks.models.worker import compare_sides
 from benchmarks.models.workloads import WORKLOADS
+from benchmarks.timing import CpuTimer
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -27,14 +30,17 @@ def run_benchmark(folder, *arguments):
     command = [sys.executable, "-m", "benchmarks.models", "--seconds=0", "--output", folder]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run(
-        [*command, "--workers=1", *arguments],
+        [*command, "--workers=1", "--turns=2", *arguments],
         cwd=ROOT,
         env=environment,
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    return json.loads((folder / "models.json").read_text())["rows"]
+    content = json.loads((folder / "models.json").read_text())
+    assert content["separated"] == ("--back-to-back" not in arguments)
+    assert ("behind another kernel" if content["separated"] else "back to back") in result.stdout
+    return content["rows"]
 
 
 def test_every_model_runs(tmp_path):
@@ -44,11 +50,39 @@ def test_every_model_runs(tmp_path):
     for row in rows:
         assert row["ratio"] == row["milliseconds_without"] / row["milliseconds_with"] > 0
         assert "mm " in row["breakdown"]
+        assert row["turns"] == 2
 
 
 def test_both_modes(tmp_path):
-    rows = run_benchmark(tmp_path, "linear-gelu")
+    rows = run_benchmark(tmp_path, "linear-gelu", "--back-to-back")
     assert [row["mode"] for row in rows] == ["eager", "compiled"]
+
+
+def test_the_padded_vocabulary():
+    with torch.device("meta"):
+        model = WORKLOADS["gpt2-bf16-padded"][1](False).trained
+    assert model.lm_head.weight.shape == (50304, 768)
+
+
+@pytest.mark.parametrize(("step_us", "steps_a_turn"), [(150_000, 1), (10_000, 2)])
+def test_the_same_code_reads_level_on_a_chip_that_warms_up(step_us, steps_a_turn, monkeypatch):
+    sides = []
+
+    def step(ours):
+        assert torch_gemm.is_enabled() == ours
+        sides.append(ours)
+
+    def replay_us(timer, recordings):
+        (recording,) = recordings
+        recording.replay()
+        return [recording.calls * step_us * (1 + len(sides) / 100)]
+
+    monkeypatch.setattr(CpuTimer, "_replay_us", replay_us)
+    workload = Mock(step=step, in_graph=False)
+    without, ours = worker._take_turns(workload, CpuTimer(), 0, worker.MIN_TURNS)
+    assert len(without) == len(ours) >= 16
+    assert sides[4::steps_a_turn] == [False, True, True, False] * (len(ours) // 2)
+    assert statistics.median(without) == pytest.approx(statistics.median(ours))
 
 
 @pytest.mark.parametrize("name", ["gpt2-bf16", "gpt2-fp32", "llama-train", "llama-decode-16"])

@@ -23,6 +23,8 @@ import torch
 from benchmarks.models import worker
 from benchmarks.models.worker import Row
 from benchmarks.models.workloads import WORKLOADS
+from benchmarks.results import describe_timing
+from benchmarks.timing import add_timing_arguments
 
 _MODES = ("eager", "compiled")
 _NO_GPU = (
@@ -43,6 +45,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--mode", choices=_MODES, help="only this one; compiled is torch.compile's default mode")
     add("--explain", action="store_true", help="print what was routed, and the time by kernel")
     add("--seconds", type=float, default=1.0, help="the least time to spend timing each row")
+    add(
+        "--turns",
+        type=int,
+        default=worker.MIN_TURNS,
+        help="the fewest turns of each side in a row (default: %(default)s)",
+    )
+    add_timing_arguments(parser)
     add("--workers", type=int, help="processes (default: one a model, at most one for two cores)")
     add("--output", type=Path, default=Path("results"), help="a folder (default: %(default)s)")
     return parser
@@ -67,13 +76,13 @@ def _measure(
         names_of = {future: name for name, future in preparing.items()}
         for future in as_completed(names_of):
             print(f"{time.perf_counter() - start:4.0f} s: prepared {names_of[future]}", flush=True)
-        print(f"{'':<26}{'ms without':>11}{'ms with':>11}{'ratio':>7}  results", flush=True)
+        print(f"{'':<26}{'ms without':>11}{'ms with':>11}{'ratio':>7}{'turns':>7}  results")
+        sys.stdout.flush()
+        options = (arguments.seconds, arguments.explain, arguments.turns, arguments.separate)
         for name, pool in homes.items():
             try:
                 preparing[name].result()
-                yield pool.submit(
-                    worker.measure, name, arguments.seconds, arguments.explain
-                ).result()
+                yield pool.submit(worker.measure, name, *options).result()
             except Exception:  # The other models' rows are still worth having.
                 print(f"{name} FAILED\n{traceback.format_exc()}", flush=True)
                 yield None
@@ -85,7 +94,7 @@ def _format_row(row: Row) -> str:
     ratio = "-" if row.ratio is None else f"{row.ratio:.3f}"
     return (
         f"{row.name:<17}{row.mode:<9}{row.milliseconds_without:11.3f}{row.milliseconds_with:11.3f}"
-        f"{ratio:>7}  {row.difference}\n{row.breakdown}"
+        f"{ratio:>7}{row.turns:7}  {row.difference}\n{row.breakdown}"
     ).rstrip()
 
 
@@ -95,13 +104,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     names = list(dict.fromkeys(arguments.models or WORKLOADS))
     if unknown := [name for name in names if name not in WORKLOADS]:
         parser.error(f"unknown model {unknown[0]!r}; the choices are {', '.join(WORKLOADS)}")
+    if arguments.turns < 1:
+        parser.error("--turns must be at least 1")
     modes = [arguments.mode] if arguments.mode else list(_MODES)
     arguments.output.mkdir(parents=True, exist_ok=True)
     path = arguments.output / "models.json"
 
     has_gpu = torch.cuda.is_available()
     device = torch.cuda.get_device_name() if has_gpu else "CPU"
-    print(f"{device}, PyTorch {torch.__version__}" if has_gpu else _NO_GPU, flush=True)
+    if not has_gpu:
+        print(_NO_GPU)
+    timing = describe_timing(arguments.separate)
+    print(f"{device}, PyTorch {torch.__version__}, each step {timing}", flush=True)
+    run = {"device": device, "torch_version": torch.__version__, "separated": arguments.separate}
     saved = []
     failures = 0
     for rows in _measure(names, modes, arguments):
@@ -109,8 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for row in rows or ():
             print(_format_row(row), flush=True)
             saved.append(dataclasses.asdict(row) | {"ratio": row.ratio})
-        content = {"device": device, "torch_version": torch.__version__, "rows": saved}
-        path.write_text(json.dumps(content, indent=1) + "\n")
+        path.write_text(json.dumps({**run, "rows": saved}, indent=1) + "\n")
     print(f"Wrote {path}")
     if failures:
         print(f"{failures} of the models were wrong or failed; the table says which.")

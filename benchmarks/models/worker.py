@@ -14,12 +14,15 @@ import torch_gemm
 from benchmarks.models.agreement import Difference, worst_difference
 from benchmarks.models.breakdown import breakdown
 from benchmarks.models.workloads import WORKLOADS, Workload
-from benchmarks.timing import Timer, make_timer
+from benchmarks.timing import Recording, Timer, make_timer
 
 _SIDES = (False, True)  # Without routing, and with.
-_MIN_ROUNDS = 4
+#: Single turns of the same code range over 3%, and a second holds few turns of a long step.
+MIN_TURNS = 16
 # A turn has several steps, so that the host can run ahead of the GPU as it does in a real loop.
 _STEPS_A_TURN = 2
+# Within a step this long the host soon is ahead, so the time is better spent on more turns.
+_LONG_STEP_US = 50_000
 _STEPS_A_GRAPH = 10
 
 #: By name, then by mode.
@@ -34,6 +37,7 @@ class Row:
     milliseconds_with: float
     difference: Difference
     breakdown: str = ""
+    turns: int = 0  # Of each side.
 
     @property
     def ratio(self) -> float | None:
@@ -65,15 +69,18 @@ def prepare(name: str, modes: list[str]) -> None:
     release_memory()
 
 
-def measure(name: str, seconds: float, explain: bool) -> list[Row]:
+def measure(
+    name: str, seconds: float, explain: bool, min_turns: int = MIN_TURNS, separate: bool = True
+) -> list[Row]:
     """A row for each mode. Nothing else may run on the GPU meanwhile."""
     workloads = _prepared.pop(name)
-    timer = make_timer()
+    timer = make_timer(separate)
     rows = []
     for mode, workload in workloads.items():
         difference = compare_sides(workload)
-        without, ours = _take_turns(workload, timer, seconds)
-        rows.append(Row(name, mode, without, ours, difference))
+        samples = _take_turns(workload, timer, seconds, min_turns)
+        without, ours = (statistics.median(times) / 1e3 for times in samples)
+        rows.append(Row(name, mode, without, ours, difference, turns=len(samples[0])))
     if explain:  # Last, because launches stay slower once the profiler has run.
         rows = [dataclasses.replace(row, breakdown=breakdown(workloads[row.mode])) for row in rows]
     return rows
@@ -91,22 +98,32 @@ def compare_sides(workload: Workload) -> Difference:
         return worst_difference(workload.results(True), reference, workload.dtype)
 
 
-def _take_turns(workload: Workload, timer: Timer, seconds: float) -> list[float]:
-    """Each side's median milliseconds a step."""
-    steps = _STEPS_A_GRAPH if workload.in_graph else _STEPS_A_TURN
-    recordings = {}
-    for ours in _SIDES:
+def _take_turns(
+    workload: Workload, timer: Timer, seconds: float, min_turns: int
+) -> list[list[float]]:
+    """Each side's microseconds a step, in each of its turns."""
+
+    def record(ours: bool, steps: int) -> Recording:
         step = functools.partial(workload.step, ours)
         with torch_gemm.enabled(ours):
-            step()
-            recordings[ours] = timer.record([step] * steps, capturable=workload.in_graph)
+            return timer.record([step] * steps, capturable=workload.in_graph)
 
-    samples: dict[bool, list[float]] = {ours: [] for ours in _SIDES}
-    order = list(_SIDES)
+    def take_turn(ours: bool) -> float:
+        with torch_gemm.enabled(ours):  # Outside the timed span.
+            return timer.medians([recordings[ours]], 1)[0]
+
+    for ours in _SIDES:
+        with torch_gemm.enabled(ours):
+            workload.step(ours)
+    recordings = [record(ours, _STEPS_A_GRAPH if workload.in_graph else 1) for ours in _SIDES]
+    # These turns do not count: the first side would have a cool chip to itself.
+    step_us = max(take_turn(ours) for ours in _SIDES)
+    if not workload.in_graph and step_us < _LONG_STEP_US:
+        recordings = [record(ours, _STEPS_A_TURN) for ours in _SIDES]
+
+    samples: list[list[float]] = [[] for _ in _SIDES]
     deadline = time.perf_counter() + seconds
-    while len(samples[True]) < _MIN_ROUNDS or time.perf_counter() < deadline:
-        for ours in order:
-            with torch_gemm.enabled(ours):  # Outside the timed span.
-                samples[ours] += timer.medians([recordings[ours]], 1)
-        order.reverse()
-    return [statistics.median(samples[ours]) / 1e3 for ours in _SIDES]
+    while len(samples[0]) < min_turns or time.perf_counter() < deadline:
+        for ours in (*_SIDES, *reversed(_SIDES)):  # A steady drift then falls on both alike.
+            samples[ours].append(take_turn(ours))
+    return samples

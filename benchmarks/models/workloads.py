@@ -80,11 +80,13 @@ class Workload:
 # transformers and timm take seconds to import, so each is imported by the workloads that use it.
 
 
-def _gpt2(dtype: torch.dtype, tiny: bool) -> Workload:
+def _gpt2(dtype: torch.dtype, tiny: bool, vocabulary_multiple: int = 1) -> Workload:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     sizes: dict[str, Any] = _TINY_GPT2 if tiny else {}
-    model: Any = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
+    config = GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
+    config.vocab_size += -config.vocab_size % vocabulary_multiple
+    model: Any = GPT2LMHeadModel(config)
     model.loss_type = "ForCausalLM"  # The default, which it would otherwise warn about.
     tokens = torch.randint(model.config.vocab_size, (2, 16) if tiny else (8, 1024))
 
@@ -156,7 +158,11 @@ WORKLOADS: dict[str, tuple[str, Callable[[bool], Workload]]] = {
         "GPT-2 small, training, bf16 autocast, 8x1024 tokens, fused AdamW",
         functools.partial(_gpt2, torch.bfloat16),
     ),
-    "gpt2-fp32": ("the same in fp32", functools.partial(_gpt2, torch.float32)),
+    "gpt2-bf16-padded": (
+        "the same with the vocabulary padded from 50257 to 50304, which aligns the last product",
+        functools.partial(_gpt2, torch.bfloat16, vocabulary_multiple=64),
+    ),
+    "gpt2-fp32": ("gpt2-bf16 in fp32", functools.partial(_gpt2, torch.float32)),
     "vit-fp32": ("ViT-B/16, fp32 inference, batch 128", _vit),
     "llama-train": (
         "Llama-3-8B's shapes, 4 layers, bf16, forward and backward, 4x2048 tokens",
