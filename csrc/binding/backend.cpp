@@ -10,6 +10,7 @@
 #include "binding/checks.h"
 #include "binding/describe.h"
 #include "binding/gpu.h"
+#include "binding/settings.h"
 
 namespace mygemm::binding {
 namespace {
@@ -62,6 +63,7 @@ bool is_same_view(const at::Tensor& input, const at::Tensor& out) {
 }
 
 at::Tensor multiply_on_device(const Call& call, const at::Tensor& out) {
+  count_if_invariant();
 #ifdef MYGEMM_WITH_CUDA
   if (call.a.is_cuda()) return multiply_on_gpu(call, out);
 #endif
