@@ -9,6 +9,7 @@
 
 #include "binding/checks.h"
 #include "binding/derivatives.h"
+#include "binding/settings.h"
 
 namespace mygemm::binding {
 namespace {
@@ -85,6 +86,15 @@ void repeat_single_matrix(at::Tensor& a, at::Tensor& b, Batches& batches) {
   batches = *classify(a.sym_sizes(), b.sym_sizes());
 }
 
+/// In batch-invariant mode the order of a sum may depend on N, so no batch may be folded into it.
+void keep_batches_out_of_columns(at::Tensor& a, const at::Tensor& b, Batches& batches) {
+  if (batches.of_b.empty() || !is_batch_invariant()) return;
+  c10::SymDimVector sizes(a.sym_sizes().begin(), a.sym_sizes().end());
+  for (const std::int64_t dim : batches.of_b) sizes[dim] = b.sym_size(dim);
+  a = a.resolve_conj().resolve_neg().expand_symint(sizes);
+  batches = *classify(a.sym_sizes(), b.sym_sizes());
+}
+
 }  // namespace
 
 Folding::Folding(const at::Tensor& a, const at::Tensor& b) {
@@ -103,6 +113,7 @@ Folding::Folding(const at::Tensor& a, const at::Tensor& b) {
   drop_repeats(a_, b_);
   std::optional<Batches> batches = classify(a_.sym_sizes(), b_.sym_sizes());
   TORCH_CHECK(batches.has_value(), "mygemm::matmul: the batch sizes must broadcast", shapes());
+  keep_batches_out_of_columns(a_, b_, *batches);
   repeat_single_matrix(a_, b_, *batches);
 
   auto& [shared, rows, columns] = *batches;

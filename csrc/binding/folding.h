@@ -3,6 +3,7 @@
 // A batch dimension that only A has is folded into M, and one that only B has into N, so nothing is
 // repeated in memory: an operand is viewed, or where its strides forbid that, copied once at its
 // own size. The gradient of a broadcast operand then needs no sum of its own, either.
+// Only in batch-invariant mode is A repeated instead, over the batches that B alone has.
 #pragma once
 
 #include <c10/util/DimVector.h>
