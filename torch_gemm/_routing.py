@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from torch_gemm._operators import Precision
 from torch_gemm._settings import call_untraced, check_bool
 
 
@@ -14,6 +15,7 @@ from torch_gemm._settings import call_untraced, check_bool
 class _Setting:
     enabled: bool = False
     force: bool = False
+    precision: Precision | None = None
 
 
 # The process's own setting, then one for each open block. The last counts. A block removes its own
@@ -25,30 +27,39 @@ _lock = threading.Lock()
 _cpu_too = False
 
 
-def _apply() -> None:
-    torch.ops.mygemm._set_routing(_settings[-1].enabled, _settings[-1].force, _cpu_too)
+def _apply(setting: _Setting) -> None:
+    """Raises for an unknown precision, with nothing changed. So it comes before the bookkeeping."""
+    torch.ops.mygemm._set_routing(setting.enabled, setting.force, _cpu_too, setting.precision)
 
 
-def _change(enabled: bool, force: bool) -> None:
+def _change(enabled: bool, force: bool, precision: Precision | None) -> None:
     with _lock:
-        _settings[-1].enabled, _settings[-1].force = enabled, force
-        _apply()
+        _apply(_Setting(enabled, force, precision))
+        current = _settings[-1]
+        current.enabled, current.force, current.precision = enabled, force, precision
 
 
-def _open(enabled: bool, force: bool) -> _Setting:
+def _open(enabled: bool, force: bool, precision: Precision | None) -> _Setting:
+    setting = _Setting(enabled, force, precision)
     with _lock:
-        _settings.append(_Setting(enabled, force))
-        _apply()
-        return _settings[-1]
+        _apply(setting)
+        _settings.append(setting)
+    return setting
 
 
 def _close(setting: _Setting) -> None:
     with _lock:
         _settings.remove(setting)
-        _apply()
+        _apply(_settings[-1])
 
 
-def enable(*, force: bool = False) -> None:
+def _check_options(force: object, precision: object) -> None:
+    check_bool("force", force)
+    if precision is not None and not isinstance(precision, str):
+        raise TypeError(f"precision must be None or a name such as 'ieee', not {precision!r}")
+
+
+def enable(*, force: bool = False, precision: Precision | None = None) -> None:
     """Routes PyTorch's CUDA products to our kernels, on every thread, forward and backward.
 
     A product stays with PyTorch where we have no kernel known to keep up; :func:`routing_report`
@@ -57,14 +68,17 @@ def enable(*, force: bool = False) -> None:
 
     Args:
         force: Route every product, whatever its speed.
+        precision: The least accuracy of PyTorch's float32 and complex64 products, in place of its
+            TF32 setting. One that PyTorch would make less exact is always routed. Calls of this
+            package's own operators keep their own ``precision``.
     """
-    check_bool("force", force)
-    call_untraced(_change, True, force)
+    _check_options(force, precision)
+    call_untraced(_change, True, force, precision)
 
 
 def disable() -> None:
     """Gives PyTorch its own kernels back."""
-    call_untraced(_change, False, False)
+    call_untraced(_change, False, False, None)
 
 
 def is_enabled() -> bool:
@@ -73,15 +87,17 @@ def is_enabled() -> bool:
 
 
 @contextmanager
-def enabled(enabled: bool = True, *, force: bool = False) -> Iterator[None]:
+def enabled(
+    enabled: bool = True, *, force: bool = False, precision: Precision | None = None
+) -> Iterator[None]:
     """As :func:`enable`, or with False as :func:`disable`, until the block ends.
 
-    Blocks nest, and the earlier setting comes back on exit, after an exception too. A CUDA graph
-    keeps the kernels that were chosen when it was captured.
+    Blocks nest, each with its own options, and the earlier setting comes back on exit, after an
+    exception too. A CUDA graph keeps the kernels that were chosen when it was captured.
     """
     check_bool("enabled", enabled)
-    check_bool("force", force)
-    setting = call_untraced(_open, enabled, force)
+    _check_options(force, precision)
+    setting = call_untraced(_open, enabled, force, precision)
     try:
         yield
     finally:

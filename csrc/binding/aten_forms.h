@@ -2,12 +2,14 @@
 // answer leaves the call to aten. Where aten's rules are stricter than ours, they are tested here.
 #pragma once
 
+#include <ATen/Context.h>
 #include <ATen/native/Resize.h>
 
 #include <optional>
 
 #include "binding/call.h"
 #include "binding/routing.h"
+#include "binding/settings.h"
 
 namespace mygemm::binding::forms {
 
@@ -52,17 +54,12 @@ Tensor* sum_in_place(Tensor& c, const Tensor& a, const Tensor& b, const Scalar& 
   return sum_out<kOp>(c, a, b, beta, alpha, c);
 }
 
-// The same four with out_dtype. These forms resize nothing.
+// The same four with out_dtype
 
 inline Answer route_as(const Call& call, const Tensor& out = kNoTensor) {
-  // They do not widen integers, and baddbmm's does not broadcast C.
+  // They do not widen integers, and only addmm's resizes its `out`.
   if (!call.a.is_floating_point() && call.out_dtype() != call.a.scalar_type()) return std::nullopt;
-  if (call.op == Operator::baddbmm &&
-      !(call.a.dim() == 3 && call.b.dim() == 3 &&
-        call.c.sizes().equals({call.a.size(0), call.a.size(1), call.b.size(2)}))) {
-    return std::nullopt;
-  }
-  return route(name_of(call.op), call, {out});
+  return route(name_of(call.op), call, {out, /*resizable=*/call.op == Operator::addmm});
 }
 
 template <Operator kOp>
@@ -87,31 +84,43 @@ Tensor* sum_as_out(const Tensor& c, const Tensor& a, const Tensor& b, ScalarType
   return written(route_as({kOp, a, b, {dtype, {}, {}}, c, beta, alpha}, out), out);
 }
 
-// addmv and dot. A vector is taken as a matrix of one row, for which the kernels are written.
+// addmv, dot and vdot. aten never computes these in TF32.
 
-/// aten computes these in full precision whatever the TF32 setting.
-inline constexpr Keywords kWithoutTf32{std::nullopt, "fp32", std::nullopt};
+/// aten's addmv, unlike its addmm, converts a factor to the operands' 16 bits.
+inline bool overflows_16_bits(const Scalar& factor, ScalarType dtype) {
+  if (dtype == at::kHalf) return c10::overflows<at::Half>(factor.toComplexDouble());
+  return dtype == at::kBFloat16 && c10::overflows<at::BFloat16>(factor.toComplexDouble());
+}
 
+/// The vector becomes a matrix of one row, for which the kernels are written. In batch-invariant
+/// mode it becomes a column, since the order of a sum may depend on N, and must not on the rows.
 inline Answer route_addmv(const Tensor& c, const Tensor& matrix, const Tensor& vector,
                           const Scalar& beta, const Scalar& alpha, const Tensor& out = kNoTensor) {
   if (matrix.dim() != 2 || vector.dim() != 1 || c.dim() > 1) return std::nullopt;
   if (has_names(c) || has_names(matrix) || has_names(vector)) return std::nullopt;
-  const Tensor out_row = out.defined() ? out.unsqueeze(0) : out;
-  return route("addmv",
-               {Operator::addmm, vector.unsqueeze(0), matrix.t(), kWithoutTf32,
-                c.is_same(out) ? out_row : c, beta, alpha},
-               {out_row});
+  const ScalarType dtype = matrix.scalar_type();
+  if (overflows_16_bits(beta, dtype) || overflows_16_bits(alpha, dtype)) return std::nullopt;
+
+  const bool as_column = is_batch_invariant();
+  const std::int64_t new_dim = as_column ? 1 : 0;
+  const Tensor a = as_column ? matrix : vector.unsqueeze(0);
+  const Tensor b = as_column ? vector.unsqueeze(1) : matrix.t();
+  const Tensor d = out.defined() ? out.unsqueeze(new_dim) : out;
+  const Tensor addend = c.is_same(out) ? d : as_column ? c.unsqueeze(-1) : c;
+  const at::NoTF32Guard no_tf32;
+  Answer result = route("addmv", {Operator::addmm, a, b, {}, addend, beta, alpha}, {d});
+  if (result && !out.defined()) result->squeeze_(new_dim);
+  return result;
 }
 
 inline Answer addmv(const Tensor& c, const Tensor& matrix, const Tensor& vector, const Scalar& beta,
                     const Scalar& alpha) {
-  Answer row = route_addmv(c, matrix, vector, beta, alpha);
-  if (row) row->squeeze_(0);
-  return row;
+  return route_addmv(c, matrix, vector, beta, alpha);
 }
 
 inline Tensor* addmv_in_place(Tensor& c, const Tensor& matrix, const Tensor& vector,
                               const Scalar& beta, const Scalar& alpha) {
+  if (c.dim() != 1) return nullptr;
   return written(route_addmv(c, matrix, vector, beta, alpha, c), c);
 }
 
@@ -121,7 +130,7 @@ inline Tensor* addmv_out(const Tensor& c, const Tensor& matrix, const Tensor& ve
   if (matrix.dim() == 2 && out.sizes().equals({matrix.size(0)})) {
     return written(route_addmv(c, matrix, vector, beta, alpha, out), out);
   }
-  // A row that views `out` cannot resize it, so this rare case takes a copy.
+  // A matrix that views `out` cannot resize it, so this rare case takes a copy.
   if (out.dtype() != vector.dtype() || out.device() != vector.device()) return nullptr;
   const Answer result = forms::addmv(c, matrix, vector, beta, alpha);
   if (!result) return nullptr;
@@ -129,12 +138,17 @@ inline Tensor* addmv_out(const Tensor& c, const Tensor& matrix, const Tensor& ve
   return &out.copy_(*result);
 }
 
-inline Answer dot(const Tensor& a, const Tensor& b) {
+inline Answer route_dot(const char* name, const Tensor& a, const Tensor& b) {
   if (a.dim() != 1 || b.dim() != 1 || has_names(a) || has_names(b)) return std::nullopt;
-  Answer cell = route("dot", {Operator::mm, a.unsqueeze(0), b.unsqueeze(1), kWithoutTf32});
+  const at::NoTF32Guard no_tf32;
+  Answer cell = route(name, {Operator::mm, a.unsqueeze(0), b.unsqueeze(1), {}});
   if (cell) cell->squeeze_();
   return cell;
 }
+
+inline Answer dot(const Tensor& a, const Tensor& b) { return route_dot("dot", a, b); }
+
+inline Answer vdot(const Tensor& a, const Tensor& b) { return route_dot("vdot", a.conj(), b); }
 
 // _addmm_activation
 

@@ -22,14 +22,6 @@ void check_layer(const Tensor& x, const Tensor& weight) {
               x.sym_sizes(), " and weight has shape ", weight.sym_sizes());
 }
 
-Tensor as_matrix(const Tensor& tensor) {
-  if (tensor.dim() == 2) return tensor;
-  const c10::SymIntArrayRef sizes = tensor.sym_sizes();
-  c10::SymInt rows = 1;
-  for (const c10::SymInt& size : sizes.slice(0, sizes.size() - 1)) rows *= size;
-  return tensor.reshape_symint({rows, sizes.back()});
-}
-
 Tensor decompose_linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
                         OptionalName activation_name, DtypeCode out_dtype, OptionalName precision,
                         OptionalName kernel) {
@@ -72,6 +64,14 @@ Tensor decompose_linear_with_autocast(const Tensor& x, const Tensor& weight,
 Tensor run_with_vmap(c10::DispatchKeySet /*keys*/, const Call& call) { return run_unfused(call); }
 
 }  // namespace
+
+Tensor as_matrix(const Tensor& tensor) {
+  if (tensor.dim() == 2) return tensor;
+  const c10::SymIntArrayRef sizes = tensor.sym_sizes();
+  c10::SymInt rows = 1;
+  for (const c10::SymInt& size : sizes.slice(0, sizes.size() - 1)) rows *= size;
+  return tensor.reshape_symint({rows, sizes.back()});
+}
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
               std::optional<std::string_view> activation, const Keywords& keywords) {

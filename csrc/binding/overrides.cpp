@@ -1,6 +1,7 @@
 // Replaces aten's kernels for its products while routing is on. Each form is restated as a Call and
-// offered to `route`, and aten's own kernel gets what that leaves. mv and the rest of matmul and
-// linear are built from these forms.
+// offered to `route`, and aten's own kernel gets what that leaves. mv, addbmm, matmul and the rest
+// are built from these forms, and batch-invariant mode steers some of them (composites.h).
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_addmm_activation_cpu_dispatch.h>
 #include <ATen/ops/_int_mm_cpu_dispatch.h>
 #include <ATen/ops/addmm_cpu_dispatch.h>
@@ -8,7 +9,13 @@
 #include <ATen/ops/baddbmm_cpu_dispatch.h>
 #include <ATen/ops/bmm_cpu_dispatch.h>
 #include <ATen/ops/dot_cpu_dispatch.h>
+#include <ATen/ops/einsum_compositeimplicitautograd_dispatch.h>
+#include <ATen/ops/linear_compositeexplicitautograd_dispatch.h>
+#include <ATen/ops/linear_compositeimplicitautograd_dispatch.h>
+#include <ATen/ops/matmul_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
+#include <ATen/ops/tensordot_compositeimplicitautograd_dispatch.h>
+#include <ATen/ops/vdot_cpu_dispatch.h>
 #ifdef MYGEMM_WITH_CUDA
 #include <ATen/ops/_addmm_activation_cuda_dispatch.h>
 #include <ATen/ops/_int_mm_cuda_dispatch.h>
@@ -18,23 +25,30 @@
 #include <ATen/ops/bmm_cuda_dispatch.h>
 #include <ATen/ops/dot_cuda_dispatch.h>
 #include <ATen/ops/mm_cuda_dispatch.h>
+#include <ATen/ops/vdot_cuda_dispatch.h>
 #endif
 #include <torch/library.h>
 
 #include <mutex>
+#include <string>
+#include <vector>
 
 #include "binding/aten_forms.h"
+#include "binding/composites.h"
 #include "binding/routing.h"
+#include "binding/settings.h"
 
 namespace mygemm::binding {
 namespace {
 
-/// A form of aten_forms.h answers with an optional or a pointer; aten's kernel, with what is in it.
+using c10::DispatchKey;
+
+/// A form answers with an optional or a pointer; aten's kernel, with what is in it.
 template <class Form>
-struct Override;
+struct Adapter;
 
 template <class Answer, class... Arguments>
-struct Override<Answer (*)(Arguments...)> {
+struct Adapter<Answer (*)(Arguments...)> {
   using Result = std::conditional_t<std::is_pointer_v<Answer>, at::Tensor&, at::Tensor>;
   using AtenKernel = Result(Arguments...);
 
@@ -45,49 +59,153 @@ struct Override<Answer (*)(Arguments...)> {
   }
 };
 
-/// The dispatcher swaps kernels without stopping the threads that are calling them. That is safe
-/// because these, like aten's, are plain functions with no state to free.
-template <auto kForm, typename Override<decltype(kForm)>::AtenKernel* kAten>
-void replace(torch::Library& library, const char* name) {
-  library.impl(name, TORCH_FN((Override<decltype(kForm)>::template run<kForm, kAten>)));
+/// Our kernel for one operator under one dispatch key.
+struct Override {
+  c10::OperatorHandle op;
+  DispatchKey key;
+  c10::KernelFunction kernel;
+  c10::impl::CppSignature signature;
+  std::optional<c10::RegistrationHandleRAII> in_place;  ///< Under `key`, over aten's kernel.
+  std::optional<c10::RegistrationHandleRAII> in_front;  ///< Of `run_in_front`. Never undone.
+};
+
+struct Listing {
+  std::vector<Override>& overrides;
+  DispatchKey key;
+};
+
+template <auto kForm, typename Adapter<decltype(kForm)>::AtenKernel* kAten>
+void replace(Listing list, const char* name, const char* overload = "") {
+  using Adapted = Adapter<decltype(kForm)>;
+  list.overrides.push_back(
+      {c10::Dispatcher::singleton().findSchemaOrThrow(c10::str("aten::", name).c_str(), overload),
+       list.key,
+       c10::KernelFunction::makeFromUnboxedFunction(
+           TORCH_FN((Adapted::template run<kForm, kAten>))),
+       c10::impl::CppSignature::make<typename Adapted::AtenKernel>(), std::nullopt, std::nullopt});
 }
 
 // A macro, because a namespace cannot be a template argument.
-#define MYGEMM_REPLACE_PRODUCTS(library, aten)                                                   \
-  replace<forms::product<Operator::mm>, aten::mm>(library, "mm");                                \
-  replace<forms::product_out<Operator::mm>, aten::mm_outf>(library, "mm.out");                   \
-  replace<forms::product<Operator::bmm>, aten::bmm>(library, "bmm");                             \
-  replace<forms::product_out<Operator::bmm>, aten::bmm_outf>(library, "bmm.out");                \
-  replace<forms::sum<Operator::addmm>, aten::addmm>(library, "addmm");                           \
-  replace<forms::sum_out<Operator::addmm>, aten::addmm_outf>(library, "addmm.out");              \
-  replace<forms::sum_in_place<Operator::addmm>, aten::addmm_>(library, "addmm_");                \
-  replace<forms::sum<Operator::baddbmm>, aten::baddbmm>(library, "baddbmm");                     \
-  replace<forms::sum_out<Operator::baddbmm>, aten::baddbmm_outf>(library, "baddbmm.out");        \
-  replace<forms::sum_in_place<Operator::baddbmm>, aten::baddbmm_>(library, "baddbmm_");          \
-  replace<forms::addmv, aten::addmv>(library, "addmv");                                          \
-  replace<forms::addmv_out, aten::addmv_outf>(library, "addmv.out");                             \
-  replace<forms::addmv_in_place, aten::addmv_>(library, "addmv_");                               \
-  replace<forms::dot, aten::dot>(library, "dot");                                                \
-  replace<forms::activated, aten::_addmm_activation>(library, "_addmm_activation");              \
-  replace<forms::activated_out, aten::_addmm_activation_outf>(library, "_addmm_activation.out"); \
-  replace<forms::int_mm, aten::_int_mm>(library, "_int_mm");                                     \
-  replace<forms::int_mm_out, aten::_int_mm_outf>(library, "_int_mm.out")
+#define MYGEMM_REPLACE_PRODUCTS(list, aten)                                                      \
+  replace<forms::product<Operator::mm>, aten::mm>(list, "mm");                                   \
+  replace<forms::product_out<Operator::mm>, aten::mm_outf>(list, "mm", "out");                   \
+  replace<forms::product<Operator::bmm>, aten::bmm>(list, "bmm");                                \
+  replace<forms::product_out<Operator::bmm>, aten::bmm_outf>(list, "bmm", "out");                \
+  replace<forms::sum<Operator::addmm>, aten::addmm>(list, "addmm");                              \
+  replace<forms::sum_out<Operator::addmm>, aten::addmm_outf>(list, "addmm", "out");              \
+  replace<forms::sum_in_place<Operator::addmm>, aten::addmm_>(list, "addmm_");                   \
+  replace<forms::sum<Operator::baddbmm>, aten::baddbmm>(list, "baddbmm");                        \
+  replace<forms::sum_out<Operator::baddbmm>, aten::baddbmm_outf>(list, "baddbmm", "out");        \
+  replace<forms::sum_in_place<Operator::baddbmm>, aten::baddbmm_>(list, "baddbmm_");             \
+  replace<forms::addmv, aten::addmv>(list, "addmv");                                             \
+  replace<forms::addmv_out, aten::addmv_outf>(list, "addmv", "out");                             \
+  replace<forms::addmv_in_place, aten::addmv_>(list, "addmv_");                                  \
+  replace<forms::dot, aten::dot>(list, "dot");                                                   \
+  replace<forms::vdot, aten::vdot>(list, "vdot");                                                \
+  replace<forms::activated, aten::_addmm_activation>(list, "_addmm_activation");                 \
+  replace<forms::activated_out, aten::_addmm_activation_outf>(list, "_addmm_activation", "out"); \
+  replace<forms::int_mm, aten::_int_mm>(list, "_int_mm");                                        \
+  replace<forms::int_mm_out, aten::_int_mm_outf>(list, "_int_mm", "out")
 
-void replace_cpu_kernels(torch::Library& library) { MYGEMM_REPLACE_PRODUCTS(library, at::cpu); }
+void replace_cpu_kernels(Listing list) { MYGEMM_REPLACE_PRODUCTS(list, at::cpu); }
 
-void replace_cuda_kernels([[maybe_unused]] torch::Library& library) {
+void replace_cuda_kernels([[maybe_unused]] Listing list) {
 #ifdef MYGEMM_WITH_CUDA
   namespace aten = at::cuda;
-  MYGEMM_REPLACE_PRODUCTS(library, aten);
-  replace<forms::product_as<Operator::mm>, aten::mm>(library, "mm.dtype");
-  replace<forms::product_as_out<Operator::mm>, aten::mm_outf>(library, "mm.dtype_out");
-  replace<forms::product_as<Operator::bmm>, aten::bmm>(library, "bmm.dtype");
-  replace<forms::product_as_out<Operator::bmm>, aten::bmm_outf>(library, "bmm.dtype_out");
-  replace<forms::sum_as<Operator::addmm>, aten::addmm>(library, "addmm.dtype");
-  replace<forms::sum_as_out<Operator::addmm>, aten::addmm_outf>(library, "addmm.dtype_out");
-  replace<forms::sum_as<Operator::baddbmm>, aten::baddbmm>(library, "baddbmm.dtype");
-  replace<forms::sum_as_out<Operator::baddbmm>, aten::baddbmm_outf>(library, "baddbmm.dtype_out");
+  MYGEMM_REPLACE_PRODUCTS(list, aten);
+  replace<forms::product_as<Operator::mm>, aten::mm>(list, "mm", "dtype");
+  replace<forms::product_as_out<Operator::mm>, aten::mm_outf>(list, "mm", "dtype_out");
+  replace<forms::product_as<Operator::bmm>, aten::bmm>(list, "bmm", "dtype");
+  replace<forms::product_as_out<Operator::bmm>, aten::bmm_outf>(list, "bmm", "dtype_out");
+  replace<forms::sum_as<Operator::addmm>, aten::addmm>(list, "addmm", "dtype");
+  replace<forms::sum_as_out<Operator::addmm>, aten::addmm_outf>(list, "addmm", "dtype_out");
+  replace<forms::sum_as<Operator::baddbmm>, aten::baddbmm>(list, "baddbmm", "dtype");
+  replace<forms::sum_as_out<Operator::baddbmm>, aten::baddbmm_outf>(list, "baddbmm", "dtype_out");
 #endif
+}
+
+void replace_composites(std::vector<Override>& overrides) {
+  namespace aten = at::compositeimplicitautograd;
+  const Listing list{overrides, DispatchKey::CompositeImplicitAutograd};
+  replace<composites::linear, aten::linear>(list, "linear");
+  replace<composites::matmul, aten::matmul>(list, "matmul");
+  replace<composites::matmul_out, aten::matmul_outf>(list, "matmul", "out");
+  replace<composites::tensordot, aten::tensordot>(list, "tensordot");
+  replace<composites::tensordot_out, aten::tensordot_outf>(list, "tensordot", "out");
+  replace<composites::einsum, aten::einsum>(list, "einsum");
+  replace<composites::linear_out, at::compositeexplicitautograd::linear_outf>(
+      {overrides, DispatchKey::CompositeExplicitAutograd}, "linear", "out");
+}
+
+/// Never destroyed, since at exit the dispatcher may have gone first.
+std::vector<Override>& the_overrides() {
+  static auto* const overrides = [] {
+    auto* const all = new std::vector<Override>;
+    replace_cuda_kernels({*all, DispatchKey::CUDA});
+    replace_cpu_kernels({*all, DispatchKey::CPU});
+    replace_composites(*all);
+    return all;
+  }();
+  return *overrides;
+}
+
+bool is_wanted(DispatchKey key, const Routing& routing) {
+  return key == DispatchKey::CPU ? routing.covers(c10::kCPU) : routing.enabled;
+}
+
+/// BackendSelect is the last stop before a device's kernel, and no product has a use for it.
+void run_in_front(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+  keys = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
+  const DispatchKey key = keys.highestPriorityTypeId();
+  if (is_wanted(key, current_routing())) {
+    for (const Override& ours : the_overrides()) {
+      if (ours.op == op && ours.key == key) return ours.kernel.callBoxed(op, keys, stack);
+    }
+  }
+  op.redispatchBoxed(keys, stack);
+}
+
+constexpr const char* kSignedByUs = "registered by torch_gemm.enable()";
+
+c10::RegistrationHandleRAII register_kernel(const Override& ours, DispatchKey key,
+                                            const c10::KernelFunction& kernel) {
+  return c10::Dispatcher::singleton().registerImpl(ours.op.operator_name(), key, kernel,
+                                                   ours.signature, nullptr, kSignedByUs);
+}
+
+/// The dump is slow, but asking for the kernel itself would leave a token on aten's each time.
+bool is_atens_on_top(const Override& ours) {
+  const char* alias = c10::isAliasDispatchKey(ours.key) ? "[alias]" : "";
+  return ours.op.dumpState().find(c10::str("\n", ours.key, alias, " (inactive)")) ==
+         std::string::npos;
+}
+
+bool is_ours_on_top(const Override& ours) {
+  return ours.op.getComputedKernelForDispatchKey(ours.key).debug() == kSignedByUs;
+}
+
+/// The dispatcher swaps kernels without stopping the threads that are calling them. Between aten's
+/// and ours that is safe, since both are plain functions with no state. Another library's may have
+/// state, and may hold on to the kernel that it found. So beside one nothing is swapped: we step in
+/// front of it for good, and whatever we have registered passes calls on while routing is off.
+void update_product(Override& ours, bool wanted) {
+  if (ours.in_front || wanted == ours.in_place.has_value()) return;
+  if (wanted && is_atens_on_top(ours)) {
+    ours.in_place = register_kernel(ours, ours.key, ours.kernel);
+  } else if (!wanted && is_ours_on_top(ours)) {
+    ours.in_place.reset();
+  } else {
+    ours.in_front = register_kernel(ours, DispatchKey::BackendSelect,
+                                    c10::KernelFunction::makeFromBoxedFunction<&run_in_front>());
+  }
+}
+
+/// A composite's kernel serves every key, under any of which another library may come to hold it.
+/// So it is never taken back.
+void update_composite(Override& ours, bool wanted) {
+  if (wanted && !ours.in_place && is_atens_on_top(ours)) {
+    ours.in_place = register_kernel(ours, ours.key, ours.kernel);
+  }
 }
 
 /// The dispatcher warns of each kernel that is replaced, which here is the very purpose.
@@ -95,42 +213,29 @@ class IgnoreWarnings final : public c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
-/// Our kernels for one backend. aten's come back when the library is destroyed.
-class Overrides {
- public:
-  Overrides(c10::DispatchKey key, void (*replace_kernels)(torch::Library&))
-      : key_(key), replace_kernels_(replace_kernels) {}
-
-  void set_installed(bool installed) {
-    if (!installed) return library_.reset();
-    if (library_) return;
-    IgnoreWarnings ignore;
-    const c10::WarningUtils::WarningHandlerGuard guard(&ignore);
-    replace_kernels_(library_.emplace(torch::Library::IMPL, "aten", key_, __FILE__, __LINE__));
+void switch_routing(bool enabled, bool forced, bool cpu_too, OptionalName precision) {
+  Routing routing{enabled, forced, cpu_too, std::nullopt};
+  try {
+    if (precision) routing.precision = parse_precision(*precision);
+  } catch (const std::invalid_argument& refusal) {
+    C10_THROW_ERROR(ValueError, refusal.what());
   }
-
- private:
-  c10::DispatchKey key_;
-  void (*replace_kernels_)(torch::Library&);
-  std::optional<torch::Library> library_;
-};
-
-/// `cpu_too` lets tests without a GPU send CPU products through the same code.
-void switch_routing(bool enabled, bool forced, bool cpu_too) {
   static std::mutex mutex;
-  // Never destroyed, since at exit the dispatcher may have gone first.
-  static auto* const cuda = new Overrides(c10::DispatchKey::CUDA, replace_cuda_kernels);
-  static auto* const cpu = new Overrides(c10::DispatchKey::CPU, replace_cpu_kernels);
   const std::lock_guard<std::mutex> lock(mutex);
-  set_routing(!enabled ? Routing::off : forced ? Routing::forced : Routing::when_faster);
-  cuda->set_installed(enabled);
-  cpu->set_installed(enabled && cpu_too);
+  IgnoreWarnings ignore;
+  const c10::WarningUtils::WarningHandlerGuard guard(&ignore);
+  set_routing(routing);
+  for (Override& ours : the_overrides()) {
+    const auto update = c10::isAliasDispatchKey(ours.key) ? update_composite : update_product;
+    update(ours, is_wanted(ours.key, routing));
+  }
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {
-  library.def("_set_routing(bool enabled, bool forced, bool cpu_too) -> ()", &switch_routing);
+  library.def("_set_routing(bool enabled, bool forced, bool cpu_too, str? precision=None) -> ()",
+              &switch_routing);
 }
 
 }  // namespace mygemm::binding

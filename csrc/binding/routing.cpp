@@ -1,6 +1,10 @@
 #include "binding/routing.h"
 
+#include <ATen/Context.h>
 #include <ATen/native/Resize.h>
+#ifdef MYGEMM_WITH_CUDA
+#include <ATen/cuda/tunable/Tunable.h>
+#endif
 
 #include <atomic>
 #include <type_traits>
@@ -16,7 +20,8 @@
 namespace mygemm::binding {
 namespace {
 
-std::atomic<Routing> current_routing{Routing::off};
+std::atomic<Routing> the_routing{Routing{}};
+static_assert(std::atomic<Routing>::is_always_lock_free);
 
 /// PyTorch 2.11 has named tensors, and 2.16 does not.
 template <class Tensor, class = void>
@@ -64,17 +69,67 @@ Verdict judge([[maybe_unused]] c10::Device device, const Problem& problem, const
           std::nullopt};
 }
 
+bool is_tunable_op_on() {
+#ifdef MYGEMM_WITH_CUDA
+  return at::cuda::tunable::getTuningContext()->IsTunableOpEnabled();
+#else
+  return false;
+#endif
+}
+
+/// Why a switch of PyTorch's leaves a 16-bit product to aten, to obey or to raise; or null.
+const char* reason_in_switches(const Call& call, const Options& options) {
+  const at::ScalarType dtype = call.a.scalar_type();
+  if (dtype != at::kHalf && dtype != at::kBFloat16) return nullptr;
+  const at::Context& context = at::globalContext();
+  const bool widens = call.out_dtype() != dtype;
+  if (widens && dtype == at::kHalf && context.allowFP16AccumulationCuBLAS()) {
+    return "PyTorch refuses a float32 result under allow_fp16_accumulation";
+  }
+  // Under the other switches aten runs some shapes, and their rows would vary.
+  if (options.batch_invariant) return nullptr;
+  const at::CuBLASReductionOption reduction =
+      dtype == at::kHalf ? context.allowFP16ReductionCuBLAS() : context.allowBF16ReductionCuBLAS();
+  if (reduction == at::CuBLASReductionOption::DisallowReducedPrecisionDisallowSplitK) {
+    return "PyTorch's allow_splitk is off, and our kernels may split K";
+  }
+  if (widens && call.op == Operator::addmm && is_tunable_op_on()) {
+    return "PyTorch may refuse a float32 result under TunableOp";
+  }
+  return nullptr;
+}
+
+bool meets(Precision given, Precision asked) {
+  return given == asked || given == Precision::ieee ||
+         (given == Precision::fp32 && asked != Precision::ieee);
+}
+
+/// As `judge`, for a product with a precision of the user's, which need not be PyTorch's.
+Verdict judge_with_precision(c10::Device device, const Problem& problem, const Options& options,
+                             bool obliged) {
+  if (obliged || options.precision != Precision::tf32 || pytorch_precision() == Precision::tf32) {
+    return judge(device, problem, options, obliged);
+  }
+  // The rule for tf32 assumes cuBLAS's tf32. Its float32 is beaten wherever our own beats it.
+  Options in_full = options;
+  in_full.precision = Precision::fp32;
+  const Verdict verdict = judge(device, problem, in_full, /*obliged=*/false);
+  return verdict.reason != nullptr ? verdict : judge(device, problem, options, /*obliged=*/true);
+}
+
 }  // namespace
 
-void set_routing(Routing routing) { current_routing.store(routing, std::memory_order_relaxed); }
+void set_routing(Routing routing) { the_routing.store(routing, std::memory_order_relaxed); }
+
+Routing current_routing() { return the_routing.load(std::memory_order_relaxed); }
 
 bool has_names(const at::Tensor& tensor) {
   return tensor.defined() && Names<at::Tensor>::any(tensor);
 }
 
-std::optional<at::Tensor> route(const char* name, const Call& call, Destination out) {
-  const Routing routing = current_routing.load(std::memory_order_relaxed);
-  if (routing == Routing::off) return std::nullopt;
+std::optional<at::Tensor> route(const char* name, Call call, Destination out) {
+  const Routing routing = current_routing();
+  if (!call.a.defined() || !routing.covers(call.a.device().type())) return std::nullopt;
   for (const at::Tensor* tensor : {&call.a, &call.b, &call.c, &out.tensor}) {
     // The dispatcher fills in a zero tensor for most products, but hands it to dot as it is.
     if (has_names(*tensor) || lacks_memory(*tensor)) return std::nullopt;
@@ -85,11 +140,21 @@ std::optional<at::Tensor> route(const char* name, const Call& call, Destination 
 
   const bool copies = out.tensor.defined() && !can_write_directly(call, out.tensor);
   const Problem problem = problem_of(call, *factors, copies ? kNoTensor : out.tensor);
+  const bool asks_precision = routing.precision && has_precision(call);
+  if (asks_precision) call.keywords.precision = keyword_for(*routing.precision);
   const Options options = options_of(call);
-  const bool obliged = routing == Routing::forced || planner::must_route(problem, options);
-  const Verdict verdict = copies && !obliged
-                              ? Verdict{"the result would have to be copied to out", std::nullopt}
-                              : judge(call.a.device(), problem, options, obliged);
+  const bool obliged = routing.forced || planner::must_route(problem, options) ||
+                       (asks_precision && !meets(pytorch_precision(), options.precision));
+
+  Verdict verdict{reason_in_switches(call, options), std::nullopt};
+  if (verdict.reason == nullptr && copies && !obliged) {
+    verdict.reason = "the result would have to be copied to out";
+  }
+  if (verdict.reason == nullptr) {
+    const c10::Device device = call.a.device();
+    verdict = asks_precision ? judge_with_precision(device, problem, options, obliged)
+                             : judge(device, problem, options, obliged);
+  }
   record_verdict(name, problem, verdict);
   if (verdict.reason != nullptr) return std::nullopt;
   return multiply(call, out.tensor);

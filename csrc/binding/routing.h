@@ -1,21 +1,28 @@
 // Decides whether a call of one of aten's products is ours, and if so carries it out.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 
 #include "binding/call.h"
+#include "core/options.h"
 
 namespace mygemm::binding {
 
-enum class Routing : std::uint8_t {
-  off,
-  when_faster,
-  forced,
+/// One word, so that a product reads all of it at once.
+struct alignas(8) Routing {
+  bool enabled = false;
+  bool forced = false;
+  bool cpu_too = false;  ///< Lets tests without a GPU send CPU products through the same code.
+  std::optional<Precision> precision;  ///< Empty to follow PyTorch's TF32 setting.
+
+  bool covers(c10::DeviceType device) const {
+    return enabled && (device == c10::kCUDA || (cpu_too && device == c10::kCPU));
+  }
 };
 
 /// For the whole process. It counts only while aten's kernels are overridden.
 void set_routing(Routing routing);
+Routing current_routing();
 
 /// Whether the tensor is defined and its dimensions have names, which only aten's kernels carry on.
 bool has_names(const at::Tensor& tensor);
@@ -28,6 +35,6 @@ struct Destination {
 
 /// The result, or nothing if the call is left to aten. That includes every call that is not valid,
 /// so the errors stay aten's. `name` is a string literal, for the report.
-std::optional<at::Tensor> route(const char* name, const Call& call, Destination out = {});
+std::optional<at::Tensor> route(const char* name, Call call, Destination out = {});
 
 }  // namespace mygemm::binding
