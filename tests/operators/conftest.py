@@ -1,6 +1,7 @@
-"""Routing on either device."""
+"""Routing on either device, and PyTorch's switches."""
 
 import pytest
+import torch
 
 import torch_gemm
 
@@ -15,3 +16,17 @@ def routed(device, monkeypatch):
     torch_gemm.routing_report(reset=True)
     yield device
     torch_gemm.disable()
+
+
+@pytest.fixture
+def switch():
+    """Sets an option of torch.backends.cuda.matmul for one test, which monkeypatch cannot undo."""
+    before = {}
+
+    def set_option(name, value):
+        before.setdefault(name, getattr(torch.backends.cuda.matmul, name))
+        setattr(torch.backends.cuda.matmul, name, value)
+
+    yield set_option
+    for name, value in before.items():
+        setattr(torch.backends.cuda.matmul, name, value)

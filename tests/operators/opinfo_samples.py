@@ -14,7 +14,8 @@ import torch_gemm
 from .operator_cases import routed_calls
 
 NAMES = ["mm", "bmm", "addmm", "baddbmm", "matmul", "nn.functional.linear"]
-ROUTED_NAMES = [*NAMES, "mv", "addmv", "dot", "addbmm", "einsum", "tensordot"]
+ROUTED_NAMES = [*NAMES, "mv", "addmv", "dot", "vdot", "addbmm", "einsum", "tensordot"]
+RESTATED_NAMES = ["matmul", "nn.functional.linear", "addmv", "einsum", "tensordot"]
 DTYPES = [torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.int32]
 
 
@@ -91,6 +92,9 @@ def main(device):
         with torch_gemm.enabled(force=True):
             print(f"{info.full_name}: {check(info, info.op, device)} samples under routing")
         assert routed_calls() > 0
+        if info.name in RESTATED_NAMES:
+            with torch_gemm.enabled(), torch_gemm.batch_invariant():
+                print(f"{info.full_name}: {check(info, info.op, device)} batch-invariant samples")
 
 
 if __name__ == "__main__":

@@ -50,6 +50,72 @@ def test_export_saves_loads_and_trains(device, tmp_path):
     assert_equal(gradients(loaded, loaded, x), gradients(model, model, x))
 
 
+def in_block(block):
+    def forward(x):
+        with block():
+            return x @ x
+
+    return forward
+
+
+def calling(function):
+    def forward(x):
+        function()
+        return x @ x
+
+    return forward
+
+
+class Forward(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+USES_OF_SETTINGS = {
+    "batch_invariant": in_block(torch_gemm.batch_invariant),
+    "enabled": in_block(torch_gemm.enabled),
+    "is_batch_invariant": lambda x: x if torch_gemm.is_batch_invariant() else x @ x,
+    "set_batch_invariant": calling(lambda: torch_gemm.set_batch_invariant(False)),
+    "disable": calling(torch_gemm.disable),
+    "routing_report": calling(torch_gemm.routing_report),
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_SETTINGS)
+def test_settings_are_left_out_of_an_exported_program(use):
+    x = torch.randn(3, 3)
+    with pytest.warns(UserWarning, match="exported program does not hold torch_gemm's settings"):
+        program = torch.export.export(Forward(USES_OF_SETTINGS[use]), (x,), strict=False)
+    assert operators_in(program) == set()
+    assert_equal(program.module()(x), x @ x)
+    assert not torch_gemm.is_batch_invariant() and not torch_gemm.is_enabled()
+
+
+@pytest.mark.parametrize("use", USES_OF_SETTINGS)
+def test_strict_export_refuses_settings(use):
+    with pytest.raises(RuntimeError, match="outside the function that is compiled or exported"):
+        torch.export.export(Forward(USES_OF_SETTINGS[use]), (torch.randn(3, 3),), strict=True)
+    assert not torch_gemm.is_batch_invariant() and not torch_gemm.is_enabled()
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_under_routing_keeps_atens_operators(routed, strict):
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x[:, 1:]) if torch_gemm.is_enabled() else x
+
+    model, x = Layer(4, 5, device=routed), torch.randn(3, 2, 4, device=routed)
+    with torch_gemm.enabled(), torch_gemm.batch_invariant():
+        sizes = [{0: torch.export.Dim("batch", min=2)}]
+        program = torch.export.export(model, (x,), dynamic_shapes=sizes, strict=strict)
+        assert torch.ops.aten.linear.default in {node.target for node in program.graph.nodes}
+        assert_equal(program.module()(x[:2]), model(x[:2]))
+
+
 class EveryOperator(Model):
     def forward(self, x):
         y = super().forward(x)

@@ -15,6 +15,7 @@ SHAPES = {
     "bmm": [(BATCH, M, K), (BATCH, K, N)],
     "mv": [(M, K), (K,)],
     "dot": [(K,), (K,)],
+    "vdot": [(K,), (K,)],
     "addmm": [(M, N), (M, K), (K, N)],
     "baddbmm": [(BATCH, M, N), (BATCH, M, K), (BATCH, K, N)],
     "addmv": [(M,), (M, K), (K,)],
@@ -79,7 +80,7 @@ DESTINATIONS = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in SHAPES if name != "dot"])
+@pytest.mark.parametrize("name", [name for name in SHAPES if not name.endswith("dot")])
 @pytest.mark.parametrize("destination", DESTINATIONS)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 def test_out(routed, name, destination, dtype):
@@ -147,6 +148,25 @@ def test_conjugate_and_negative_views(routed, name, view):
         assert_unchanged(function, is_routed=True)
 
 
+@pytest.mark.parametrize("name", ["dot", "vdot"])
+@pytest.mark.parametrize("conjugated", [(), (0,), (1,), (0, 1)])
+def test_complex_dot_products(routed, name, conjugated):
+    def function():
+        tensors = inputs(name, routed, torch.complex64)
+        tensors = [t.conj() if index in conjugated else t for index, t in enumerate(tensors)]
+        return getattr(torch, name)(*tensors), getattr(torch, name)(*tensors, out=tensors[0][0] * 0)
+
+    assert_unchanged(function, is_routed=2)
+
+
+def test_addbmm_is_built_from_routed_products(routed):
+    def function():
+        c, a, b = inputs("baddbmm", routed)
+        return torch.addbmm(c[0, 0], a, b, beta=3, alpha=-2)
+
+    assert_unchanged(function, is_routed=BATCH)
+
+
 @pytest.mark.parametrize("name", ["mm", "addmm", "bmm"])
 def test_a_conjugate_out(routed, name):
     tensors = inputs(name, routed, torch.complex64)
@@ -157,8 +177,8 @@ def test_a_conjugate_out(routed, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("invariant", [False, True])
-def test_products_with_a_vector_ignore_tf32(monkeypatch, invariant):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_products_with_a_vector_ignore_tf32(switch, invariant):
+    switch("fp32_precision", "tf32")
     identity = torch.eye(1024, device="cuda")
     vector = torch.arange(4097.0, 5121.0, device="cuda")  # Thirteen bits, of which tf32 keeps 11.
     routed_calls()
@@ -220,12 +240,13 @@ def test_freed_storage_is_atens_error(routed, faulty):
     assert routed_calls() == 0
 
 
-def test_forward_mode_through_dot(routed):
+@pytest.mark.parametrize("dot", [torch.dot, torch.vdot])
+def test_forward_mode_through_dot(routed, dot):
     """The operand without a tangent gets a zero tensor for one, which has no memory."""
     a, b = inputs("dot", routed)
-    expected = torch.dot(a, b), torch.dot(b, b)
+    expected = dot(a, b), dot(b, b)
     with torch_gemm.enabled(force=True):
-        assert_equal(torch.func.jvp(lambda a: torch.dot(a, b), (a,), (b,)), expected)
+        assert_equal(torch.func.jvp(lambda a: dot(a, b), (a,), (b,)), expected)
     assert routed_calls() == 2
 
 
@@ -242,6 +263,12 @@ def test_named_tensors_keep_their_names(routed, name):
 @pytest.mark.parametrize("alpha", [1j, 1e300])
 def test_a_factor_that_the_dtype_cannot_hold(routed, alpha):
     assert_unchanged(lambda: torch.addmm(*inputs("addmm", routed), alpha=alpha), is_routed=False)
+
+
+@pytest.mark.parametrize("factor", ["alpha", "beta"])
+def test_a_factor_that_addmv_cannot_hold(routed, factor):
+    tensors = inputs("addmv", routed, torch.float16)
+    assert_unchanged(lambda: torch.addmv(*tensors, **{factor: 1e5}), is_routed=False)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -270,3 +297,28 @@ def test_out_dtype(name, dtype, out_dtype):
         assert_unchanged(lambda kind=destination: run(out=DESTINATIONS[kind](like)))
     for change_c in (torch.Tensor.float, torch.Tensor.half, lambda c: c.flatten()[:N]):
         assert_unchanged(lambda change_c=change_c: run(change_c))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("c_shape", [(), (N,), (M, 1), (M, N), (BATCH, 1, N)])
+@pytest.mark.parametrize("c_dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("has_out", [False, True])
+def test_baddbmm_with_out_dtype_broadcasts_c(c_shape, c_dtype, has_out):
+    def function():
+        _, a, b = inputs("baddbmm", "cuda", torch.bfloat16)
+        c = small_integers(c_shape, c_dtype, "cuda")
+        out = {"out": torch.zeros(BATCH, M, N, device="cuda")} if has_out else {}
+        return torch.baddbmm(c, a, b, out_dtype=torch.float32, beta=3, **out)
+
+    assert_unchanged(function, is_routed=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("destination", ["empty", "too_small"])
+def test_addmm_with_out_dtype_resizes_out(destination):
+    def function():
+        out = DESTINATIONS[destination](torch.zeros(M, N, device="cuda"))
+        tensors = inputs("addmm", "cuda", torch.bfloat16)
+        return torch.addmm(*tensors, out_dtype=torch.float32, out=out)
+
+    assert_unchanged(function, is_routed=True)
