@@ -20,6 +20,8 @@
 #include <mutex>
 #include <utility>
 
+#include "core/math.h"
+
 namespace mygemm::binding {
 namespace {
 
@@ -71,10 +73,15 @@ cudaStream_t label_for(int device, cudaStream_t stream) {
   return label;
 }
 
-/// Sizes are powers of two, so that ones that grow leave behind at most as much as the largest.
+/// Blocks come in few sizes, or a request that grows from call to call would leave many behind.
+std::size_t block_bytes(std::size_t bytes) {
+  constexpr std::size_t kWidestStep = 256 << 20;
+  return smaller<std::size_t>(c10::llvm::PowerOf2Ceil(bytes), round_up(bytes, kWidestStep));
+}
+
 c10::DataPtr take_apart(std::size_t bytes, int device, cudaStream_t stream) {
   void* const address =
-      allocator::raw_alloc_with_stream(c10::llvm::PowerOf2Ceil(bytes), label_for(device, stream));
+      allocator::raw_alloc_with_stream(block_bytes(bytes), label_for(device, stream));
   return {
       address, address, allocator::raw_delete, {c10::kCUDA, static_cast<c10::DeviceIndex>(device)}};
 }

@@ -145,7 +145,10 @@ double mma_pieces_cost(const Problem& problem, const Schedule& schedule, const D
       piece_rate(device) / mma_pieces::products(variant),
       size_of(variant.dtype) * (1.0 / std::min(variant.warp_m, rows) + 1.0 / variant.warp_n),
       kVectorBytes / size_of(variant.dtype)};
-  return tile_cost(tile, problem, schedule, device, constants.mma_pieces, constants.memory);
+  // The low tile with one team is there for batch invariance. Its short stages stream less well.
+  const double slowdown = variant.tile_m == layout::kFragmentLines && variant.teams == 1 ? 1.2 : 1;
+  return slowdown *
+         tile_cost(tile, problem, schedule, device, constants.mma_pieces, constants.memory);
 }
 
 }  // namespace mygemm::planner

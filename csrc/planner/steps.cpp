@@ -52,6 +52,23 @@ bool halve(std::int64_t& extent, std::int64_t unit) {
   return true;
 }
 
+/// Cuts `whole` into as few equal panels as still fit, which `extent` does.
+template <class Fits>
+void grow(std::int64_t& extent, std::int64_t whole, std::int64_t longest, const Fits& fits) {
+  std::int64_t enough = ceil_div(whole, extent);
+  for (std::int64_t too_few = enough / 2; too_few + 1 < enough;) {
+    const std::int64_t panels = (too_few + enough) / 2;
+    const std::int64_t before = extent;
+    extent = smaller(round_up(ceil_div(whole, panels), kPanelUnit), whole);
+    if (extent <= longest && fits()) {
+      enough = panels;
+    } else {
+      too_few = panels;
+      extent = before;
+    }
+  }
+}
+
 /// Each panel of K adds to D in place. A scaled product's D is too narrow for that.
 bool may_cut_k(const Problem& problem, const Plan& plan) {
   if (cuts_into_bytes(problem, plan)) return true;
@@ -204,13 +221,16 @@ bool fit_panels(const Problem& problem, std::int64_t limit, std::optional<std::i
     plan.panel_k = round_up(ceil_div(problem.k, panels), kPanelUnit);
   }
   const bool k_is_free = !panel_k && may_cut_k(problem, plan);
-  while (true) {
+  const auto fits = [&] {
+    const double bytes = scratch_parts(first_panel(problem, plan), plan).total();
+    if (bytes > static_cast<double>(limit)) return false;
+    plan.scratch_bytes = static_cast<std::int64_t>(bytes);
+    return true;
+  };
+  if (fits()) return true;
+  do {
     const Problem panel = first_panel(problem, plan);
     const ScratchParts parts = scratch_parts(panel, plan);
-    if (parts.total() <= static_cast<double>(limit)) {
-      plan.scratch_bytes = static_cast<std::int64_t>(parts.total());
-      return true;
-    }
     const bool rows_first =
         parts.packed_a == parts.packed_b ? panel.m >= panel.n : parts.packed_a > parts.packed_b;
     const bool shrank =
@@ -219,7 +239,15 @@ bool fit_panels(const Problem& problem, std::int64_t limit, std::optional<std::i
         halve_outputs(plan, rows_first, kPanelUnit) ||
         halve_outputs(plan, rows_first, kSmallestPanel);
     if (!shrank) return false;
+  } while (!fits());
+
+  // Each panel has launches of its own, so an axis that halving has cut too often grows back.
+  if (k_is_free) grow(plan.panel_k, problem.k, longest_panel_k(problem, plan), fits);
+  if (!plan.mirror) {
+    grow(plan.panel_m, problem.m, kMaxExtent, fits);
+    grow(plan.panel_n, problem.n, kMaxExtent, fits);
   }
+  return true;
 }
 
 }  // namespace mygemm::planner

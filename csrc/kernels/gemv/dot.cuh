@@ -19,19 +19,19 @@ struct DotThread {
   Sum sums[kRows][kTeamColumns];
 
   /// Adds kCount neighbouring terms from `k` on: one aligned vector, or one element at any strides.
-  template <int kCount>
+  template <int kCount, int kColumns = kTeamColumns>
   MYGEMM_DEVICE void accumulate(std::int64_t k, std::int64_t a_step, std::int64_t b_step) {
     using Terms = Vector<Element, kCount>;
-    Terms b[kTeamColumns];
+    Terms b[kColumns];
 #pragma unroll
-    for (int j = 0; j < kTeamColumns; ++j) {
+    for (int j = 0; j < kColumns; ++j) {
       b[j] = *reinterpret_cast<const Terms*>(columns[j] + k * b_step);
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const Terms a = *reinterpret_cast<const Terms*>(rows[i] + k * a_step);
 #pragma unroll
-      for (int j = 0; j < kTeamColumns; ++j) {
+      for (int j = 0; j < kColumns; ++j) {
 #pragma unroll
         for (int e = 0; e < kCount; ++e) {
           sums[i][j] = multiply_add(convert<Sum>(a[e]), convert<Sum>(b[j][e]), sums[i][j]);
@@ -72,6 +72,18 @@ __global__ void __launch_bounds__(kThreads, sizeof(Element) < 16 ? 2 : 1)
   std::int64_t rest = share.slice.begin;
   if (arguments.a_in_vectors && arguments.b_in_vectors) {
     rest = end / kWidth<Element> * kWidth<Element>;
+    if (kRows == 1 && epilogue.n == 1) {
+      // A lone dot product has registers to spare, for more of K in flight.
+      constexpr int kAtOnce = 8;
+      const int stride = arguments.lanes * kWidth<Element>;
+#pragma unroll 1
+      for (; k + (kAtOnce - 1) * stride < rest; k += kAtOnce * stride) {
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          thread.template accumulate<kWidth<Element>, 1>(k + i * stride, 1, 1);
+        }
+      }
+    }
 #pragma unroll(kRows == 1 ? 2 : 1)
     for (; k < rest; k += arguments.lanes * kWidth<Element>) {
       thread.template accumulate<kWidth<Element>>(k, 1, 1);

@@ -28,12 +28,14 @@ MYGEMM_DEVICE bool take_out_odd(Values (&values)[kParts], int lines, int lane) {
     return values[part][i / layout::kQuadrants][i % layout::kQuadrants];
   };
   // One instruction for each value, on the unit that cutting leaves idle.
-  float squares = 0;
+  float squares[layout::kQuadrants] = {};
 #pragma unroll
   for (int i = 0; i < kParts * kCount; ++i) {
-    squares = ::fmaf(value(i / kCount, i % kCount), value(i / kCount, i % kCount), squares);
+    float& sum = squares[i % layout::kQuadrants];
+    sum = ::fmaf(value(i / kCount, i % kCount), value(i / kCount, i % kCount), sum);
   }
-  if (__builtin_expect(squares < pieces::kOddMagnitude * pieces::kOddMagnitude, 1)) return false;
+  const float total = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+  if (__builtin_expect(total < pieces::kOddMagnitude * pieces::kOddMagnitude, 1)) return false;
 
   bool found = false;
 #pragma unroll

@@ -29,32 +29,41 @@ class WarpTile {
     const int first_k = team() * kShortSum;
     const mma::FragmentReader<Element, CopierA, Side::a> a_reader(row(), lane(), first_k);
     const mma::FragmentReader<Element, CopierB, Side::b> b_reader(col(), lane(), first_k);
+    Values of_b[kFragmentsB][kParts];
     Values values[kParts];
+#pragma unroll
+    for (int j = 0; j < kFragmentsB; ++j) read(of_b[j], b_reader, stage.b, j);
+    read(values, a_reader, stage.a, 0);
     bool met_odd = false;
-    Cut<Config::kScheme, Side::b> b[kParts][kFragmentsB];
 #pragma unroll
     for (int j = 0; j < kFragmentsB; ++j) {
-      read(values, b_reader, stage.b, j);
-      met_odd |= take_out_odd<Side::b>(values, cols - col() - j * layout::kFragmentLines, lane());
+      met_odd |= take_out_odd<Side::b>(of_b[j], cols - col() - j * layout::kFragmentLines, lane());
+    }
+    met_odd |= take_out_odd<Side::a>(values, rows - row(), lane());
+    Cut<Config::kScheme, Side::b> b[kParts][kFragmentsB];
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) b[part][j].take(values[part], lane());
+    for (int i = 0; i < kFragmentsB * kParts; ++i) {
+      b[i % kParts][i / kParts].take(of_b[i / kParts][i % kParts], lane());
     }
 #pragma unroll
     for (int i = 0; i < kFragmentsA; ++i) {
-      // The branch also stops the compiler from hoisting loads until the registers run out.
       if (i >= 2 && rows <= i * layout::kFragmentLines) break;
-      read(values, a_reader, stage.a, i);
-      met_odd |= take_out_odd<Side::a>(values, rows - row() - i * layout::kFragmentLines, lane());
+      Cut<Config::kScheme, Side::a> a[kParts];
 #pragma unroll
-      for (int a_part = 0; a_part < kParts; ++a_part) {
-        Cut<Config::kScheme, Side::a> a;
-        a.take(values[a_part], lane());
+      for (int part = 0; part < kParts; ++part) a[part].take(values[part], lane());
+      // The next fragment is read first, since no load moves across the branch in take_out_odd.
+      if (i + 1 < kFragmentsA) read(values, a_reader, stage.a, i + 1);
 #pragma unroll
-        for (int b_part = 0; b_part < kParts; ++b_part) {
-          add_short_sums(a, b[b_part], a_part + b_part == 2 ? -1 : 1, [&](int j, int s) -> float& {
-            return part_of(sums_[i][j][s], a_part ^ b_part);
-          });
-        }
+      for (int pair = 0; pair < kParts * kParts; ++pair) {
+        const int a_part = pair / kParts;
+        const int b_part = pair % kParts;
+        add_short_sums(
+            a[a_part], b[b_part], a_part + b_part == 2 ? -1 : 1,
+            [&](int j, int s) -> float& { return part_of(sums_[i][j][s], a_part ^ b_part); });
+      }
+      if (i + 1 < kFragmentsA) {
+        met_odd |=
+            take_out_odd<Side::a>(values, rows - row() - (i + 1) * layout::kFragmentLines, lane());
       }
     }
     if (__builtin_expect(__any_sync(~0U, met_odd), 0))

@@ -13,19 +13,14 @@ namespace mygemm::pieces {
 /// float32, however small, is exactly the sum of three bfloat16 pieces.
 inline constexpr float kBf16Lift = 0x1p16F;
 
-/// Magnitudes from 2^44 on are odd, and with them Inf and NaN. Below that, neither a step's 32
+/// Magnitudes from 2^44 on are odd. Below that, neither a step's 32
 /// lifted products nor any K of true ones can overflow.
 inline constexpr std::uint32_t kOddBits = (127U + 44U) << 23;
 inline constexpr float kOddMagnitude = 0x1p44F;
 
-/// Unlike a comparison with kOddBits, false for a NaN.
+/// False for a NaN.
 MYGEMM_DEVICE bool is_odd(float value) { return ::fabsf(value) >= kOddMagnitude; }
 MYGEMM_DEVICE bool is_odd(Complex<float> value) { return is_odd(value.real) || is_odd(value.imag); }
-
-/// Ordered as integers, these are ordered as magnitudes, with NaN above Inf.
-MYGEMM_DEVICE std::uint32_t magnitude_bits(float value) {
-  return __float_as_uint(value) & 0x7FFFFFFFU;
-}
 
 /// The power of two that takes a line's peak into [2^14, 2^15), the top of float16's range, as far
 /// as both it and its inverse are normal numbers.

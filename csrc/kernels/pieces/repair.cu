@@ -16,6 +16,7 @@
 #include "kernels/tiled/kernel.cuh"
 #include "layout/k_slice.h"
 #include "ptx/dependent_launch.cuh"
+#include "ptx/fresh.cuh"
 
 namespace mygemm::pieces {
 namespace {
@@ -34,14 +35,6 @@ struct Operand {
   bool is_bfloat16;
   Factor factor;
   Packed packed;
-
-  MYGEMM_DEVICE Element read(int entry, int line, int k) const {
-    const std::int64_t offset = factor.offset(entry, line, k);
-    if constexpr (!kIsComplex<Element>) {
-      if (is_bfloat16) return static_cast<float>(static_cast<const __nv_bfloat16*>(data)[offset]);
-    }
-    return static_cast<const Element*>(data)[offset];
-  }
 
   MYGEMM_DEVICE int odd_count(int entry) const {
     return static_cast<int>(packed.ledger.odd_counts[packed.ledger_entry(entry)]);
@@ -88,14 +81,25 @@ struct Tile {
                                   : Slot{index % kSide, index / kSide};
   }
 
+  /// The type is chosen outside the loop, so that all its loads are in flight together.
+  template <class Stored = Element>
   MYGEMM_DEVICE void fetch(const Operand<Element>& operand, int entry, int k, int end,
                            Element (&fetched)[kLoads]) const {
+    if constexpr (std::is_same_v<Stored, float>) {
+      if (operand.is_bfloat16) return fetch<__nv_bfloat16>(operand, entry, k, end, fetched);
+    }
+    const Stored* const data =
+        static_cast<const Stored*>(operand.data) + operand.factor.offset(entry, 0, 0);
+    Stored loaded[kLoads];
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const Slot at = slot(operand, i);
-      const int line = lines[at.line];
-      fetched[i] =
-          line != kNoLine && k + at.k < end ? operand.read(entry, line, k + at.k) : Element{};
+      loaded[i] =
+          data[operand.factor.offset(0, larger(lines[at.line], 0), smaller(k + at.k, end - 1))];
+    }
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      fetched[i] = k + slot(operand, i).k < end ? convert<Element>(loaded[i]) : Element{};
     }
   }
 
@@ -209,7 +213,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
       const unsigned tiles = arguments.whole.order.count() * arguments.batch * arguments.splits;
 #pragma unroll 1
       for (unsigned tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-        tiled::multiply_tile<Tiled>(arguments.whole, tile);
+        // The main loop needs every register, so nothing may be kept from one tile to the next.
+        tiled::multiply_tile<Tiled>(arguments.whole, tile, ptx::fresh_thread_index());
         __syncthreads();  // Shared memory is free for the next.
       }
       return;

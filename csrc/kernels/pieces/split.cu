@@ -44,13 +44,15 @@ struct Arguments {
   }
 };
 
-MYGEMM_DEVICE std::uint32_t peak_of(const Run (&runs)[kRuns]) {
-  std::uint32_t peak = 0;
+/// It passes over a NaN, whose pieces are NaN as they should be.
+MYGEMM_DEVICE std::uint32_t peak_of(const Run (&runs)[kRuns], bool counts_infinity) {
+  float peak = 0;
 #pragma unroll
   for (int i = 0; i < kRuns * kRunLength; ++i) {
-    peak = larger(peak, magnitude_bits(runs[i / kRunLength][i % kRunLength]));
+    const float magnitude = ::fabsf(runs[i / kRunLength][i % kRunLength]);
+    if (counts_infinity || magnitude != INFINITY) peak = ::fmaxf(peak, magnitude);
   }
-  return peak;
+  return __float_as_uint(peak);
 }
 
 /// Only the thread that first raises a line's peak to an odd value lists the line.
@@ -67,18 +69,26 @@ template <Scheme kScheme>
 MYGEMM_DEVICE void write_step(unsigned char* step, const Planes& planes, const Place& place,
                               bool falling, float lift, Run low, Run high) {
   if constexpr (kScheme != Scheme::tf32) {
+    const auto value = [&](int i) { return i < kRunLength ? low[i] : high[i - kRunLength]; };
+    // Of three pieces the last meets only the other operand's first, which has that value's sign
+    // and is 0 only if the value is. So an infinity goes there, and leaves its sign in the first.
+    const auto is_moved = [&](int i) { return kScheme == Scheme::bf16x6 && ::isinf(value(i)); };
+    float rest[2 * kRunLength];
 #pragma unroll
-    for (int i = 0; i < kRunLength; ++i) {
-      low[i] *= lift;
-      high[i] *= lift;
+    for (int i = 0; i < 2 * kRunLength; ++i) {
+      rest[i] = is_moved(i) ? ::copysignf(1, value(i)) : value(i) * lift;
     }
 #pragma unroll
-    for (int piece = 0; piece < planes_of(kScheme).pieces; ++piece) {
-      if (piece == planes.pieces) break;
+    for (int piece = 0; piece < planes_of(kScheme).pieces && piece < planes.pieces; ++piece) {
+      Chunk chunk;
+#pragma unroll
+      for (int i = 0; i < 2 * kRunLength; ++i) {
+        if (piece == 2 && is_moved(i)) rest[i] = value(i);
+        if (i % 2 == 1) chunk[i / 2] = take_piece<kScheme>(rest[i - 1], rest[i]);
+      }
       store_chunk(step + planes.offset(place.line, falling ? planes.pieces - 1 - piece : piece,
                                        place.quarter),
-                  {{take_piece<kScheme>(low[0], low[1]), take_piece<kScheme>(low[2], low[3]),
-                    take_piece<kScheme>(high[0], high[1]), take_piece<kScheme>(high[2], high[3])}});
+                  chunk);
     }
   } else if constexpr (ptx::kCodeCapability >= 80) {
     Chunk chunks[2];
@@ -113,7 +123,7 @@ __global__ void __launch_bounds__(kThreads)
   ptx::let_next_kernel_start();
   Run runs[kRuns];
   operand.reader.read(place, runs);
-  std::uint32_t peak = peak_of(runs);
+  std::uint32_t peak = peak_of(runs, /*counts_infinity=*/true);
 #pragma unroll
   for (int distance = 1; distance < kThreadsPerLine; distance *= 2) {
     peak = larger(peak, __shfl_xor_sync(0xFFFFFFFF, peak, distance));
@@ -143,7 +153,8 @@ __global__ void __launch_bounds__(kThreads)
   Run runs[kRuns];
   operand.reader.read(place, runs);
   if constexpr (kScheme == Scheme::bf16x6) {
-    if (const std::uint32_t peak = peak_of(runs); peak >= kOddBits) note_odd(operand, place, peak);
+    const std::uint32_t peak = peak_of(runs, /*counts_infinity=*/packed.pieces < 3);
+    if (peak >= kOddBits) note_odd(operand, place, peak);
   }
 
   const Planes planes{packed.pieces, planes_of(kScheme).piece_bytes};

@@ -63,12 +63,12 @@ class RegisterTile {
   /// Shared memory for one square of kWidth x kWidth outputs from each lane of a warp.
   using Strip = Sum[kStripRows][kStripCols];
 
-  MYGEMM_DEVICE RegisterTile() {
+  MYGEMM_DEVICE explicit RegisterTile(unsigned thread) {
     constexpr int kWarpM = layout::kLaneRows * kRows;
     constexpr int kWarpN = layout::kLaneCols * kCols;
     constexpr int kWarpRows = Config::kTileM / kWarpM;
-    const int warp = static_cast<int>(threadIdx.x / kWarpSize);
-    const int lane = static_cast<int>(threadIdx.x % kWarpSize);
+    const int warp = static_cast<int>(thread / kWarpSize);
+    const int lane = static_cast<int>(thread % kWarpSize);
     row_ = warp % kWarpRows * kWarpM + layout::lane_row(lane) * kWidth;
     col_ = warp / kWarpRows * kWarpN + layout::lane_col(lane) * kWidth;
   }
@@ -168,15 +168,16 @@ union SharedMemory {
 };
 
 template <class Config, class Element>
-MYGEMM_DEVICE void multiply_tile(const TileArguments<Element>& arguments, unsigned block) {
+MYGEMM_DEVICE void multiply_tile(const TileArguments<Element>& arguments, unsigned block,
+                                 unsigned thread) {
   constexpr int kTileK = Config::kTileK;
   static_assert(sizeof(SharedMemory<Config>) == Config::kSharedBytes);
   auto& shared = ptx::shared_storage<SharedMemory<Config>>();
   auto& buffers = shared.buffers;
   const BlockTile tile = block_tile<Config>(arguments, block);
-  Loader<Config, Config::kTileM> a(arguments.a, tile, tile.row);
-  Loader<Config, Config::kTileN> b(arguments.b, tile, tile.col);
-  RegisterTile<Config> registers;
+  Loader<Config, Config::kTileM> a(arguments.a, tile, tile.row, thread);
+  Loader<Config, Config::kTileN> b(arguments.b, tile, tile.col, thread);
+  RegisterTile<Config> registers(thread);
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
 
@@ -211,7 +212,7 @@ MYGEMM_DEVICE void multiply_tile(const TileArguments<Element>& arguments, unsign
   if constexpr (kGainsByColumns<Element>) {
     if (arguments.stores_by_columns) {
       __syncthreads();  // The strips overlay the buffers, in which a warp may be reading ahead.
-      registers.store_through(shared.strips[threadIdx.x / kWarpSize], arguments.epilogue, tile);
+      registers.store_through(shared.strips[thread / kWarpSize], arguments.epilogue, tile);
       return;
     }
   }
@@ -224,7 +225,7 @@ template <class Config, class Element = typename Config::Element, int kTileM = C
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     tiled_kernel(const __grid_constant__ TileArguments<Element> arguments) {
   arguments.warmup.template start<Config::kThreads>();
-  multiply_tile<Config>(arguments, blockIdx.x);
+  multiply_tile<Config>(arguments, blockIdx.x, threadIdx.x);
 }
 
 template <DType kDType>

@@ -21,8 +21,12 @@ class Loader {
  public:
   static constexpr int kPitch = kLines + layout::kLinePadding;
 
-  MYGEMM_DEVICE Loader(const Source<Element>& source, const BlockTile& tile, int first_line)
-      : source_(source), factor_(source.factor), lines_(source.factor.lines - first_line) {
+  MYGEMM_DEVICE Loader(const Source<Element>& source, const BlockTile& tile, int first_line,
+                       unsigned thread)
+      : source_(source),
+        factor_(source.factor),
+        thread_(static_cast<int>(thread)),
+        lines_(source.factor.lines - first_line) {
     const bool chunk_crosses_edge = !factor_.k_major && lines_ < kLines && lines_ % kWidth != 0;
     vectors_ = source.has_vectors && !chunk_crosses_edge;
     const layout::TilePlace first = place(0);
@@ -78,7 +82,7 @@ class Loader {
   }
 
   MYGEMM_DEVICE layout::TilePlace place(int chunk) const {
-    const int index = static_cast<int>(threadIdx.x) + chunk * Config::kThreads;
+    const int index = thread_ + chunk * Config::kThreads;
     return layout::chunk_place(index, chunks(), kLines, Config::kTileK, kWidth);
   }
 
@@ -115,6 +119,7 @@ class Loader {
 
   const Source<Element>& source_;
   const Factor& factor_;
+  int thread_;
   int lines_;  ///< From the tile's first line to the operand's edge.
   bool vectors_;
   int shared_offset_;

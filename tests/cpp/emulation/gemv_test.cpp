@@ -57,6 +57,13 @@ TEST(Gemv, AnOrderedVariantTakesBEitherWay) {
   }
 }
 
+TEST(Gemv, ALoneDotProduct) {
+  Product product = ragged(DType::f32, 0, 1);
+  product.n = 1;
+  product.k *= 9;
+  check(product);
+}
+
 TEST(Gemv, SlicesOfABatch) {
   for (int index = 0; index < kVariantCount; ++index) {
     Product product = ragged(DType::bf16, index, 2);
