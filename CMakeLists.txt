@@ -56,20 +56,25 @@ mygemm_add_layer(mygemm_planner STATIC planner)
 if(with_cuda)
   mygemm_add_layer(mygemm_runtime STATIC runtime mygemm_planner CUDA::cudart)
 
-  file(GLOB family_folders CONFIGURE_DEPENDS LIST_DIRECTORIES true csrc/kernels/*)
-  foreach(folder IN LISTS family_folders)
-    cmake_path(GET folder FILENAME family)
-    if(NOT IS_DIRECTORY "${folder}" OR (family STREQUAL "wgmma" AND NOT MYGEMM_WITH_WGMMA))
+  file(GLOB kernel_folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE "${PROJECT_SOURCE_DIR}/csrc"
+       csrc/kernels/hopper csrc/kernels/prepare/* csrc/kernels/simt/* csrc/kernels/sm80/*
+       csrc/kernels/finish/*)
+  # wgmma exists on capability 9.0 alone, so PTX for later GPUs would be of no use to these.
+  set(for_wgmma hopper split_fp32 repair)
+  foreach(folder IN LISTS kernel_folders)
+    cmake_path(GET folder FILENAME name)
+    if(name IN_LIST for_wgmma AND NOT MYGEMM_WITH_WGMMA)
       continue()
     endif()
-    mygemm_add_layer(mygemm_${family} OBJECT kernels/${family} CUDA::cudart)
-    if(family STREQUAL "wgmma")
-      # wgmma exists on capability 9.0 alone, so PTX for later GPUs would be of no use.
-      set_target_properties(mygemm_wgmma PROPERTIES CUDA_ARCHITECTURES 90a-real)
-      set_property(TARGET mygemm_runtime APPEND PROPERTY COMPILE_DEFINITIONS MYGEMM_WITH_WGMMA)
+    mygemm_add_layer(mygemm_${name} OBJECT ${folder} CUDA::cudart)
+    if(name IN_LIST for_wgmma)
+      set_target_properties(mygemm_${name} PROPERTIES CUDA_ARCHITECTURES 90a-real)
     endif()
-    set_property(TARGET mygemm_runtime APPEND PROPERTY LINK_LIBRARIES mygemm_${family})
+    set_property(TARGET mygemm_runtime APPEND PROPERTY LINK_LIBRARIES mygemm_${name})
   endforeach()
+  if(MYGEMM_WITH_WGMMA)
+    set_property(TARGET mygemm_runtime APPEND PROPERTY COMPILE_DEFINITIONS MYGEMM_WITH_WGMMA)
+  endif()
 
   # The kernels live here alone, and the PyTorch library reaches them through the runtime's symbols.
   file(GLOB blas_sources CONFIGURE_DEPENDS csrc/blas/*.cpp)

@@ -30,11 +30,11 @@ def check_layers(root, path, text):
 @pytest.mark.parametrize(
     ("path", "text"),
     [
-        ("planner/a.cpp", '#include "kernels/tiled/spec.h"'),
-        ("runtime/a.cpp", '#include "kernels/tiled/launch.h"\n#include <cuda_runtime_api.h>'),
+        ("planner/a.cpp", '#include "kernels/simt/tiled/spec.h"'),
+        ("runtime/a.cpp", '#include "kernels/launch.h"\n#include <cuda_runtime_api.h>'),
         ("binding/a.cpp", '#include <ATen/ops/mm.h>\n#include "runtime/gemm.h"'),
         ("ptx/a.cuh", 'asm volatile("trap;");'),
-        ("kernels/tiled/a.cu", '// No asm here.\n/*\n#include "runtime/gemm.h"\n*/'),
+        ("kernels/simt/tiled/a.cu", '// No asm here.\n/*\n#include "runtime/gemm.h"\n*/'),
     ],
 )
 def test_layers_allow(tmp_path, path, text):
@@ -49,13 +49,21 @@ def test_layers_allow(tmp_path, path, text):
         ("core/a.h", "#include <planner/planner.h>", "core may not depend on planner"),
         ("core/a.h", '#include "core/../planner/planner.h"', "by their path from csrc/"),
         ("core/a.h", "#include <cuda_fp16.h>", "core must build without CUDA"),
-        ("planner/a.cpp", '#include "kernels/tiled/launch.h"', "planner may not depend on kernels"),
-        ("kernels/tiled/spec.h", '#include "kernels/common/launch.h"', "spec may not depend"),
-        ("kernels/wgmma/corner.h", '#include "kernels/wgmma/setup.h"', "spec may not depend"),
-        ("kernels/tiled/a.cu", '#include "planner/planner.h"', "kernels may not depend on planner"),
-        ("kernels/tiled/a.cu", '#include "spec.h"', "by their path from csrc/"),
-        ("kernels/tiled/a.cu", 'asm volatile("trap;");', "inline assembly belongs in ptx/"),
-        ("kernels/tiled/a.h", '#include "ptx/copy.cuh"', "host code may not include device code"),
+        ("planner/a.cpp", '#include "kernels/launch.h"', "planner may not depend on kernels"),
+        ("kernels/simt/tiled/spec.h", '#include "kernels/launch.h"', "spec may not depend"),
+        ("kernels/hopper/tail.h", '#include "kernels/hopper/setup.h"', "spec may not depend"),
+        (
+            "kernels/simt/tiled/a.cu",
+            '#include "planner/planner.h"',
+            "kernels may not depend on planner",
+        ),
+        ("kernels/simt/tiled/a.cu", '#include "spec.h"', "by their path from csrc/"),
+        ("kernels/simt/tiled/a.cu", 'asm volatile("trap;");', "inline assembly belongs in ptx/"),
+        (
+            "kernels/simt/tiled/a.h",
+            '#include "ptx/copy.cuh"',
+            "host code may not include device code",
+        ),
         ("runtime/a.cpp", "#include <c10/core/Device.h>", "only binding/ may include PyTorch"),
         ("runtime/a.cpp", "#include <cublas_v2.h>", "no vendor GEMM"),
         ("mygemm/blas.h", "#include <c10/core/Device.h>", "only binding/ may include PyTorch"),
@@ -169,7 +177,9 @@ def test_only_a_strict_build_refuses_slow_kernels(tmp_path):
     for folder in ("cmake", "tools", "csrc/blas", "csrc/mygemm"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for name, source in KERNELS.items():
-        family = tmp_path / "csrc" / "kernels" / ("wgmma" if name == "serialised" else name)
+        family = (
+            tmp_path / "csrc" / "kernels" / ("hopper" if name == "serialised" else f"simt/{name}")
+        )
         family.mkdir(parents=True)
         (family / "kernel.cu").write_text(source)
 
@@ -182,7 +192,7 @@ def test_only_a_strict_build_refuses_slow_kernels(tmp_path):
         return result.returncode == 0, result.stdout + result.stderr
 
     options = ["-DMYGEMM_TORCH=OFF", "-DMYGEMM_TESTS=OFF", "-DMYGEMM_ARCH_LIST=9.0"]
-    faults = {"spilling": "spilled", "indexing": "Local memory", "wgmma": "are serialized"}
+    faults = {"spilling": "spilled", "indexing": "Local memory", "hopper": "are serialized"}
     assert cmake("-B", "build", *options).returncode == 0
     for family in faults:
         assert build(family)[0]

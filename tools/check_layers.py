@@ -20,7 +20,7 @@ BELOW: dict[str, set[str]] = {
     "binding": {"core", "spec", "planner", "runtime", "mygemm"},
     "mygemm": set(),  # The public headers, which are installed without the rest.
 }
-SPEC_FILES = ("kernels/*/spec.h", "kernels/wgmma/corner.h")
+SPEC_FILES = ("kernels/*/spec.h", "kernels/*/*/spec.h", "kernels/hopper/tail.h")
 PYTORCH_PUBLIC_HEADER = PurePosixPath("mygemm/operators.h")
 WITHOUT_CUDA = {"core", "layout", "spec", "planner"}
 HOST_SUFFIXES = {".h", ".cpp"}

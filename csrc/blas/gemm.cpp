@@ -6,7 +6,7 @@
 
 #include "blas/arguments.h"
 #include "core/math.h"
-#include "kernels/common/launch.h"
+#include "kernels/launch.h"
 #include "mygemm/blas.h"
 
 namespace mygemm::blas {

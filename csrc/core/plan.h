@@ -5,7 +5,7 @@
 
 namespace mygemm {
 
-/// A caller knows `pieces` as part of "wgmma", and `mma_pieces` and `mma_outer` as part of "mma".
+/// A caller knows `pieces` as part of "wgmma", and `mma_fp32` and `mma_outer` as part of "mma".
 enum class Family : std::uint8_t {
   naive,
   tiled,
@@ -15,7 +15,7 @@ enum class Family : std::uint8_t {
   mma,
   wgmma,
   pieces,
-  mma_pieces,
+  mma_fp32,
   outer,
   mma_outer
 };
@@ -38,7 +38,7 @@ struct Schedule {
   int splits = 1;   ///< Slices of K, as layout::k_slice cuts them.
   Reduction reduction = Reduction::scratch;
   Multicast multicast = Multicast::none;
-  bool corner = false;  ///< A second launch does the last round's part of D, in smaller tiles.
+  bool tail = false;  ///< A second launch does the last wave's part of D, in smaller tiles.
 
   constexpr bool reduces_in_scratch() const {
     return splits > 1 && reduction == Reduction::scratch;

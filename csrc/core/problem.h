@@ -16,7 +16,7 @@ inline constexpr std::int64_t kMaxExtent = (std::int64_t{1} << 31) - 1;
 /// The largest for a kernel whose 32-bit positions may run a few tiles past the edge.
 inline constexpr std::int64_t kMaxTiledExtent = kMaxExtent - 1024;
 
-/// The widest load or store, in bytes, and the alignment that the copy engine asks for.
+/// The widest load or store, in bytes, and the alignment that TMA asks for.
 inline constexpr int kVectorBytes = 16;
 
 /// In elements, never negative. Zero repeats an entry, a row or a column: that is how a bias, or a
@@ -63,7 +63,7 @@ enum class Structure : std::uint8_t {
   hermitian,  ///< B is its conjugate transpose.
 };
 
-/// A and B share a dtype (but see recast::is_mixed). C and D each have it or its accumulator's.
+/// A and B share a dtype (but see conversion::is_mixed). C and D each have it or its accumulator's.
 ///
 /// C may be exactly D, with the same address, dtype and strides. They share no memory otherwise.
 ///

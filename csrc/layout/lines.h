@@ -64,17 +64,17 @@ constexpr Lines lines_of(const Matrix& matrix, std::int64_t batch, std::int64_t 
     if (size == 1) return 1;
     return stride == 1 ? 0 : stride + 2;
   };
-  const bool along_k = rank(k, strides.col) <= rank(extent, strides.row);
+  const bool k_major = rank(k, strides.col) <= rank(extent, strides.row);
 
   Lines lines{};
-  lines.major = along_k ? Major::k : Major::mn;
-  lines.length = along_k ? k : extent;
-  lines.count = along_k ? extent : k;
+  lines.major = k_major ? Major::k : Major::mn;
+  lines.length = k_major ? k : extent;
+  lines.count = k_major ? extent : k;
   lines.entries = strides.batch == 0 ? 1 : batch;
   lines.element_bytes = size_of(matrix.dtype);
   lines.aligned = matrix.aligned;
-  lines.step = along_k ? strides.col : strides.row;
-  lines.pitch = along_k ? strides.row : strides.col;
+  lines.step = k_major ? strides.col : strides.row;
+  lines.pitch = k_major ? strides.row : strides.col;
   lines.entry_stride = lines.entries == 1 ? 0 : strides.batch;
   if (lines.length == 1) lines.step = 1;
   if (lines.count == 1) lines.pitch = round_up(lines.length, lines.vector_elements());

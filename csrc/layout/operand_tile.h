@@ -1,5 +1,5 @@
 // How a tile of A or B lies in shared memory for the warp-level Tensor Core kernels. A row of the
-// tile is a run that is contiguous in global memory too, so 16-byte copies fill it as it is: a line
+// tile is a run that is contiguous in global memory too, so 16-byte copies fill it as it is: a row
 // (a row of A, a column of B) if the operand is K-major, and one step of K otherwise.
 #pragma once
 
@@ -13,14 +13,14 @@ inline constexpr int kChunkBytes = 16;
 inline constexpr int kBankRowBytes = 128;
 
 struct TileShape {
-  int lines;
+  int extent;
   int depth;  ///< Along K.
   int element_bytes;
   bool k_major;
 
-  MYGEMM_HOST_DEVICE constexpr int rows() const { return k_major ? lines : depth; }
+  MYGEMM_HOST_DEVICE constexpr int rows() const { return k_major ? extent : depth; }
   MYGEMM_HOST_DEVICE constexpr int row_bytes() const {
-    return (k_major ? depth : lines) * element_bytes;
+    return (k_major ? depth : extent) * element_bytes;
   }
 };
 
@@ -47,7 +47,7 @@ struct SwizzledTile : TileShape {
   }
 
   /// Bytes are transposed in pairs and then sorted, which needs the rows in the order of
-  /// interleaved_k and leaves the lines in that of interleaved_line.
+  /// interleaved_k and leaves the rows in that of interleaved_line.
   MYGEMM_HOST_DEVICE constexpr bool interleaved() const { return element_bytes == 1 && !k_major; }
 
   /// ldmatrix reads one chunk of eight rows at once; plain loads read two chunks of four rows.
@@ -57,8 +57,8 @@ struct SwizzledTile : TileShape {
     return (row * row_bytes() + byte) ^ (key * kChunkBytes);
   }
 
-  MYGEMM_HOST_DEVICE constexpr int offset_of(int line, int k) const {
-    return k_major ? offset(line, k * element_bytes) : offset(k, line * element_bytes);
+  MYGEMM_HOST_DEVICE constexpr int offset_of(int mn, int k) const {
+    return k_major ? offset(mn, k * element_bytes) : offset(k, mn * element_bytes);
   }
 
   /// The offset of the sum of two places that have no bit in common, from the offsets of each. It
@@ -73,10 +73,10 @@ MYGEMM_HOST_DEVICE constexpr int interleaved_k(int row) {
   return row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;
 }
 
-/// The line of an interleaved tile that the instruction sees as `line`: of each 16, first the even
+/// The row of an interleaved tile that the instruction sees as `mn`: of each 16, first the even
 /// ones and then the odd.
-MYGEMM_HOST_DEVICE constexpr int interleaved_line(int line) {
-  return line / 16 * 16 + line % 8 * 2 + line / 8 % 2;
+MYGEMM_HOST_DEVICE constexpr int interleaved_line(int mn) {
+  return mn / 16 * 16 + mn % 8 * 2 + mn / 8 % 2;
 }
 
 }  // namespace mygemm::layout

@@ -1,6 +1,6 @@
 // A 128 x 64 tile of a 16-bit operand whose lines do not start on 16-byte boundaries.
 //
-// The copy engine needs an aligned base and pitch. Lines eight apart share one misalignment, so the
+// TMA needs an aligned base and pitch. Lines eight apart share one misalignment, so the
 // operand is read as eight interleaved matrices, one for each phase (line % 8). Each arrives as a
 // box that starts at the boundary before its data and is one chunk longer. A thread then takes one
 // run of 64 elements and shifts it to its place in a WgmmaTile.

@@ -1,4 +1,4 @@
-// An operand's tile in shared memory, as the copy engine writes it and wgmma reads it.
+// An operand's tile in shared memory, as TMA writes it and wgmma reads it.
 #pragma once
 
 #include <cstdint>

@@ -44,7 +44,7 @@ struct TileConstants {
   double narrow_gather;   ///< What an element adds to these two if it cannot be copied in a word.
   double narrow_latency;
   double gather_slowdown;   ///< More memory time, over the usual.
-  double across_k_latency;  ///< For each operand whose every step is new cache lines.
+  double mn_major_latency;  ///< For each operand whose every step is new cache lines.
   double warps_to_saturate;
   double store;  ///< An output.
   double odd_store;
@@ -108,7 +108,7 @@ struct OuterConstants {
 struct MmaOuterConstants {
   double start_us;
   double load;          ///< An element of A or B,
-  double along_k_load;  ///< and what it adds if its line runs along K.
+  double k_major_load;  ///< and what it adds if its line runs along K.
   double strip;
   double store;               ///< An output.
   double general_store;       ///< Set by hand, since the sweeps have no epilogue.
@@ -132,12 +132,12 @@ struct WgmmaConstants {
   double multiply;
   double shared_multiply;  ///< More, if several consumers contend for the Tensor Cores.
   double operand_line;     ///< 128 bytes that wgmma reads from shared memory.
-  double load_line;        ///< A line of a box, issued by the copy engine.
+  double load_line;        ///< A line of a box, issued by TMA.
   double receive_line;     ///< A line that arrives, whichever block asked for it.
   double odd_pitch;        ///< Extra requests when lines straddle cache lines.
   double odd_sector;       ///< And more when they straddle its 32-byte sectors.
-  double short_line;       ///< And when the copy engine fills the end of each with zeros.
-  double odd_traffic;      ///< The effect of these on L2, over that on the copy engine.
+  double short_line;       ///< And when TMA fills the end of each with zeros.
+  double odd_traffic;      ///< The effect of these on L2, over that on TMA.
   double hot_line;         ///< A request for a cache line that every block asks for.
   double request_bytes;    ///< The least that a request costs L2, however short its line.
   double merging_groups;   ///< Groups of SMs, within which requests for one line can merge.
@@ -181,17 +181,17 @@ struct WgmmaConstants {
   double activation;
   double shared_epilogue;  ///< The part of an epilogue that another block on the SM does not hide.
   double job_latency;
-  double later_round_us;   ///< A cluster that waited for a place starts from nothing.
-  double cluster_barrier;  ///< If the inbox is the ring.
+  double later_wave_us;    ///< A cluster that waited for a place starts from nothing.
+  double cluster_barrier;  ///< If the inbox takes the stages.
   double cluster_square;   ///< From one SM to another.
   double cluster_send;     ///< A warp sends a square.
   double cluster_pass;     ///< A warp adds up a square.
-  double last_round;       ///< A round of few jobs that stream from memory, over an average one.
-  double corner_us;        ///< What the corner step costs beyond its launch alone.
+  double last_wave;        ///< A wave of few jobs that stream from memory, over an average one.
+  double tail_us;          ///< What the tail step costs beyond its launch alone.
 };
 
 /// wgmma on pieces and on 8-bit values, and the kernels that prepare operands for other families.
-struct PieceConstants {
+struct FormatConstants {
   double start_us;
   double late_start_us;  ///< If the block cannot start beside the previous kernel's.
   double multicast_us;
@@ -217,7 +217,7 @@ struct PieceConstants {
   double kernel_us;  ///< For each kernel before or after the product.
   double split_slowdown;
   double bytes_slowdown;
-  double recast_slowdown;
+  double convert_slowdown;
   double finish_slowdown;    ///< The reduce kernel, with only one slice.
   double transposed_finish;  ///< What writing a column-major D adds to it.
 };
@@ -229,14 +229,14 @@ struct Constants {
   TileConstants tiled;
   TileConstants wmma;
   TileConstants mma;
-  TileConstants mma_pieces;
+  TileConstants mma_fp32;
   TinyConstants tiny;
   GemvConstants dot;
   GemvConstants axpy;
   OuterConstants outer;
   MmaOuterConstants mma_outer;
   WgmmaConstants wgmma;
-  PieceConstants pieces;
+  FormatConstants formats;
 };
 
 /// Fitted on an H100. Other GPUs use them with their own SM count, clock, bandwidth and rates.

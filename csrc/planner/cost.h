@@ -17,7 +17,7 @@ CostFunction gemv_cost;
 CostFunction outer_cost;
 CostFunction wmma_cost;
 CostFunction mma_cost;
-CostFunction mma_pieces_cost;
+CostFunction mma_fp32_cost;
 CostFunction mma_outer_cost;
 CostFunction wgmma_cost;
 

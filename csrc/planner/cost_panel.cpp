@@ -1,5 +1,5 @@
 // The cost of a whole panel: the steps that prepare its operands, its products, and their end.
-#include "kernels/bytes/spec.h"
+#include "kernels/prepare/bytes/spec.h"
 #include "planner/cost.h"
 #include "planner/cost_terms.h"
 #include "planner/families.h"
@@ -10,13 +10,13 @@ namespace {
 
 /// The steps for every dtype but the 16-bit floats, which scratch_steps_cost does not know.
 double conversion_cost(const Problem& panel, const Plan& plan, const Device& device,
-                       const PieceConstants& c) {
+                       const FormatConstants& c) {
   const ScratchParts parts = scratch_parts(panel, plan);
   const double copies = parts.packed_a + parts.packed_b;
   double time = 0;
-  if (recasts(panel, plan)) {
+  if (converts(panel, plan)) {
     // Each operand has a launch, and its copy is twice its size.
-    time += 2 * c.kernel_us + bytes_to_us(1.5 * copies, device) * c.recast_slowdown;
+    time += 2 * c.kernel_us + bytes_to_us(1.5 * copies, device) * c.convert_slowdown;
   } else if (plan.pack_a || plan.pack_b || cuts_into_bytes(panel, plan)) {
     time += c.kernel_us + bytes_to_us(2 * copies, device) * c.bytes_slowdown;
   }
@@ -45,7 +45,7 @@ double panel_cost(const Problem& panel, const Problem& seen, const Plan& plan, c
   }
   Plan unpacked = plan;
   unpacked.pack_a = unpacked.pack_b = false;
-  return time + conversion_cost(panel, plan, device, constants.pieces) +
+  return time + conversion_cost(panel, plan, device, constants.formats) +
          scratch_steps_cost(panel, unpacked, device, constants);
 }
 

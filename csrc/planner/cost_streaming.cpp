@@ -1,12 +1,12 @@
 // The cost of the kernels that memory limits: naive, tiny, gemv, the two outer
 // products, pack and reduce.
-#include "kernels/gemv/spec.h"
-#include "kernels/mma_outer/spec.h"
-#include "kernels/naive/spec.h"
-#include "kernels/outer/spec.h"
-#include "kernels/pack/spec.h"
-#include "kernels/tiny/spec.h"
-#include "kernels/wgmma/spec.h"
+#include "kernels/hopper/spec.h"
+#include "kernels/prepare/pack/spec.h"
+#include "kernels/simt/gemv/spec.h"
+#include "kernels/simt/naive/spec.h"
+#include "kernels/simt/outer/spec.h"
+#include "kernels/simt/tiny/spec.h"
+#include "kernels/sm80/mma_outer/spec.h"
 #include "planner/cost.h"
 #include "planner/cost_terms.h"
 #include "planner/rates.h"
@@ -45,8 +45,8 @@ double pack_us(const layout::Lines& lines, double packed_bytes, const Device& de
 double crowding_us(const Problem& panel, const Plan& plan, const Device& device,
                    const ScratchConstants& c) {
   if (plan.family != Family::wgmma) return 0;
-  const wgmma::Variant& variant = wgmma::kVariants[plan.schedule.variant];
-  const wgmma::Division division = wgmma::divide(panel, plan.schedule, device);
+  const hopper::Variant& variant = hopper::kVariants[plan.schedule.variant];
+  const hopper::Division division = hopper::divide(panel, plan.schedule, device);
   if (variant.blocks_per_sm == 1 || !division.starts_early) return 0;
   const double filled = real(division.clusters) * division.cluster_size / device.sm_count;
   const double depth = real(panel.k) / plan.schedule.splits;
@@ -170,7 +170,7 @@ double mma_outer_cost(const Problem& problem, const Schedule& schedule, const De
   const double cols = std::min(real(mma_outer::kTileN), real(problem.n));
   const double strips = ceil_ratio(rows, mma_outer::kStripRows);
   const auto load = [&](const layout::Lines& lines) {
-    return real(problem.k) * (c.load + (lines.major == layout::Major::k ? c.along_k_load : 0));
+    return real(problem.k) * (c.load + (lines.major == layout::Major::k ? c.k_major_load : 0));
   };
   const double work =
       rows * load(layout::lines_of_a(problem)) + cols * load(layout::lines_of_b(problem)) +

@@ -1,10 +1,10 @@
 // The cost of tiled, wmma, mma and its pieces, which differ only in what multiplies a tile.
 #include <utility>
 
-#include "kernels/mma/spec.h"
-#include "kernels/mma_pieces/spec.h"
-#include "kernels/tiled/spec.h"
-#include "kernels/wmma/spec.h"
+#include "kernels/simt/tiled/spec.h"
+#include "kernels/sm80/mma/spec.h"
+#include "kernels/sm80/mma_fp32/spec.h"
+#include "kernels/sm80/wmma/spec.h"
 #include "layout/mma_fragment.h"
 #include "planner/cost.h"
 #include "planner/cost_terms.h"
@@ -36,11 +36,11 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
 
   double gathered = 0;
   double waited_for = 0;  // Of those, the ones too small for an asynchronous copy.
-  double across_k = 0;
+  double mn_major = 0;
   for (const auto& [lines, extent] : {std::pair{layout::lines_of_a(problem), rows},
                                       std::pair{layout::lines_of_b(problem), cols}}) {
     const bool k_major = lines.major == layout::Major::k;
-    if (!k_major) ++across_k;
+    if (!k_major) ++mn_major;
     if (problem.k == 0 || lines.has_vectors(tile.load_width)) continue;
     const double elements = std::max(extent, 32.0) * tile.k;
     gathered += elements;
@@ -55,7 +55,7 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
       step * std::max(1.0, c.warps_to_saturate * 32 / tile.threads) + c.step_latency +
       (rows < tile.m || cols < tile.n ? c.ragged_latency : 0) +
       (gathered * c.gather_latency + waited_for * c.narrow_latency) / tile.threads +
-      across_k * c.across_k_latency;
+      mn_major * c.mn_major_latency;
   const bool odd_rows = problem.d.strides.col != 1 || problem.d.strides.row % 4 != 0;
   const double stores = rows * cols * (odd_rows ? c.odd_store : c.store);
 
@@ -128,27 +128,27 @@ double mma_cost(const Problem& problem, const Schedule& schedule, const Device& 
   return tile_cost(tile, problem, schedule, device, constants.mma, constants.memory);
 }
 
-double mma_pieces_cost(const Problem& problem, const Schedule& schedule, const Device& device,
-                       const Constants& constants) {
-  const mma_pieces::Variant& variant = mma_pieces::kVariants[schedule.variant];
+double mma_fp32_cost(const Problem& problem, const Schedule& schedule, const Device& device,
+                     const Constants& constants) {
+  const mma_fp32::Variant& variant = mma_fp32::kVariants[schedule.variant];
   // A tall tile skips the fragments of its lower half that lie past the edge.
   const auto rows = static_cast<int>(std::min<std::int64_t>(
-      variant.tile_m, round_up(std::max<std::int64_t>(problem.m, 32), layout::kFragmentLines)));
+      variant.tile_m, round_up(std::max<std::int64_t>(problem.m, 32), layout::kFragmentExtent)));
   // Every byte that reaches a register is cut there, so the fragments' cost includes the cutting.
   const TileShape tile{
       rows,
       variant.tile_n,
-      mma_pieces::tile_k(variant),
-      mma_pieces::threads(variant),
+      mma_fp32::tile_k(variant),
+      mma_fp32::threads(variant),
       variant.blocks_per_sm,
-      mma_pieces::shared_bytes(variant),
-      piece_rate(device) / mma_pieces::products(variant),
+      mma_fp32::shared_bytes(variant),
+      split_fp32_rate(device) / mma_fp32::products(variant),
       size_of(variant.dtype) * (1.0 / std::min(variant.warp_m, rows) + 1.0 / variant.warp_n),
       kVectorBytes / size_of(variant.dtype)};
   // The low tile with one team is there for batch invariance. Its short stages stream less well.
-  const double slowdown = variant.tile_m == layout::kFragmentLines && variant.teams == 1 ? 1.2 : 1;
+  const double slowdown = variant.tile_m == layout::kFragmentExtent && variant.teams == 1 ? 1.2 : 1;
   return slowdown *
-         tile_cost(tile, problem, schedule, device, constants.mma_pieces, constants.memory);
+         tile_cost(tile, problem, schedule, device, constants.mma_fp32, constants.memory);
 }
 
 }  // namespace mygemm::planner

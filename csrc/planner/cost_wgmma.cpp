@@ -1,6 +1,6 @@
-// The cost of wgmma: a main loop that the Tensor Cores, shared memory, the copy engine or latency
+// The cost of wgmma: a main loop that the Tensor Cores, shared memory, TMA or latency
 // may limit, an epilogue, and the traffic through L2 and memory.
-#include "kernels/wgmma/corner.h"
+#include "kernels/hopper/tail.h"
 #include "planner/cost.h"
 #include "planner/cost_terms.h"
 #include "planner/rates.h"
@@ -8,10 +8,10 @@
 namespace mygemm::planner {
 namespace {
 
+using hopper::Style;
 using layout::Major;
-using wgmma::Style;
 
-/// What one block asks of the copy engine and of L2, for one operand in one step.
+/// What one block asks of TMA and of L2, for one operand in one step.
 struct Load {
   double cycles;
   double bytes;
@@ -25,11 +25,11 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
              const WgmmaConstants& c) {
   const layout::WgmmaTile tile{operand.major, tile_extent};
   const double extent = std::min(real(tile_extent), real(operand.extent()));
-  const double depth = std::min(real(wgmma::kTileK), real(operand.k()));
+  const double depth = std::min(real(hopper::kTileK), real(operand.k()));
   const double lines = operand.major == Major::k
                            ? extent
                            : ceil_ratio(extent, tile.line_elements()) *
-                                 (depth + (wgmma::kTileK - depth) * c.empty_line);
+                                 (depth + (hopper::kTileK - depth) * c.empty_line);
   const double bytes = extent * depth * 2;
   double odd = operand.pitch * 2 % 32 != 0 ? c.odd_sector : 0;
   if (operand.length < tile.line_elements()) {
@@ -60,56 +60,56 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
 
 /// Cycles for a patch on the general route, whose writer the sum of a cluster uses too.
 double general_cycles(const Problem& problem, const WgmmaConstants& c) {
-  const wgmma::Quads quads = wgmma::quads_of(problem);
-  if (quads == wgmma::Quads::any) return c.scattered_store;
-  return quads == wgmma::Quads::narrow_column_major ? c.column_store : c.general_store;
+  const hopper::Quads quads = hopper::quads_of(problem);
+  if (quads == hopper::Quads::any) return c.scattered_store;
+  return quads == hopper::Quads::narrow_column_major ? c.column_store : c.general_store;
 }
 
 /// Cycles for which one warp moves an average patch to D.
 double store_cycles(const Problem& problem, const Schedule& schedule, double patches_across,
                     const WgmmaConstants& c) {
-  const int tile_n = wgmma::kVariants[schedule.variant].tile_n;
-  const wgmma::Route route = wgmma::route_of(problem, schedule);
-  if (route == wgmma::Route::general) {
-    return general_cycles(problem, c) * (tile_n <= 32 ? real(tile_n) / wgmma::kStoreColumns : 1);
+  const int tile_n = hopper::kVariants[schedule.variant].tile_n;
+  const hopper::Route route = hopper::route_of(problem, schedule);
+  if (route == hopper::Route::general) {
+    return general_cycles(problem, c) * (tile_n <= 32 ? real(tile_n) / hopper::kStoreColumns : 1);
   }
-  if (route == wgmma::Route::transposed) return c.tensor_store + c.transposed_store;
-  if (route == wgmma::Route::row_copy) return c.row_copy;
-  const int whole_patches = tile_n / wgmma::kStoreColumns;
-  const double by_engine = std::min(1.0, whole_patches / patches_across);
-  return by_engine * c.tensor_store + (1 - by_engine) * c.row_copy;
+  if (route == hopper::Route::transposed) return c.tensor_store + c.transposed_store;
+  if (route == hopper::Route::row_copy) return c.row_copy;
+  const int whole_patches = tile_n / hopper::kStoreColumns;
+  const double by_tma = std::min(1.0, whole_patches / patches_across);
+  return by_tma * c.tensor_store + (1 - by_tma) * c.row_copy;
 }
 
 /// Cycles for which one warp adds C to a patch and activates it.
 double finish_cycles(const Problem& problem, const Schedule& schedule, const WgmmaConstants& c) {
   double activation = problem.activation == Activation::none ? 0 : c.activation;
-  // Only that route can fill its waits for the copy engine with the arithmetic.
-  if (wgmma::route_of(problem, schedule) != wgmma::Route::tensor_store) activation *= 2;
-  const wgmma::Addend addend = wgmma::addend_of(problem, schedule);
-  if (addend == wgmma::Addend::none) return activation;
-  const bool is_bias = addend == wgmma::Addend::by_column || addend == wgmma::Addend::by_row;
+  // Only that route can fill its waits for TMA with the arithmetic.
+  if (hopper::route_of(problem, schedule) != hopper::Route::tensor_store) activation *= 2;
+  const hopper::Addend addend = hopper::addend_of(problem, schedule);
+  if (addend == hopper::Addend::none) return activation;
+  const bool is_bias = addend == hopper::Addend::by_column || addend == hopper::Addend::by_row;
   return activation + (is_bias ? c.bias : c.whole_c);
 }
 
 /// Cycles from a job's last multiply to its last store.
 double epilogue_cycles(const Problem& problem, const Schedule& schedule,
-                       const wgmma::Variant& variant, double blocks_on_sm,
+                       const hopper::Variant& variant, double blocks_on_sm,
                        const WgmmaConstants& c) {
   const double rows = std::min(real(variant.tile_m), real(problem.m));
   const double cols = std::min(real(variant.tile_n), real(problem.n));
   const double warps = 4.0 * (variant.style == Style::ping_pong ? 1 : variant.consumers);
-  const double patches_down = ceil_ratio(rows, wgmma::kWarpRows);
+  const double patches_down = ceil_ratio(rows, hopper::kWarpRows);
 
   if (schedule.reduces_in_cluster()) {
-    const double squares = patches_down * variant.tile_n / wgmma::kSquareSide;
+    const double squares = patches_down * variant.tile_n / hopper::kSquareSide;
     const double owned = ceil_ratio(squares, schedule.splits);
     const bool in_ring =
         variant.inbox_bytes(static_cast<int>(rows), schedule.splits) > variant.staging_bytes();
     return (in_ring ? c.cluster_barrier : 0) + owned * (schedule.splits - 1) * c.cluster_square +
-           real(variant.tile_n) / wgmma::kSquareSide * c.cluster_send +
+           real(variant.tile_n) / hopper::kSquareSide * c.cluster_send +
            ceil_ratio(owned, warps) * (c.cluster_pass + general_cycles(problem, c) / 4);
   }
-  const double patches_across = ceil_ratio(cols, wgmma::kStoreColumns);
+  const double patches_across = ceil_ratio(cols, hopper::kStoreColumns);
   const double contention = 1 + c.shared_store * (std::min(warps, patches_down) - 1) / 4 +
                             c.neighbour_store * (blocks_on_sm - 1);
   // The warps of one scheduler take turns at arithmetic.
@@ -121,20 +121,20 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
 /// What writing D costs memory, over the usual: the ends of a tile's lines may fill only part of a
 /// cache line, or of a sector.
 double write_factor(const Problem& problem, const Schedule& schedule, const WgmmaConstants& c) {
-  const wgmma::Variant& variant = wgmma::kVariants[schedule.variant];
+  const hopper::Variant& variant = hopper::kVariants[schedule.variant];
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   const std::int64_t run =
       std::min<std::int64_t>(d.major == Major::k ? variant.tile_n : variant.tile_m, d.length);
-  const bool cuts_lines = run < d.length && (d.pitch | run) % wgmma::kStoreColumns != 0;
-  const wgmma::Route route = wgmma::route_of(problem, schedule);
-  const bool odd_columns = route == wgmma::Route::general && d.major == Major::mn;
+  const bool cuts_lines = run < d.length && (d.pitch | run) % hopper::kStoreColumns != 0;
+  const hopper::Route route = hopper::route_of(problem, schedule);
+  const bool odd_columns = route == hopper::Route::general && d.major == Major::mn;
   const double ends =
-      (cuts_lines ? c.cut_line_bytes : 0) + (route == wgmma::Route::row_copy ? c.edge_bytes : 0);
+      (cuts_lines ? c.cut_line_bytes : 0) + (route == hopper::Route::row_copy ? c.edge_bytes : 0);
   return 1 + ends / real(2 * run) + (odd_columns ? c.odd_column_writes : 0);
 }
 
-double start_us(const Problem& problem, const Schedule& schedule, const wgmma::Variant& variant,
-                const wgmma::Division& division, const WgmmaConstants& c) {
+double start_us(const Problem& problem, const Schedule& schedule, const hopper::Variant& variant,
+                const hopper::Division& division, const WgmmaConstants& c) {
   double time = c.start_us;
   if (!division.starts_early) time += c.late_start_us;
   if (variant.blocks_per_sm == 1) time += c.full_sm_us;
@@ -142,16 +142,16 @@ double start_us(const Problem& problem, const Schedule& schedule, const wgmma::V
   if (schedule.multicast != Multicast::none) {
     time += division.starts_early ? c.multicast_us : c.late_multicast_us;
   }
-  if (schedule.reduces_in_cluster()) time += real(division.rounds - 1) * c.later_round_us;
+  if (schedule.reduces_in_cluster()) time += real(division.waves - 1) * c.later_wave_us;
   return time;
 }
 
 /// Cycles for which one step keeps an SM busy.
-double step_cycles(const wgmma::Variant& variant, double load_cycles, const Device& device,
+double step_cycles(const hopper::Variant& variant, double load_cycles, const Device& device,
                    const WgmmaConstants& c) {
-  const double multiply = variant.tile_m * variant.tile_n * wgmma::kTileK / wgmma_rate(device);
-  const int row_blocks = variant.tile_m / wgmma::kInstructionRows;
-  const double shared = row_blocks * (wgmma::kInstructionRows + variant.tile_n) * c.operand_line;
+  const double multiply = variant.tile_m * variant.tile_n * hopper::kTileK / wgmma_rate(device);
+  const int row_blocks = variant.tile_m / hopper::kInstructionRows;
+  const double shared = row_blocks * (hopper::kInstructionRows + variant.tile_n) * c.operand_line;
   const bool share_a_tile = variant.consumers > 1 && variant.style != Style::ping_pong;
   return overlapped(
       {multiply * c.multiply * (share_a_tile ? 1 + c.shared_multiply : 1),
@@ -160,12 +160,12 @@ double step_cycles(const wgmma::Variant& variant, double load_cycles, const Devi
 }
 
 /// Cycles until the busiest SM starts its last epilogue.
-double busy_cycles(const wgmma::Variant& variant, const wgmma::Division& division, double steps,
+double busy_cycles(const hopper::Variant& variant, const hopper::Division& division, double steps,
                    double step, double epilogue, bool multicast, const Device& device,
                    const WgmmaConstants& c) {
-  const double rounds = real(division.rounds);
+  const double waves = real(division.waves);
   // Blocks that fit two to an SM share its units, but wait side by side.
-  double jobs_per_sm = rounds;
+  double jobs_per_sm = waves;
   if (variant.blocks_per_sm > 1) {
     const double blocks = real(division.jobs) * division.cluster_size;
     jobs_per_sm = ceil_ratio(real(division.jobs), device.resident_clusters[division.cluster_size]);
@@ -176,33 +176,32 @@ double busy_cycles(const wgmma::Variant& variant, const wgmma::Division& divisio
       c.load_latency + (multicast ? c.multicast_latency : 0) + (realigns ? c.realign_delay : 0);
   const double latency =
       std::max(realigns ? c.realign_latency : c.step_latency, round_trip / (variant.stages - 1));
-  const double loop =
-      steps * overlapped({jobs_per_sm * step, rounds * latency}, c.latency_overlap) +
-      (multicast ? (rounds - 1) * c.multicast_job : 0);
+  const double loop = steps * overlapped({jobs_per_sm * step, waves * latency}, c.latency_overlap) +
+                      (multicast ? (waves - 1) * c.multicast_job : 0);
   if (variant.style == Style::ping_pong) {
-    return std::max(loop, (loop + (rounds - 1) * epilogue * c.ping_pong_store) / 2);
+    return std::max(loop, (loop + (waves - 1) * epilogue * c.ping_pong_store) / 2);
   }
   return loop + (jobs_per_sm - 1) * epilogue * (variant.blocks_per_sm > 1 ? c.shared_epilogue : 1);
 }
 
-/// The least time of several rounds that memory limits. A last round of few jobs cannot keep memory
+/// The least time of several waves that memory limits. A last wave of few jobs cannot keep memory
 /// busy, so their own pace adds to the time of the others.
-double rounds_in_turn_us(const wgmma::Division& division, double busy_us, double memory_time,
-                         const WgmmaConstants& c) {
-  if (division.rounds == 1) return 0;
-  const double rounds = real(division.rounds);
+double waves_in_turn_us(const hopper::Division& division, double busy_us, double memory_time,
+                        const WgmmaConstants& c) {
+  if (division.waves == 1) return 0;
+  const double waves = real(division.waves);
   const double earlier =
-      std::min((rounds - 1) * real(division.clusters) / real(division.jobs), 1.0) * memory_time;
+      std::min((waves - 1) * real(division.clusters) / real(division.jobs), 1.0) * memory_time;
   return earlier +
-         overlapped({busy_us / rounds * c.last_round, memory_time - earlier}, c.memory_overlap);
+         overlapped({busy_us / waves * c.last_wave, memory_time - earlier}, c.memory_overlap);
 }
 
 double launch_cost(const Problem& problem, const Schedule& schedule, const Device& device,
                    const Constants& constants) {
   const WgmmaConstants& c = constants.wgmma;
-  const wgmma::Variant& variant = wgmma::kVariants[schedule.variant];
-  const wgmma::Division division = wgmma::divide(variant, problem, schedule, device);
-  const double steps = ceil_ratio(ceil_ratio(real(problem.k), wgmma::kTileK), schedule.splits);
+  const hopper::Variant& variant = hopper::kVariants[schedule.variant];
+  const hopper::Division division = hopper::divide(variant, problem, schedule, device);
+  const double steps = ceil_ratio(ceil_ratio(real(problem.k), hopper::kTileK), schedule.splits);
   const double all_steps = real(division.jobs) * division.cluster_size * steps;
 
   const Load a = load_of(layout::lines_of_a(problem), variant.tile_m,
@@ -219,8 +218,8 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
 
   const double l2 = l2_us(all_steps * (a.bytes + b.bytes), device, constants.memory) +
                     cycles_to_us(all_steps * (a.crowding + b.crowding) * c.hot_line, device);
-  const double stages_in_flight = std::min(real(variant.stages - 1), steps * real(division.rounds));
-  const double megabytes_in_flight = all_steps / steps / real(division.rounds) * stages_in_flight *
+  const double stages_in_flight = std::min(real(variant.stages - 1), steps * real(division.waves));
+  const double megabytes_in_flight = all_steps / steps / real(division.waves) * stages_in_flight *
                                      (a.new_bytes + b.new_bytes) / 1e6;
   const double idle = std::max(0.0, 1 - filled);
   const double uneven = filled > 1 ? 2 - filled : 0;
@@ -230,10 +229,10 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
       bytes_to_us(a.memory_bytes + b.memory_bytes, device) +
       reads_us * (c.megabytes_in_flight / megabytes_in_flight + idle * c.idle_sms +
                   uneven * c.uneven_sms + (schedule.splits - 1) * c.slice_streams);
-  const double share = real(division.jobs) / real(division.jobs + division.corner_jobs);
+  const double share = real(division.jobs) / real(division.jobs + division.tail_jobs);
   const double busy_us = cycles_to_us(busy, device);
   const double joined = std::max(overlapped({busy_us, l2, share * memory}, c.memory_overlap),
-                                 rounds_in_turn_us(division, busy_us, share * memory, c));
+                                 waves_in_turn_us(division, busy_us, share * memory, c));
 
   // The last epilogue has no loads to overlap with.
   return start_us(problem, schedule, variant, division, c) + joined +
@@ -245,10 +244,10 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
 double wgmma_cost(const Problem& problem, const Schedule& schedule, const Device& device,
                   const Constants& constants) {
   const double main = launch_cost(problem, schedule, device, constants);
-  const auto corner = schedule.corner ? wgmma::corner_of(problem, schedule, device) : std::nullopt;
-  if (!corner) return main;
-  return main + constants.wgmma.corner_us +
-         launch_cost(corner->problem, corner->schedule, device, constants);
+  const auto tail = schedule.tail ? hopper::tail_of(problem, schedule, device) : std::nullopt;
+  if (!tail) return main;
+  return main + constants.wgmma.tail_us +
+         launch_cost(tail->problem, tail->schedule, device, constants);
 }
 
 }  // namespace mygemm::planner

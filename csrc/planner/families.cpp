@@ -1,18 +1,18 @@
 #include "planner/families.h"
 
 #include "core/math.h"
-#include "kernels/gemv/spec.h"
-#include "kernels/mma/spec.h"
-#include "kernels/mma_outer/spec.h"
-#include "kernels/mma_pieces/spec.h"
-#include "kernels/naive/spec.h"
-#include "kernels/outer/spec.h"
-#include "kernels/pieces/spec.h"
-#include "kernels/tiled/spec.h"
-#include "kernels/tiny/spec.h"
-#include "kernels/wgmma/corner.h"
-#include "kernels/wmma/spec.h"
-#include "planner/cost_pieces.h"
+#include "kernels/hopper/tail.h"
+#include "kernels/prepare/split_fp32/spec.h"
+#include "kernels/simt/gemv/spec.h"
+#include "kernels/simt/naive/spec.h"
+#include "kernels/simt/outer/spec.h"
+#include "kernels/simt/tiled/spec.h"
+#include "kernels/simt/tiny/spec.h"
+#include "kernels/sm80/mma/spec.h"
+#include "kernels/sm80/mma_fp32/spec.h"
+#include "kernels/sm80/mma_outer/spec.h"
+#include "kernels/sm80/wmma/spec.h"
+#include "planner/cost_formats.h"
 
 namespace mygemm::planner {
 namespace {
@@ -47,13 +47,13 @@ double gemv_splits(const Problem& problem, int variant, const Device& device) {
                          2 * device.sm_count);
 }
 
-double mma_pieces_splits(const Problem& problem, int variant, const Device& device) {
-  return mma_pieces::kVariants[variant].blocks_per_sm *
-         tile_splits<mma_pieces::kVariants>(problem, variant, device);
+double mma_fp32_splits(const Problem& problem, int variant, const Device& device) {
+  return mma_fp32::kVariants[variant].blocks_per_sm *
+         tile_splits<mma_fp32::kVariants>(problem, variant, device);
 }
 
 double pieces_splits(const Problem& problem, int variant, const Device& device) {
-  return tile_splits<pieces::kVariants>(pieces::real_sizes(problem), variant, device);
+  return tile_splits<split_fp32::kVariants>(split_fp32::real_sizes(problem), variant, device);
 }
 
 }  // namespace
@@ -78,14 +78,14 @@ const std::vector<FamilyRules>& all_families() {
        variant_refusal<wmma::kVariants>, tile_splits<wmma::kVariants>, wmma_cost},
       {Family::mma, "mma", names<mma::kVariants>(), Summation::tensor_core, kPackAndSplit,
        variant_refusal<mma::kVariants>, tile_splits<mma::kVariants>, mma_cost},
-      {Family::wgmma, "wgmma", names<wgmma::kVariants>(), Summation::tensor_core, kStepsOfWgmma,
-       wgmma::refusal_with_corner, tile_splits<wgmma::kVariants>, wgmma_cost,
-       [](DType dtype) { return !pieces::answers_for(dtype); }},
-      {Family::pieces, "wgmma", names<pieces::kVariants>(), Summation::of_pieces, kStepsOfPieces,
-       pieces::refusal, pieces_splits, pieces_cost, pieces::answers_for},
-      {Family::mma_pieces, "mma", names<mma_pieces::kVariants>(), Summation::short_sums,
-       kTransposeAndSplit, variant_refusal<mma_pieces::kVariants>, mma_pieces_splits,
-       mma_pieces_cost, mma_pieces::takes},
+      {Family::wgmma, "wgmma", names<hopper::kVariants>(), Summation::tensor_core, kStepsOfWgmma,
+       hopper::refusal_with_tail, tile_splits<hopper::kVariants>, wgmma_cost,
+       [](DType dtype) { return !split_fp32::answers_for(dtype); }},
+      {Family::pieces, "wgmma", names<split_fp32::kVariants>(), Summation::of_pieces,
+       kStepsOfPieces, split_fp32::refusal, pieces_splits, pieces_cost, split_fp32::answers_for},
+      {Family::mma_fp32, "mma", names<mma_fp32::kVariants>(), Summation::short_sums,
+       kTransposeAndSplit, variant_refusal<mma_fp32::kVariants>, mma_fp32_splits, mma_fp32_cost,
+       mma_fp32::takes},
       {Family::outer, "outer", names<outer::kVariants>(), Summation::in_order, kNoSteps,
        variant_refusal<outer::kVariants>, nullptr, outer_cost},
       {Family::mma_outer, "mma", names<mma_outer::kVariants>(), Summation::tensor_core, kNoSteps,
@@ -94,10 +94,10 @@ const std::vector<FamilyRules>& all_families() {
   return families;
 }
 
-std::optional<pieces::Scheme> scheme_of(const Plan& plan) {
+std::optional<split_fp32::Scheme> scheme_of(const Plan& plan) {
   const int variant = plan.schedule.variant;
-  if (plan.family == Family::pieces) return pieces::kVariants[variant].scheme;
-  if (plan.family == Family::mma_pieces) return mma_pieces::kVariants[variant].scheme;
+  if (plan.family == Family::pieces) return split_fp32::kVariants[variant].scheme;
+  if (plan.family == Family::mma_fp32) return mma_fp32::kVariants[variant].scheme;
   return std::nullopt;
 }
 

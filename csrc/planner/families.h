@@ -10,7 +10,7 @@
 #include "core/options.h"
 #include "core/plan.h"
 #include "core/problem.h"
-#include "kernels/pieces/spec.h"
+#include "kernels/prepare/split_fp32/spec.h"
 #include "planner/cost.h"
 
 namespace mygemm::planner {
@@ -31,7 +31,7 @@ struct Steps {
   bool split = false;
   bool clusters = false;
   bool k_panels = false;  ///< For a kernel whose scratch memory grows with K even for one tile.
-  bool corner = false;
+  bool tail = false;
 };
 
 struct FamilyRules {
@@ -57,6 +57,6 @@ inline const FamilyRules& rules_of(Family family) {
 }
 
 /// How the plan's kernel cuts float32 into pieces, if it does.
-std::optional<pieces::Scheme> scheme_of(const Plan& plan);
+std::optional<split_fp32::Scheme> scheme_of(const Plan& plan);
 
 }  // namespace mygemm::planner

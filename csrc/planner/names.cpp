@@ -44,8 +44,8 @@ bool parse_step(std::string_view step, Plan& plan) {
     plan.schedule.multicast = Multicast::a;
   } else if (step == "multicast_b") {
     plan.schedule.multicast = Multicast::b;
-  } else if (step == "corner") {
-    plan.schedule.corner = true;
+  } else if (step == "tail" || step == "corner") {  // Both names are released.
+    plan.schedule.tail = true;
   } else if (step != "plain") {
     return parse_split(step, "split", Reduction::scratch, plan.schedule) ||
            parse_split(step, "cluster", Reduction::cluster, plan.schedule);
@@ -82,7 +82,7 @@ std::string name_of(const Plan& plan) {
   if (plan.pack_b) steps += "+pack_b";
   if (schedule.multicast == Multicast::a) steps += "+multicast_a";
   if (schedule.multicast == Multicast::b) steps += "+multicast_b";
-  if (schedule.corner) steps += "+corner";
+  if (schedule.tail) steps += "+tail";
   if (schedule.splits > 1) {
     steps += schedule.reduction == Reduction::cluster ? "+cluster" : "+split";
     steps += std::to_string(schedule.splits);
@@ -106,7 +106,7 @@ Selection parse_selection(std::string_view name) {
     if (!parse_step(name.substr(start, plus - start), selection.plan)) {
       refuse_unknown(name,
                      "the steps are plain, transpose, pack_a, pack_b, multicast_a, multicast_b, "
-                     "corner, split<slices> and cluster<slices>");
+                     "tail, split<slices> and cluster<slices>");
     }
   }
   return selection;

@@ -5,8 +5,8 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "kernels/pieces/spec.h"
-#include "kernels/recast/spec.h"
+#include "kernels/prepare/convert/spec.h"
+#include "kernels/prepare/split_fp32/spec.h"
 #include "planner/families.h"
 #include "planner/names.h"
 #include "planner/search.h"
@@ -56,17 +56,17 @@ std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refus
   throw std::invalid_argument(message.str());
 }
 
-const char* describe(pieces::Scheme scheme) {
-  if (scheme == pieces::Scheme::int8) return "";
-  if (scheme == pieces::Scheme::fp8) return " The sums move to float32 after every 128 of K.";
-  if (scheme == pieces::Scheme::tf32) return " The operands are rounded to tf32.";
-  return scheme == pieces::Scheme::bf16x6
+const char* describe(split_fp32::Scheme scheme) {
+  if (scheme == split_fp32::Scheme::int8) return "";
+  if (scheme == split_fp32::Scheme::fp8) return " The sums move to float32 after every 128 of K.";
+  if (scheme == split_fp32::Scheme::tf32) return " The operands are rounded to tf32.";
+  return scheme == split_fp32::Scheme::bf16x6
              ? " Each float32 value is cut into three bfloat16 pieces."
              : " Each value is scaled and cut into two float16 pieces.";
 }
 
-const char* describe_recast(const Problem& problem) {
-  if (recast::is_mixed(problem)) return " The bfloat16 operand is widened first.";
+const char* describe_conversion(const Problem& problem) {
+  if (conversion::is_mixed(problem)) return " The bfloat16 operand is widened first.";
   return is_8_bit_float(problem.dtype())
              ? " The operands are widened to float16 first."
              : " It runs as a real product of twice the width and depth.";
@@ -85,7 +85,7 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
   if (fold_batch(problem).batch != problem.batch) text << " The batch is folded into M.";
   if (plan.transpose) text << " The kernel computes the transposed product.";
   if (const auto scheme = scheme_of(plan)) text << describe(*scheme);
-  if (recasts(problem, plan)) text << describe_recast(problem);
+  if (converts(problem, plan)) text << describe_conversion(problem);
   if (const int count = positions(problem, plan); count > 1) {
     text << " It runs as " << count * (count + 1) / 2 << " products of the values' bytes.";
   }
@@ -95,7 +95,7 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
     text << " Pairs of blocks share their loads of "
          << (schedule.multicast == Multicast::a ? first : second) << '.';
   }
-  if (schedule.corner) text << " A second launch does the last corner in smaller tiles.";
+  if (schedule.tail) text << " A second launch does the last tail in smaller tiles.";
   if (schedule.splits > 1) {
     text << " K is cut into " << schedule.splits << " slices, added in order "
          << (schedule.reduces_in_scratch() ? "by a second kernel." : "within a cluster.");

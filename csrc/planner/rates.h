@@ -41,7 +41,7 @@ constexpr double mma_rate(DType dtype, const Device& device) {
 /// mma_rate for the pieces of float32, which unlike 16-bit operands have CUDA cores as a near
 /// rival. So it matters that GeForce cards halve the rate again for float32 sums. Their capability
 /// does not tell them from their workstation twins, and they are by far the more common.
-constexpr double piece_rate(const Device& device) {
+constexpr double split_fp32_rate(const Device& device) {
   return mma_rate(DType::bf16, device) / (is_data_centre(device) ? 1 : 2);
 }
 

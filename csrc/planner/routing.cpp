@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "kernels/gemv/spec.h"
-#include "kernels/tiny/spec.h"
-#include "kernels/wgmma/spec.h"
+#include "kernels/hopper/spec.h"
+#include "kernels/simt/gemv/spec.h"
+#include "kernels/simt/tiny/spec.h"
 #include "layout/lines.h"
 
 namespace mygemm::planner {
@@ -30,7 +30,7 @@ std::int64_t greatest_extent(const Problem& problem) {
 }
 
 /// The operand order of a weight's gradient.
-bool runs_across_k(const Problem& problem) {
+bool runs_mn_major(const Problem& problem) {
   return layout::lines_of_a(problem).major == layout::Major::mn &&
          layout::lines_of_b(problem).major == layout::Major::mn;
 }
@@ -57,7 +57,7 @@ bool is_decode(const Problem& problem) {
 /// An aligned product gains only where one tile's epilogue hides under the next one's multiplies.
 bool hides_epilogue(const Problem& problem, const Plan& plan) {
   return plan.family == Family::wgmma &&
-         wgmma::kVariants[plan.schedule.variant].style == wgmma::Style::ping_pong &&
+         hopper::kVariants[plan.schedule.variant].style == hopper::Style::ping_pong &&
          least_extent(problem) >= 512 && problem.k <= 768 &&
          plan.microseconds >= kShortestPingPongUs;
 }
@@ -90,14 +90,14 @@ const char* reason_for_16_bits(const Problem& problem, const Plan& plan) {
 /// cuBLAS is slow in only one operand order.
 const char* reason_for_tf32(const Problem& problem) {
   const bool wins =
-      problem.dtype() == DType::f32 && runs_across_k(problem) && least_extent(problem) >= 2048;
+      problem.dtype() == DType::f32 && runs_mn_major(problem) && least_extent(problem) >= 2048;
   return wins ? nullptr : "cuBLAS is level or ahead in tf32";
 }
 
-const char* reason_for_mma_pieces(const Problem& problem) {
+const char* reason_for_mma_fp32(const Problem& problem) {
   if (problem.k < 1024) return "K is too short for Tensor Cores to pay in float32";
   if (narrower_side(problem) == 1) return "cuBLAS is ahead of mma on a matrix times a vector";
-  return runs_across_k(problem) ? "cuBLAS is level or ahead of mma in this operand order" : nullptr;
+  return runs_mn_major(problem) ? "cuBLAS is level or ahead of mma in this operand order" : nullptr;
 }
 
 const char* reason_for_gemv(const Problem& problem, const Plan& plan) {
@@ -114,11 +114,10 @@ const char* reason_for_32_bits(const Problem& problem, const Plan& plan) {
     return is_small ? "cutting so small a product into pieces may not pay" : nullptr;
   }
   if (problem.dtype() == DType::c64) return "complex64 is known to win on wgmma only";
-  if ((plan.family == Family::mma_pieces || plan.family == Family::gemv) &&
-      !loads_vectors(problem)) {
+  if ((plan.family == Family::mma_fp32 || plan.family == Family::gemv) && !loads_vectors(problem)) {
     return "a narrow float32 product of unaligned operands may lose to cuBLAS";
   }
-  if (plan.family == Family::mma_pieces) return reason_for_mma_pieces(problem);
+  if (plan.family == Family::mma_fp32) return reason_for_mma_fp32(problem);
   if (plan.family == Family::gemv) return reason_for_gemv(problem, plan);
   if (plan.family == Family::outer) {
     const bool wins = plan.microseconds >= 2 * kShortest32BitUs && stores_vectors(problem);

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "core/math.h"
-#include "kernels/pieces/spec.h"
-#include "kernels/recast/spec.h"
+#include "kernels/prepare/convert/spec.h"
+#include "kernels/prepare/split_fp32/spec.h"
 #include "kernels/scaled/spec.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
@@ -16,8 +16,8 @@
 namespace mygemm::planner {
 namespace {
 
-/// Below this, a whole round of tiles takes little longer than the corner's launch would.
-constexpr std::int64_t kShortestCornerK = 512;
+/// Below this, a whole wave of tiles takes little longer than the tail's launch would.
+constexpr std::int64_t kShortestTailK = 512;
 
 class Search {
  public:
@@ -25,7 +25,7 @@ class Search {
          const std::optional<SumOrder>& order, const Findings& findings)
       : problem_(fold_batch(problem)),
         transposed_(problem_.transposed()),
-        dtype_(recast::common_dtype(problem)),
+        dtype_(conversion::common_dtype(problem)),
         device_(device),
         options_(options),
         order_(order),
@@ -51,7 +51,7 @@ class Search {
 
   bool can_pack(const Plan& plan) const {
     return (is_16_bit_float(dtype_) || size_of(dtype_) == 1) && problem_.k > 0 &&
-           !recasts(problem_, plan);
+           !converts(problem_, plan);
   }
 
   /// A family with no other use for transposing does so to make a column-major D row-major, which
@@ -106,10 +106,10 @@ class Search {
         try_schedule(1, Reduction::scratch, multicast);
       }
     }
-    if (rules.steps.corner) try_corners(plain);
+    if (rules.steps.tail) try_tails(plain);
     if (!rules.steps.split || order_) return;
 
-    // Splitting pays only by filling a GPU, or a last round, that the tiles leave partly idle.
+    // Splitting pays only by filling a GPU, or a last wave, that the tiles leave partly idle.
     const double fill = rules.splits_to_fill(oriented(plain), plain.schedule.variant, device_);
     const auto most = static_cast<int>(layout::max_splits(problem_.k) / 2);
     if (rules.steps.clusters) {
@@ -122,18 +122,17 @@ class Search {
     }
     int previous = least;
     if (previous > 1) try_schedule(previous, Reduction::scratch);
-    for (const double rounds : {0.25, 0.5, 1.0, 2.0, 3.0, 4.0}) {
-      const int splits = smaller(static_cast<int>(rounds * fill), most);
+    for (const double waves : {0.25, 0.5, 1.0, 2.0, 3.0, 4.0}) {
+      const int splits = smaller(static_cast<int>(waves * fill), most);
       if (splits > previous) try_schedule(previous = splits, Reduction::scratch);
     }
   }
 
-  void try_corners(Plan plan) {
+  void try_tails(Plan plan) {
     const FamilyRules& rules = rules_of(plan.family);
-    const bool has_rounds =
-        rules.splits_to_fill(oriented(plan), plan.schedule.variant, device_) < 1;
-    if (!has_rounds || problem_.k < kShortestCornerK) return;
-    plan.schedule.corner = true;
+    const bool has_waves = rules.splits_to_fill(oriented(plan), plan.schedule.variant, device_) < 1;
+    if (!has_waves || problem_.k < kShortestTailK) return;
+    plan.schedule.tail = true;
     for (const Multicast multicast : {Multicast::none, Multicast::a, Multicast::b}) {
       plan.schedule.multicast = multicast;
       try_plan(plan);
@@ -157,7 +156,7 @@ class Search {
     const bool clusters = schedule.multicast != Multicast::none || schedule.reduces_in_cluster();
     if ((plan.transpose && !steps.transpose && !turns_to_rows()) || (packs && !steps.pack) ||
         (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters) ||
-        (schedule.corner && !steps.corner)) {
+        (schedule.tail && !steps.tail)) {
       return "this family does not have one of those steps";
     }
     if (packs && !can_pack(plan)) {
@@ -174,7 +173,7 @@ class Search {
 
   const char* option_refusal(const Plan& plan) const {
     if (const auto scheme = scheme_of(plan)) {
-      const char* reason = pieces::precision_refusal(*scheme, options_.precision);
+      const char* reason = split_fp32::precision_refusal(*scheme, options_.precision);
       if (reason != nullptr) return reason;
     }
     if (rules_of(plan.family).summation == Summation::tensor_core && dtype_ == DType::f32 &&
@@ -188,7 +187,7 @@ class Search {
   }
 
   /// The last panel along each axis may be smaller, and a kernel may take a matrix of very few
-  /// lines for one of another order, or refuse it. So it must accept every edge and every corner.
+  /// lines for one of another order, or refuse it. So it must accept each combination of edges.
   const char* edge_refusal(const Problem& problem, const Problem& panel, const Plan& plan) const {
     const auto last = [](std::int64_t whole, std::int64_t part) {
       return whole == part ? part : (whole - 1) % part + 1;
@@ -214,7 +213,7 @@ class Search {
     const FamilyRules& rules = rules_of(plan.family);
     if (const char* reason = step_refusal(plan)) return reason;
     const Problem& problem = oriented(plan);
-    if (dtype_ == DType::c128 && recasts(problem, plan) &&
+    if (dtype_ == DType::c128 && converts(problem, plan) &&
         larger(problem.n, problem.k) > kMaxExtent / 2) {
       return "as a real product, N or K would pass 2^31";
     }
@@ -267,7 +266,8 @@ void search(const Problem& problem, const Device& device, const Options& options
   }
   for (const FamilyRules& rules : all_families()) {
     if (selection.scope == Scope::family && rules.name != options.kernel) continue;
-    if (rules.answers_for != nullptr && !rules.answers_for(recast::common_dtype(problem))) continue;
+    if (rules.answers_for != nullptr && !rules.answers_for(conversion::common_dtype(problem)))
+      continue;
     for (std::size_t variant = 0; variant < rules.variants.size(); ++variant) {
       Plan plan;
       plan.family = rules.family;

@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "core/math.h"
-#include "kernels/bytes/spec.h"
-#include "kernels/pack/spec.h"
-#include "kernels/pieces/spec.h"
-#include "kernels/recast/spec.h"
-#include "kernels/reduce/spec.h"
+#include "kernels/finish/reduce/spec.h"
+#include "kernels/prepare/bytes/spec.h"
+#include "kernels/prepare/convert/spec.h"
+#include "kernels/prepare/pack/spec.h"
+#include "kernels/prepare/split_fp32/spec.h"
 #include "layout/lines.h"
 #include "planner/families.h"
 
@@ -41,7 +41,7 @@ double packed_bytes(const layout::Lines& source, DType dtype) {
       static_cast<double>(lines.entries) * static_cast<double>(lines.count * lines.pitch), dtype);
 }
 
-double packed_bytes(const pieces::Footprint& footprint) {
+double packed_bytes(const split_fp32::Footprint& footprint) {
   return aligned_bytes(footprint.plane_bytes + footprint.ledger_bytes, DType::u8);
 }
 
@@ -82,7 +82,7 @@ std::int64_t longest_panel_k(const Problem& problem, const Plan& plan) {
   }
   const bool splits_operands =
       plan.family == Family::pieces &&
-      pieces::keeps_ledger(pieces::kVariants[plan.schedule.variant].scheme);
+      split_fp32::keeps_ledger(split_fp32::kVariants[plan.schedule.variant].scheme);
   return splits_operands ? kLongestSplitPanel : kMaxExtent;
 }
 
@@ -136,9 +136,9 @@ Problem first_panel(const Problem& problem, const Plan& plan) {
   return panel;
 }
 
-bool recasts(const Problem& panel, const Plan& plan) {
+bool converts(const Problem& panel, const Plan& plan) {
   if (panel.dtype() == DType::c128) return plan.family == Family::mma;
-  return (recast::is_mixed(panel) || is_8_bit_float(panel.dtype())) &&
+  return (conversion::is_mixed(panel) || is_8_bit_float(panel.dtype())) &&
          plan.family != Family::naive && plan.family != Family::pieces;
 }
 
@@ -162,9 +162,9 @@ int positions(const Problem& panel, const Plan& plan) {
 bool ends_in_reduce(const Problem& panel, const Plan& plan) {
   if (plan.schedule.reduces_in_scratch() || plan.mirror || cuts_into_bytes(panel, plan))
     return true;
-  if (plan.family == Family::pieces) return !pieces::finishes(panel);
+  if (plan.family == Family::pieces) return !split_fp32::finishes(panel);
   if (panel.scaled()) return plan.family != Family::naive;
-  return panel.dtype() == DType::c128 && recasts(panel, plan) &&
+  return panel.dtype() == DType::c128 && converts(panel, plan) &&
          (panel.has_c || panel.d.strides.col != 1);
 }
 
@@ -178,7 +178,7 @@ Problem kernel_problem(const Problem& panel, const Plan& plan) {
     seen.activation = Activation::none;
     seen.scale_a = seen.scale_b = Scale::none;
   }
-  return recasts(panel, plan) ? recast::converted(seen) : seen;
+  return converts(panel, plan) ? conversion::converted(seen) : seen;
 }
 
 ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
@@ -186,14 +186,14 @@ ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
   const DType dtype = panel.dtype();
   if (copies_a(panel, plan)) parts.packed_a = packed_bytes(layout::lines_of_a(panel), dtype);
   if (copies_b(panel, plan)) parts.packed_b = packed_bytes(layout::lines_of_b(panel), dtype);
-  if (plan.family == Family::pieces && pieces::takes(recast::common_dtype(panel))) {
-    const pieces::Scheme scheme = pieces::kVariants[plan.schedule.variant].scheme;
-    parts.packed_a = packed_bytes(pieces::footprint_of_a(scheme, panel));
-    parts.packed_b = packed_bytes(pieces::footprint_of_b(scheme, panel));
+  if (plan.family == Family::pieces && split_fp32::takes(conversion::common_dtype(panel))) {
+    const split_fp32::Scheme scheme = split_fp32::kVariants[plan.schedule.variant].scheme;
+    parts.packed_a = packed_bytes(split_fp32::footprint_of_a(scheme, panel));
+    parts.packed_b = packed_bytes(split_fp32::footprint_of_b(scheme, panel));
   }
-  if (recasts(panel, plan)) {
-    parts.packed_a = aligned_bytes(recast::conversion_of_a(panel).bytes, DType::u8);
-    parts.packed_b = aligned_bytes(recast::conversion_of_b(panel).bytes, DType::u8);
+  if (converts(panel, plan)) {
+    parts.packed_a = aligned_bytes(conversion::conversion_of_a(panel).bytes, DType::u8);
+    parts.packed_b = aligned_bytes(conversion::conversion_of_b(panel).bytes, DType::u8);
   }
   if (ends_in_reduce(panel, plan)) {
     const bool in_bytes = cuts_into_bytes(panel, plan);
@@ -208,8 +208,8 @@ ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
 
 bool fit_panels(const Problem& problem, std::int64_t limit, std::optional<std::int64_t> panel_k,
                 Plan& plan) {
-  const bool is_float32 = problem.a.dtype == problem.b.dtype && pieces::takes(problem.dtype());
-  if (is_float32 || (plan.family == Family::pieces && recast::is_mixed(problem))) {
+  const bool is_float32 = problem.a.dtype == problem.b.dtype && split_fp32::takes(problem.dtype());
+  if (is_float32 || (plan.family == Family::pieces && conversion::is_mixed(problem))) {
     limit = smaller(limit, kMaxFloat32ScratchBytes);
   }
   plan.panel_batch = problem.batch;

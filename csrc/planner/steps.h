@@ -17,9 +17,9 @@ Problem fold_batch(const Problem& problem);
 /// The first panel of a problem that has been folded, and transposed if the plan says so.
 Problem first_panel(const Problem& problem, const Plan& plan);
 
-/// Whether the family takes the problem only through the recast step. Its copies are the packed
+/// Whether the family takes the problem only through the convert step. Its copies are the packed
 /// parts of scratch memory.
-bool recasts(const Problem& panel, const Plan& plan);
+bool converts(const Problem& panel, const Plan& plan);
 
 /// Whether the family takes wide integers only as products of their bytes, one for each position.
 /// Their planes are the packed parts of scratch memory.

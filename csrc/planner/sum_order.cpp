@@ -2,26 +2,26 @@
 
 #include <algorithm>
 
-#include "kernels/gemv/spec.h"
-#include "kernels/mma/spec.h"
-#include "kernels/mma_pieces/spec.h"
-#include "kernels/recast/spec.h"
-#include "kernels/tiny/spec.h"
+#include "kernels/prepare/convert/spec.h"
+#include "kernels/simt/gemv/spec.h"
+#include "kernels/simt/tiny/spec.h"
+#include "kernels/sm80/mma/spec.h"
+#include "kernels/sm80/mma_fp32/spec.h"
 #include "planner/rates.h"
 
 namespace mygemm::planner {
 namespace {
 
-constexpr int form_of(pieces::Scheme scheme, int teams = 1) {
+constexpr int form_of(split_fp32::Scheme scheme, int teams = 1) {
   return static_cast<int>(scheme) << 8 | teams;
 }
 
 int form_of(const Plan& plan, const Device& device) {
   const int variant = plan.schedule.variant;
   if (plan.family == Family::gemv) return variant;
-  if (plan.family == Family::pieces) return form_of(pieces::kVariants[variant].scheme);
-  if (plan.family == Family::mma_pieces) {
-    return form_of(mma_pieces::kVariants[variant].scheme, mma_pieces::kVariants[variant].teams);
+  if (plan.family == Family::pieces) return form_of(split_fp32::kVariants[variant].scheme);
+  if (plan.family == Family::mma_fp32) {
+    return form_of(mma_fp32::kVariants[variant].scheme, mma_fp32::kVariants[variant].teams);
   }
   // In Turing's code mma adds 8 terms at a time. A later GPU translates its wmma to add 16.
   const bool translated = device.code_capability < 80 && device.capability >= 80;
@@ -56,28 +56,29 @@ SumOrder order_on_tensor_cores(const Problem& problem, DType dtype) {
 
 SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device) {
   // A complex multiply-add treats its factors differently. So does tf32, of which one may be
-  // rounded by the copy engine and the other by a copy.
-  const bool sides_differ = is_complex(problem.dtype()) || scheme_of(plan) == pieces::Scheme::tf32;
+  // rounded by TMA and the other by a copy.
+  const bool sides_differ =
+      is_complex(problem.dtype()) || scheme_of(plan) == split_fp32::Scheme::tf32;
   return {rules_of(plan.family).summation, form_of(plan, device), plan.schedule.splits,
           plan.panel_k == problem.k ? 0 : plan.panel_k, plan.transpose && sides_differ};
 }
 
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
   const bool is_fp8 = is_8_bit_float(problem.dtype());
-  const bool needs_copies = is_fp8 || recast::is_mixed(problem);
+  const bool needs_copies = is_fp8 || conversion::is_mixed(problem);
   // This mode cannot cut copies along K. Beyond this depth those of one panel pass the limit on
   // scratch memory, which leaves the naive kernel.
   constexpr std::int64_t kDeepestCopy = 1'000'000;
   // A row this short may be one of a huge batch of tiny matrices.
   const bool may_be_tiny = problem.n <= tiny::kSide && problem.k <= tiny::kSide;
   if (problem.k == 0 || (needs_copies && problem.k > kDeepestCopy)) return {Summation::in_order};
-  if (is_fp8 && device.has_wgmma) return {Summation::of_pieces, form_of(pieces::Scheme::fp8)};
+  if (is_fp8 && device.has_wgmma) return {Summation::of_pieces, form_of(split_fp32::Scheme::fp8)};
   if (may_be_tiny) return {Summation::in_order};
   if (problem.n <= gemv::kMaxRows && problem.k > 128 && !needs_copies) {
     return order_of_dot_products(problem);
   }
 
-  const DType dtype = is_fp8 ? DType::f16 : recast::common_dtype(problem);
+  const DType dtype = is_fp8 ? DType::f16 : conversion::common_dtype(problem);
   if (mma::takes(dtype) && device.code_capability >= mma::least_capability(dtype) &&
       (dtype != DType::f32 || precision == Precision::tf32)) {
     return order_on_tensor_cores(problem, dtype);
@@ -85,9 +86,9 @@ SumOrder invariant_order(const Problem& problem, const Device& device, Precision
   const int splits = slices_to_fill(problem, 264, 128, 256);
   const bool splits_float32 = dtype == DType::f32 && precision != Precision::ieee &&
                               problem.k >= 64 && problem.k <= kMaxTiledExtent &&
-                              device.code_capability >= mma_pieces::kLeastCapability &&
-                              piece_rate(device) > 6 * cuda_core_rate(dtype, device);
-  if (splits_float32) return {Summation::short_sums, form_of(pieces::Scheme::bf16x6), splits};
+                              device.code_capability >= mma_fp32::kLeastCapability &&
+                              split_fp32_rate(device) > 6 * cuda_core_rate(dtype, device);
+  if (splits_float32) return {Summation::short_sums, form_of(split_fp32::Scheme::bf16x6), splits};
   return {Summation::in_order, 0, splits};
 }
 

@@ -1,4 +1,4 @@
-// The copy engine's loads and stores, whose cache policy cuda::ptx cannot set, and its prefetches
+// TMA's loads and stores, whose cache policy cuda::ptx cannot set, and its prefetches
 // (sm_90).
 #pragma once
 

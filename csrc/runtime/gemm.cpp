@@ -6,25 +6,11 @@
 #include <string>
 
 #include "core/math.h"
-#include "kernels/bytes/launch.h"
-#include "kernels/bytes/spec.h"
-#include "kernels/gemv/launch.h"
-#include "kernels/mma/launch.h"
-#include "kernels/mma_outer/launch.h"
-#include "kernels/mma_pieces/launch.h"
-#include "kernels/naive/launch.h"
-#include "kernels/outer/launch.h"
-#include "kernels/pack/launch.h"
-#include "kernels/pieces/launch.h"
-#include "kernels/recast/launch.h"
-#include "kernels/reduce/launch.h"
-#include "kernels/scaled/launch.h"
-#include "kernels/tiled/launch.h"
-#include "kernels/tiny/launch.h"
-#include "kernels/wgmma/corner.h"
-#include "kernels/wgmma/launch.h"
-#include "kernels/wgmma/pieces/setup.h"
-#include "kernels/wmma/launch.h"
+#include "kernels/hopper/pieces/setup.h"
+#include "kernels/hopper/tail.h"
+#include "kernels/launch.h"
+#include "kernels/prepare/bytes/spec.h"
+#include "kernels/prepare/split_fp32/launch.h"
 #include "planner/steps.h"
 #include "runtime/plan_cache.h"
 
@@ -54,20 +40,20 @@ void move_start(Launch& part, std::int64_t entry, std::int64_t row, std::int64_t
 
 #ifdef MYGEMM_WITH_WGMMA
 void launch_wgmma(const Launch& launch) {
-  wgmma::launch(launch);
-  if (!launch.schedule.corner) return;
-  if (const auto corner = wgmma::corner_of(launch.problem, launch.schedule, launch.queue.device)) {
-    Launch rest{corner->problem, launch.operands, corner->schedule, launch.queue};
-    move_start(rest, 0, corner->row, corner->col);
-    wgmma::launch(rest);
+  hopper::launch(launch);
+  if (!launch.schedule.tail) return;
+  if (const auto tail = hopper::tail_of(launch.problem, launch.schedule, launch.queue.device)) {
+    Launch rest{tail->problem, launch.operands, tail->schedule, launch.queue};
+    move_start(rest, 0, tail->row, tail->col);
+    hopper::launch(rest);
   }
 }
 
 void launch_in_pieces(const Launch& launch, char* packed_a, char* packed_b) {
-  if (size_of(launch.problem.dtype()) == 1) return wgmma::launch_8_bit(launch);
-  const pieces::PackedPair packed = pieces::split(launch, packed_a, packed_b);
-  wgmma::launch_pieces(launch, packed);
-  pieces::repair(launch, packed);
+  if (size_of(launch.problem.dtype()) == 1) return hopper::launch_8_bit(launch);
+  const split_fp32::PackedPair packed = split_fp32::split(launch, packed_a, packed_b);
+  hopper::launch_pieces(launch, packed);
+  split_fp32::repair(launch, packed);
 }
 #endif
 
@@ -87,7 +73,7 @@ void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* p
     case Family::wmma:  return wmma::launch(launch);
     case Family::mma:   return mma::launch(launch);
     case Family::mma_outer: return mma_outer::launch(launch);
-    case Family::mma_pieces: return mma_pieces::launch(launch);
+    case Family::mma_fp32: return mma_fp32::launch(launch);
 #ifdef MYGEMM_WITH_WGMMA
     case Family::wgmma: return launch_wgmma(launch);
     case Family::pieces: return launch_in_pieces(launch, packed_a, packed_b);
@@ -143,8 +129,8 @@ void run_panel(const Launch& panel, std::int64_t below, const Plan& plan, char* 
   if (packs_a || packs_b) {
     pack_operands(panel, packs_a ? packed_a : nullptr, packs_b ? packed_b : nullptr);
   }
-  if (planner::recasts(panel.problem, plan)) {
-    product.operands = recast::launch(
+  if (planner::converts(panel.problem, plan)) {
+    product.operands = conversion::launch(
         {panel.problem, product.operands, panel.schedule, panel.queue}, packed_a, packed_b);
   }
   if (positions == 1) {
@@ -159,7 +145,7 @@ void run_panel(const Launch& panel, std::int64_t below, const Plan& plan, char* 
 }
 
 /// Each panel of K after the first adds to what the ones before it have left in D.
-void run_along_k(Launch panel, std::int64_t below, const Plan& plan, char* scratch) {
+void run_k_major(Launch panel, std::int64_t below, const Plan& plan, char* scratch) {
   Problem& problem = panel.problem;
   const Activation activation = problem.activation;
   std::int64_t left = problem.k;
@@ -190,7 +176,7 @@ void run(const Launch& whole, const Plan& plan, char* scratch) {
         problem.m = smaller(plan.panel_m, problem.m - row);
         problem.n = smaller(plan.panel_n, problem.n - col);
         move_start(panel, entry, row, col);
-        run_along_k(panel, row - col, plan, scratch);
+        run_k_major(panel, row - col, plan, scratch);
       }
     }
   }

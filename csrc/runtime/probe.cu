@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "kernels/common/launch.h"
+#include "kernels/launch.h"
 #include "runtime/probe.h"
 
 namespace mygemm::runtime {

@@ -1,4 +1,4 @@
-#include "kernels/common/factor.h"
+#include "kernels/common/operand_view.h"
 
 #include <gtest/gtest.h>
 
@@ -7,14 +7,15 @@
 namespace mygemm {
 namespace {
 
-TEST(Factor, AddressesEveryElementAsTheMatrixDoes) {
+TEST(OperandView, AddressesEveryElementAsTheMatrixDoes) {
   const Strides layouts[] = {{512, 32, 1}, {512, 1, 32}, {0, 64, 2}, {7, 3, 50}, {9, 0, 1}, {}};
   for (const Strides& strides : layouts) {
     for (int ones = 0; ones < 8; ++ones) {
       const std::int64_t batch = (ones & 1) != 0 ? 1 : 2;
       const std::int64_t lines = (ones & 2) != 0 ? 1 : 5;
       const std::int64_t k = (ones & 4) != 0 ? 1 : 7;
-      const Factor factor = Factor::of(layout::lines_of({DType::f16, strides}, batch, lines, k));
+      const OperandView factor =
+          OperandView::of(layout::lines_of({DType::f16, strides}, batch, lines, k));
       EXPECT_EQ(factor.lines, lines);
       for (std::int64_t i = 0; i < batch * lines * k; ++i) {
         EXPECT_EQ(factor.offset(i / k / lines, i / k % lines, i % k),
@@ -24,13 +25,13 @@ TEST(Factor, AddressesEveryElementAsTheMatrixDoes) {
   }
 }
 
-TEST(Factor, RunsLieAlongTheUnitStride) {
+TEST(OperandView, RunsLieAlongTheUnitStride) {
   for (const bool k_major : {false, true}) {
     const Strides strides = k_major ? Strides{0, 32, 1} : Strides{0, 1, 32};
     for (const std::int64_t k : {0, 30}) {
-      const Factor factor = Factor::of(layout::lines_of({DType::f16, strides}, 1, 16, k));
+      const OperandView factor = OperandView::of(layout::lines_of({DType::f16, strides}, 1, 16, k));
       EXPECT_EQ(factor.k_major, k_major);
-      EXPECT_EQ(factor.k_major ? factor.k_stride : factor.line_stride, 1);
+      EXPECT_EQ(factor.k_major ? factor.k_stride : factor.mn_stride, 1);
       EXPECT_EQ(factor.lines, 16);
     }
   }

@@ -52,7 +52,7 @@ TEST(Gpus, ATuringChipWithoutTensorCoresUsesItsCudaCores) {
 TEST(Gpus, AB300HasTheTensorCoresOfAB200ButNotItsFloat64) {
   const Device b200 = model(100, 148, 2048, 228, 1.97, 8000);
   const Device b300 = model(103, 148, 2048, 228, 1.97, 8000);
-  EXPECT_EQ(planner::piece_rate(b300), planner::piece_rate(b200));
+  EXPECT_EQ(planner::split_fp32_rate(b300), planner::split_fp32_rate(b200));
   EXPECT_EQ(choose(product(DType::f64, 4096, 4096, 4096), b300, {}).family, Family::tiled);
 }
 

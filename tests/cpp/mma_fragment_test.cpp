@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "bank_conflicts.h"
-#include "kernels/mma/spec.h"
-#include "kernels/wmma/spec.h"
+#include "kernels/sm80/mma/spec.h"
+#include "kernels/sm80/wmma/spec.h"
 #include "layout/operand_tile.h"
 
 namespace mygemm::layout {
@@ -21,7 +21,7 @@ using Places = std::vector<std::pair<int, int>>;
 Places places(Side side, int lane, int element_bytes) {
   Places all;
   for (int i = 0; i < kQuadrants; ++i) {
-    all.emplace_back(fragment_line(side, lane, i), fragment_k(side, lane, i, element_bytes));
+    all.emplace_back(fragment_mn(side, lane, i), fragment_k(side, lane, i, element_bytes));
   }
   return all;
 }
@@ -122,7 +122,7 @@ int fragment_conflicts(const SwizzledTile& tile, Side side, int origin) {
 
 TEST(SwizzledTile, FragmentLoadsHaveNoBankConflict) {
   for (const SwizzledTile& tile : shipped_tiles()) {
-    for (int line = 0; line < tile.lines; line += kFragmentLines) {
+    for (int line = 0; line < tile.lines; line += kFragmentExtent) {
       for (int k = 0; k < tile.depth; k += step_depth(tile.element_bytes)) {
         ASSERT_EQ(fragment_conflicts(tile, Side::a, tile.offset_of(line, k)), 0);
         ASSERT_EQ(fragment_conflicts(tile, Side::b, tile.offset_of(line, k)), 0);

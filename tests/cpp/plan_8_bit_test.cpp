@@ -5,7 +5,7 @@
 #include <string>
 
 #include "devices.h"
-#include "kernels/bytes/spec.h"
+#include "kernels/prepare/bytes/spec.h"
 #include "kernels/scaled/spec.h"
 #include "layout/k_slice.h"
 #include "planner/families.h"

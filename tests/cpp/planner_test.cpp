@@ -10,12 +10,12 @@
 #include <string_view>
 
 #include "devices.h"
-#include "kernels/mma/spec.h"
-#include "kernels/mma_outer/spec.h"
-#include "kernels/mma_pieces/spec.h"
-#include "kernels/tiled/spec.h"
-#include "kernels/wgmma/spec.h"
-#include "kernels/wmma/spec.h"
+#include "kernels/hopper/spec.h"
+#include "kernels/simt/tiled/spec.h"
+#include "kernels/sm80/mma/spec.h"
+#include "kernels/sm80/mma_fp32/spec.h"
+#include "kernels/sm80/mma_outer/spec.h"
+#include "kernels/sm80/wmma/spec.h"
 #include "layout/k_slice.h"
 #include "planner/families.h"
 #include "planner/names.h"
@@ -37,9 +37,9 @@ int shared_bytes(const Plan& plan, const Device& device) {
   const int variant = plan.schedule.variant;
   if (plan.family == Family::tiled) return tiled::shared_bytes(tiled::kVariants[variant]);
   if (plan.family == Family::wmma) return wmma::shared_bytes(wmma::kVariants[variant]);
-  if (plan.family == Family::wgmma) return wgmma::kVariants[variant].shared_bytes();
-  if (plan.family == Family::mma_pieces) {
-    return mma_pieces::shared_bytes(mma_pieces::kVariants[variant]);
+  if (plan.family == Family::wgmma) return hopper::kVariants[variant].shared_bytes();
+  if (plan.family == Family::mma_fp32) {
+    return mma_fp32::shared_bytes(mma_fp32::kVariants[variant]);
   }
   if (plan.family == Family::mma_outer) {
     return mma_outer::shared_bytes(mma_outer::kVariants[variant]);
@@ -114,7 +114,7 @@ TEST_P(EachGpu, KernelsWhoseCountersPassTheEdgeStopShortOfTwoToThe31) {
   };
   for (const std::int64_t size : {kMaxTiledExtent, kMaxExtent}) {
     const bool fits = size == kMaxTiledExtent;
-    EXPECT_EQ(has_plan(product(DType::f32, 8, 8, size), Family::mma_pieces),
+    EXPECT_EQ(has_plan(product(DType::f32, 8, 8, size), Family::mma_fp32),
               fits && device_.code_capability >= 80);
     EXPECT_EQ(has_plan(product(DType::f32, size, 4, 4), Family::outer), fits);
   }
@@ -171,15 +171,15 @@ TEST(Planner, ALargeProductOnMmaTakesTheTileThatCopiesLeast) {
   }
 }
 
-TEST(Planner, DecodeLeavesNoFewTilesToARoundOfTheirOwn) {
+TEST(Planner, DecodeLeavesNoFewTilesToAWaveOfTheirOwn) {
   for (const std::int64_t tiles : {133, 140, 160, 266, 280}) {
     Problem problem = product(DType::bf16, 2, 64 * tiles, 6144);
     problem.b = row_major(DType::bf16, problem.n, problem.k).transposed();
     const Plan plan = choose(problem, kH100, forcing("wgmma"));
-    const wgmma::Division division =
-        wgmma::divide(plan.transpose ? problem.transposed() : problem, plan.schedule, kH100);
-    const std::int64_t last_round = division.jobs - (division.rounds - 1) * division.clusters;
-    EXPECT_GE(2 * last_round, division.clusters) << tiles << ' ' << planner::name_of(plan);
+    const hopper::Division division =
+        hopper::divide(plan.transpose ? problem.transposed() : problem, plan.schedule, kH100);
+    const std::int64_t last_wave = division.jobs - (division.waves - 1) * division.clusters;
+    EXPECT_GE(2 * last_wave, division.clusters) << tiles << ' ' << planner::name_of(plan);
   }
 }
 
@@ -188,12 +188,12 @@ TEST(CarveOut, PersistentGridsStayWithinTheSmsThatAreLeft) {
   for (const int sms : {1, 3, 100, 131}) {
     const Device device = carved_to(kH100, sms);
     for (const auto& [name, plan] : explain(problem, device, forcing("wgmma")).candidates) {
-      const wgmma::Division division =
-          wgmma::divide(plan.transpose ? problem.transposed() : problem, plan.schedule, device);
+      const hopper::Division division =
+          hopper::divide(plan.transpose ? problem.transposed() : problem, plan.schedule, device);
       EXPECT_LE(division.cluster_size, sms) << name;
       if (plan.schedule.reduction == Reduction::cluster) continue;  // One job each: not persistent.
       EXPECT_LE(division.clusters * division.cluster_size,
-                sms * wgmma::kVariants[plan.schedule.variant].blocks_per_sm)
+                sms * hopper::kVariants[plan.schedule.variant].blocks_per_sm)
           << name;
     }
   }

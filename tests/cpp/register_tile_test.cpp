@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "bank_conflicts.h"
-#include "kernels/tiled/spec.h"
+#include "kernels/simt/tiled/spec.h"
 
 namespace mygemm::layout {
 namespace {
@@ -22,14 +22,14 @@ struct Tile {
 
   int chunks() const { return lines * depth / width; }
   int sum_bytes() const { return kVectorBytes / width; }
-  int offset(TilePlace at) const { return (at.k * (lines + kLinePadding) + at.line) * sum_bytes(); }
+  int offset(TilePlace at) const { return (at.k * (lines + kPadding) + at.line) * sum_bytes(); }
   TilePlace place(int index, Chunks how) const {
     return chunk_place(index, how, lines, depth, width);
   }
 
   std::vector<Chunks> ways() const {
-    if (sum_bytes() > 4) return {Chunks::along_k, Chunks::across_k};
-    return {Chunks::along_k, Chunks::across_k, Chunks::crosswise};
+    if (sum_bytes() > 4) return {Chunks::k_major, Chunks::mn_major};
+    return {Chunks::k_major, Chunks::mn_major, Chunks::crosswise};
   }
 };
 
@@ -60,8 +60,8 @@ TEST(RegisterTile, ChunksCoverATileOnce) {
       for (int index = 0; index < tile.chunks(); ++index) {
         const TilePlace at = tile.place(index, how);
         for (int i = 0; i < tile.width; ++i) {
-          const int line = at.line + (how == Chunks::along_k ? 0 : i);
-          const int k = at.k + (how == Chunks::along_k ? i : 0);
+          const int line = at.line + (how == Chunks::k_major ? 0 : i);
+          const int k = at.k + (how == Chunks::k_major ? i : 0);
           ASSERT_TRUE(line < tile.lines && k < tile.depth);
           seen.emplace(line, k);
         }
@@ -88,7 +88,7 @@ TEST(RegisterTile, StoresHaveNoBankConflict) {
     for (const Chunks how : tile.ways()) {
       for (int first = 0; first < tile.chunks(); first += 32) {
         const auto offset = [&](int lane) { return tile.offset(tile.place(first + lane, how)); };
-        EXPECT_EQ(bank_conflicts(how == Chunks::along_k ? tile.sum_bytes() : kVectorBytes, offset),
+        EXPECT_EQ(bank_conflicts(how == Chunks::k_major ? tile.sum_bytes() : kVectorBytes, offset),
                   0);
       }
     }
@@ -104,8 +104,8 @@ TEST(RegisterTile, LanesOwnEachOutputOfAWarpOnce) {
   std::set<int> seen;
   for (int lane = 0; lane < 32; ++lane) {
     for (int i = 0; i < 8 * 16; ++i) {
-      const int row = lane_row(lane) * 4 + owned_line(i / 16, kLaneRows, 4);
-      const int col = lane_col(lane) * 4 + owned_line(i % 16, kLaneCols, 4);
+      const int row = lane_row(lane) * 4 + owned_mn(i / 16, kLaneRows, 4);
+      const int col = lane_col(lane) * 4 + owned_mn(i % 16, kLaneCols, 4);
       ASSERT_TRUE(row < 32 && col < 128);
       seen.insert(row * 128 + col);
     }

@@ -80,7 +80,7 @@ TEST(SkewedTile, RunsFillEveryLineOnceFromTheirOwnPhase) {
     EXPECT_EQ(lines.size(), 128U);
     EXPECT_EQ(*lines.begin(), 0);
     EXPECT_EQ(*lines.rbegin(), 127);
-    EXPECT_EQ(tile.box_bytes() % 128, 0) << "the copy engine writes at multiples of 128 bytes";
+    EXPECT_EQ(tile.box_bytes() % 128, 0) << "TMA writes at multiples of 128 bytes";
   }
 }
 

@@ -26,7 +26,7 @@ TESTS = Path(__file__).with_name("test_each_variant.py")
 def command(tool, family):
     sanitizer = f"compute-sanitizer --tool {tool} --error-exitcode 9 --print-limit 20".split()
     if (tool, family) == ("initcheck", "wgmma"):
-        # It does not see the copy engine's stores, and would object when such a result is fetched.
+        # It does not see TMA's stores, and would object when such a result is fetched.
         sanitizer += ["--check-api-memory-access", "no"]
     return [*sanitizer, sys.executable, "-m", "pytest", "-q", str(TESTS), "-k", f"[{family}]"]
 

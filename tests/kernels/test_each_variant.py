@@ -50,7 +50,7 @@ STEP_KINDS = {
     "cluster",
     "multicast_a",
     "multicast_b",
-    "corner",
+    "tail",
 }
 NEED_OTHER_OPERANDS = {name for name in VARIANTS if name.endswith(("_bf16_a", "_bf16_b", "_fp8"))}
 REFUSED_FOR_THE_GPU = re.compile(r"GPU|capability|sm_\d|built|compiled|shared memory")

@@ -205,20 +205,20 @@ def test_more_tiles_than_the_gpu_holds(device, family, number_format, orders):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("orders", ORDERS)
-def test_a_corner_in_smaller_tiles(orders):
-    """The corner lies on the right of D or on the left, and takes its own part of C."""
+def test_a_tail_in_smaller_tiles(orders):
+    """The tail lies on the right of D or on the left, and takes its own part of C."""
 
-    def corners(plans):
-        return each_variant_and_kind([plan for plan in plans if "corner" in steps(plan)])
+    def tails(plans):
+        return each_variant_and_kind([plan for plan in plans if "tail" in steps(plan)])
 
     with Checker("wgmma") as checker:
         for m, n, k in ((1544, 3080, 520), (4000, 2403, 584), (4104, 4104, 512)):
             a, b = arrange(*pair((m, n, k), torch.bfloat16, "cuda"), orders)
             product = widen(a) @ widen(b)
-            checker.check(a, b, select=corners)
+            checker.check(a, b, select=tails)
             for size in ((n,), (m, 1), (m, n)):
                 c = small_integers(size, a.dtype, "cuda")
-                checker.check(a, b, round_once(product + widen(c), a.dtype), c=c, select=corners)
+                checker.check(a, b, round_once(product + widen(c), a.dtype), c=c, select=tails)
 
 
 @pytest.mark.gpu

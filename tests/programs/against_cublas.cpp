@@ -20,7 +20,7 @@
 namespace {
 
 using namespace mygemm::blas;
-using Factor = std::complex<double>;
+using OperandView = std::complex<double>;
 
 void check(int status) {
   if (status != 0) throw std::runtime_error("CUDA or cuBLAS returned " + std::to_string(status));
@@ -62,7 +62,7 @@ struct Case {
   Order order;
   Transpose transpose_a, transpose_b;
   int padding;  ///< Added to each leading dimension, and put before each matrix.
-  Factor alpha, beta;
+  OperandView alpha, beta;
   Options options;
   bool has_infinity;
 
@@ -113,7 +113,7 @@ class Comparison {
                pick({0, 1, -2}),
                pick_options(),
                false};
-        if (types.parts() == 2) c.alpha *= Factor(1, -1), c.beta *= Factor(2, 1);
+        if (types.parts() == 2) c.alpha *= OperandView(1, -1), c.beta *= OperandView(2, 1);
         // cuBLAS takes int8 only as A' * B in columns, aligned, and with plain factors.
         if (types.in == CUDA_R_8I) {
           if ((choice != 3 && choice != 4) || m % 4 + n % 4 + k % 4 != 0 || k == 0) continue;

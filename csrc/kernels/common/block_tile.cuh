@@ -6,10 +6,10 @@
 #include <type_traits>
 
 #include "core/math.h"
-#include "kernels/common/epilogue.cuh"
-#include "kernels/common/factor.h"
 #include "kernels/common/launch_kernel.cuh"
+#include "kernels/common/operand_view.h"
 #include "kernels/common/warmup.cuh"
+#include "kernels/epilogue/epilogue.cuh"
 #include "layout/divisor.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
@@ -20,7 +20,7 @@ namespace mygemm {
 template <class Element>
 struct Source {
   const Element* data;
-  Factor factor;
+  OperandView view;
   bool has_vectors;        ///< Of the width that the kernel loads.
   bool has_words = false;  ///< Likewise, of layout::word_elements.
 };
@@ -72,10 +72,10 @@ template <class Element, class Visitor>
 MYGEMM_DEVICE void dispatch_orders(const TileArguments<Element>& arguments, Visitor&& visit) {
   const std::true_type yes;
   const std::false_type no;
-  if (arguments.a.factor.k_major) {
-    arguments.b.factor.k_major ? visit(yes, yes) : visit(yes, no);
+  if (arguments.a.view.k_major) {
+    arguments.b.view.k_major ? visit(yes, yes) : visit(yes, no);
   } else {
-    arguments.b.factor.k_major ? visit(no, yes) : visit(no, no);
+    arguments.b.view.k_major ? visit(no, yes) : visit(no, no);
   }
 }
 
@@ -85,7 +85,7 @@ template <class Config, class Element = typename Config::Element>
 TileArguments<Element> tile_arguments(const Launch& launch) {
   const Problem& problem = launch.problem;
   const auto source = [](const void* data, const layout::Lines& lines) {
-    return Source<Element>{static_cast<const Element*>(data), Factor::of(lines),
+    return Source<Element>{static_cast<const Element*>(data), OperandView::of(lines),
                            lines.has_vectors(Config::kWidth), lines.has_words()};
   };
   // About the side of the square that a hundred or two blocks, running together, should cover.

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/common/launch.h"
+#include "kernels/launch.h"
 
 namespace mygemm {
 

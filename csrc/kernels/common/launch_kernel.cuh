@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "kernels/common/launch.h"
+#include "kernels/launch.h"
 
 namespace mygemm {
 

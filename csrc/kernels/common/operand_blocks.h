@@ -1,4 +1,4 @@
-// How a step that copies an operand divides it among blocks: by entry, across lines and along K.
+// How a step that copies an operand divides it among blocks: by entry, across rows and along K.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@ namespace mygemm {
 
 /// The copy fits in scratch memory, so 32 bits can number its blocks.
 struct OperandBlocks {
-  unsigned down;  ///< Across the lines.
+  unsigned down;  ///< Across the rows.
   unsigned deep;
   unsigned count;
 

@@ -15,26 +15,26 @@
 namespace mygemm {
 
 /// Layout is layout::PaddedTile or layout::SwizzledTile.
-template <class Config, class Layout, int kLines, bool kKMajor>
+template <class Config, class Layout, int kExtent, bool kKMajor>
 class TileCopier {
   using Element = typename Config::Element;
 
  public:
   static MYGEMM_HOST_DEVICE constexpr Layout tile() {
-    return {{kLines, Config::kTileK, sizeof(Element), kKMajor}};
+    return {{kExtent, Config::kTileK, sizeof(Element), kKMajor}};
   }
 
-  MYGEMM_DEVICE TileCopier(const Source<Element>& source, const BlockTile& block, int first_line)
+  MYGEMM_DEVICE TileCopier(const Source<Element>& source, const BlockTile& block, int first_mn)
       : source_(source) {
-    const int lines = source.factor.lines - first_line;
-    const bool chunk_crosses_edge = !kKMajor && lines < kLines && lines % kWidth != 0;
+    const int extent = source.view.extent - first_mn;
+    const bool chunk_crosses_edge = !kKMajor && extent < kExtent && extent % kWidth != 0;
     whole_chunks_ = source.has_vectors && !chunk_crosses_edge;
-    whole_tiles_ = source.has_vectors && lines >= kLines;
-    const int line = kKMajor ? first_row() : first_col();
-    lines_left_ = lines - line;
+    whole_tiles_ = source.has_vectors && extent >= kExtent;
+    const int mn = kKMajor ? first_row() : first_col();
+    extent_left_ = extent - mn;
     offset_ = tile().offset(first_row(), first_col() * sizeof(Element));
-    next_ = source.data + source.factor.offset(block.entry, first_line + line,
-                                               std::int64_t{block.k_begin} + first_k());
+    next_ = source.data +
+            source.view.offset(block.entry, first_mn + mn, std::int64_t{block.k_begin} + first_k());
   }
 
   /// Starts to copy the next tile, of which `k_left` steps exist. That may be none.
@@ -44,11 +44,11 @@ class TileCopier {
     if (source_.has_vectors) {
       copy_cut_chunks(stage, k_left);
     } else {
-      const int line = kKMajor ? first_row() : first_col();
-      const Element* corner = next_ - source_.factor.offset(0, line, first_k());
-      TileGather<Config, TileCopier>::run(stage, source_, corner, lines_left_ + line, k_left);
+      const int mn = kKMajor ? first_row() : first_col();
+      const Element* origin = next_ - source_.view.offset(0, mn, first_k());
+      TileGather<Config, TileCopier>::run(stage, source_, origin, extent_left_ + mn, k_left);
     }
-    next_ += Config::kTileK * source_.factor.k_stride;
+    next_ += Config::kTileK * source_.view.k_stride;
   }
 
   /// Whether a tile needs no check as long as K lasts. The same for all threads.
@@ -56,14 +56,14 @@ class TileCopier {
 
   /// `copy` of such a tile, in pieces that a caller spreads between its multiplies. They hold no
   /// branch, which would fence off the instructions around them.
-  template <bool kChecksLines = false>
+  template <bool kChecksExtent = false>
   MYGEMM_DEVICE void copy_part(unsigned char* stage, int part, int parts) {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       if (pass * parts / kPasses != part) continue;
       if (pass == 0) cursor_ = next_;
-      // Lines beyond the edge keep what was there: they feed only outputs that are never stored.
-      ptx::cp_async_16_if(!kChecksLines || line_of(pass) < lines_left_, destination(stage, pass),
+      // Past the edge of M or N, what was there stays: it feeds only outputs that are never stored.
+      ptx::cp_async_16_if(!kChecksExtent || mn_of(pass) < extent_left_, destination(stage, pass),
                           cursor_ + col_of(pass));
       if (pass == kPasses - 1) {
         // Not from the cursor: a register that a copy has yet to read cannot be written at once.
@@ -76,8 +76,8 @@ class TileCopier {
 
  private:
   static constexpr int kWidth = Config::kWidth;
-  static constexpr int kRows = kKMajor ? kLines : Config::kTileK;
-  static constexpr int kRowChunks = (kKMajor ? Config::kTileK : kLines) / kWidth;
+  static constexpr int kRows = kKMajor ? kExtent : Config::kTileK;
+  static constexpr int kRowChunks = (kKMajor ? Config::kTileK : kExtent) / kWidth;
   /// A patch is one cache line wide if it can be. A thread then has several chunks in a long row,
   /// whose addresses differ by constants and so cost no instruction.
   static constexpr int kPassChunks = larger(
@@ -85,7 +85,7 @@ class TileCopier {
   static constexpr int kPassRows = Config::kThreads / kPassChunks;
   static constexpr int kPassesAcross = kRowChunks / kPassChunks;
   static constexpr int kPasses = kRows / kPassRows * kPassesAcross;
-  static_assert(kPasses * Config::kThreads * kWidth == kLines * Config::kTileK);
+  static_assert(kPasses * Config::kThreads * kWidth == kExtent * Config::kTileK);
 
   // The place of this thread's first chunk in the tile,
   static MYGEMM_DEVICE int first_row() { return static_cast<int>(threadIdx.x / kPassChunks); }
@@ -101,11 +101,11 @@ class TileCopier {
   // and the way from there to the chunk of a pass.
   static MYGEMM_DEVICE int row_of(int pass) { return pass / kPassesAcross * kPassRows; }
   static MYGEMM_DEVICE int col_of(int pass) { return pass % kPassesAcross * kPassChunks * kWidth; }
-  static MYGEMM_DEVICE int line_of(int pass) { return kKMajor ? row_of(pass) : col_of(pass); }
+  static MYGEMM_DEVICE int mn_of(int pass) { return kKMajor ? row_of(pass) : col_of(pass); }
   static MYGEMM_DEVICE int k_of(int pass) { return kKMajor ? col_of(pass) : row_of(pass); }
 
   MYGEMM_DEVICE std::int64_t pitch() const {
-    return kKMajor ? source_.factor.line_stride : source_.factor.k_stride;
+    return kKMajor ? source_.view.mn_stride : source_.view.k_stride;
   }
 
   MYGEMM_DEVICE unsigned char* destination(unsigned char* stage, int pass) const {
@@ -117,9 +117,9 @@ class TileCopier {
   MYGEMM_DEVICE void copy_cut_chunks(unsigned char* stage, int k_left) const {
 #pragma unroll 1
     for (int pass = 0; pass < kPasses; ++pass) {
-      const int lines = lines_left_ - line_of(pass);
+      const int extent = extent_left_ - mn_of(pass);
       const int ks = k_left - first_k() - k_of(pass);
-      const int count = lines > 0 && ks > 0 ? smaller(kKMajor ? ks : lines, kWidth) : 0;
+      const int count = extent > 0 && ks > 0 ? smaller(kKMajor ? ks : extent, kWidth) : 0;
       ptx::cp_async_16(destination(stage, pass), next_ + row_of(pass) * pitch() + col_of(pass),
                        count * static_cast<int>(sizeof(Element)));
     }
@@ -128,7 +128,7 @@ class TileCopier {
   const Source<Element>& source_;
   const Element* next_;              ///< This thread's first chunk of the next tile,
   int offset_;                       ///< its place in a stage,
-  int lines_left_;                   ///< and the lines from there to the operand's edge.
+  int extent_left_;                  ///< and what M or N has from there to the operand's edge.
   const Element* cursor_ = nullptr;  ///< Where copy_part has got to.
   bool whole_chunks_;
   bool whole_tiles_;

@@ -20,19 +20,19 @@ class TileGather {
   using Element = typename Config::Element;
 
  public:
-  /// From `corner` on there are `lines` lines and `depth` steps of K. Steps past the end become
-  /// zeros. Lines past it may keep what was there: they feed only outputs that are never stored.
+  /// From `origin` on there are `extent` of M or N, and `depth` steps of K. Steps past the end
+  /// become zeros. The rest may keep what was there: it feeds only outputs that are never stored.
   static MYGEMM_DEVICE void run(unsigned char* stage, const Source<Element>& source,
-                                const Element* corner, int lines, int depth) {
-    const Factor& factor = source.factor;
-    const int rows = kKMajor ? lines : depth;
-    const int cols = kKMajor ? depth : lines;
-    const std::int64_t pitch = kKMajor ? factor.line_stride : factor.k_stride;
-    const std::int64_t step = kKMajor ? factor.k_stride : factor.line_stride;
+                                const Element* origin, int extent, int depth) {
+    const OperandView& view = source.view;
+    const int rows = kKMajor ? extent : depth;
+    const int cols = kKMajor ? depth : extent;
+    const std::int64_t pitch = kKMajor ? view.mn_stride : view.k_stride;
+    const std::int64_t step = kKMajor ? view.k_stride : view.mn_stride;
     const unsigned thread = ptx::fresh_thread_index();
     if constexpr (kWordElements == 1 && kHasSpareRegisters) {
       if (step == 1 && depth >= Config::kTileK) {
-        return copy_dense(stage, corner, pitch, lines, thread);
+        return copy_dense(stage, origin, pitch, extent, thread);
       }
     }
 #pragma unroll 1
@@ -43,7 +43,7 @@ class TileGather {
            row < (kKMajor ? smaller(kRows, rows) : kRows); row += kBatch * kDown) {
         const Batch batch{stage,
                           Copier::tile().offset(row, col * sizeof(Element)),
-                          corner + source_row(row) * pitch + col * step,
+                          origin + source_row(row) * pitch + col * step,
                           pitch,
                           rows - source_row(row),
                           cols - col};
@@ -80,24 +80,24 @@ class TileGather {
 
   /// The usual case of large elements: dense rows, and nothing to pad. It takes a quarter of the
   /// instructions, which would otherwise be half as many as those that multiply the tile.
-  static MYGEMM_DEVICE void copy_dense(unsigned char* stage, const Element* corner,
-                                       std::int64_t pitch, int lines, unsigned thread) {
+  static MYGEMM_DEVICE void copy_dense(unsigned char* stage, const Element* origin,
+                                       std::int64_t pitch, int extent, unsigned thread) {
     constexpr auto kTile = Copier::tile();
     constexpr int kTurnRows = smaller(kRows, 8 * kDown);
     const auto row = static_cast<int>(thread / kAcross);
     const auto col = static_cast<int>(thread % kAcross);
     const int offset = kTile.offset(row, col * sizeof(Element));
-    const Element* from = corner + row * pitch + col;
+    const Element* from = origin + row * pitch + col;
 #pragma unroll 1
-    for (int top = 0; top < (kKMajor ? smaller(kRows, lines) : kRows); top += kTurnRows) {
-      const int lines_left = lines - (kKMajor ? top + row : col);
+    for (int top = 0; top < (kKMajor ? smaller(kRows, extent) : kRows); top += kTurnRows) {
+      const int extent_left = extent - (kKMajor ? top + row : col);
       unsigned char* const to = stage + top * kTile.row_bytes();
 #pragma unroll
       for (int down = 0; down < kTurnRows; down += kDown) {
 #pragma unroll
         for (int across = 0; across < kCols; across += kAcross) {
           const int place = kTile.combine(offset, kTile.offset(down, across * sizeof(Element)));
-          ptx::cp_async_word_if((kKMajor ? down : across) < lines_left,
+          ptx::cp_async_word_if((kKMajor ? down : across) < extent_left,
                                 reinterpret_cast<Word*>(to + place), from + across);
         }
         ptx::advance(from, kDown * pitch);

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "core/math.h"
-#include "kernels/common/launch.h"
+#include "kernels/launch.h"
 #include "layout/lines.h"
 #include "ptx/prefetch.cuh"
 

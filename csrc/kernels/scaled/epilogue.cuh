@@ -7,7 +7,7 @@
 #include "core/operands.h"
 #include "core/problem.h"
 #include "kernels/common/numeric.cuh"
-#include "kernels/common/run.cuh"
+#include "kernels/epilogue/run.cuh"
 
 namespace mygemm::scaled {
 

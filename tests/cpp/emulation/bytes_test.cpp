@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "buffer.h"
-#include "kernels/bytes/launch.h"
-#include "kernels/bytes/spec.h"
+#include "kernels/launch.h"
+#include "kernels/prepare/bytes/spec.h"
 #include "product.h"
 
 namespace mygemm::emulation {

@@ -2,8 +2,8 @@
 
 #include <iterator>
 
-#include "kernels/gemv/launch.h"
-#include "kernels/gemv/spec.h"
+#include "kernels/launch.h"
+#include "kernels/simt/gemv/spec.h"
 #include "layout/k_slice.h"
 #include "product.h"
 

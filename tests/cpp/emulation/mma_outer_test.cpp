@@ -2,8 +2,8 @@
 
 #include <iterator>
 
-#include "kernels/mma_outer/launch.h"
-#include "kernels/mma_outer/spec.h"
+#include "kernels/launch.h"
+#include "kernels/sm80/mma_outer/spec.h"
 #include "product.h"
 
 namespace mygemm::emulation {

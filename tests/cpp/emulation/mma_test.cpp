@@ -3,8 +3,8 @@
 
 #include <iterator>
 
-#include "kernels/mma/launch.h"
-#include "kernels/mma/spec.h"
+#include "kernels/launch.h"
+#include "kernels/sm80/mma/spec.h"
 #include "product.h"
 
 namespace mygemm::emulation {

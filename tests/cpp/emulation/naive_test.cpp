@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "kernels/naive/launch.h"
+#include "kernels/launch.h"
 #include "product.h"
 
 namespace mygemm::emulation {

@@ -2,8 +2,8 @@
 
 #include <iterator>
 
-#include "kernels/outer/launch.h"
-#include "kernels/outer/spec.h"
+#include "kernels/launch.h"
+#include "kernels/simt/outer/spec.h"
 #include "product.h"
 
 namespace mygemm::emulation {

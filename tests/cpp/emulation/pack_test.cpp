@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "buffer.h"
-#include "kernels/pack/launch.h"
-#include "kernels/pack/spec.h"
+#include "kernels/launch.h"
+#include "kernels/prepare/pack/spec.h"
 #include "product.h"
 
 namespace mygemm::emulation {

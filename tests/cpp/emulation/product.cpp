@@ -118,7 +118,8 @@ std::vector<Product> products_for(DType dtype, int variant, const Tile& tile) {
 
   for (const Order a : {Order::row_major, Order::col_major}) {
     for (const Order b : {Order::row_major, Order::col_major}) {
-      // Whole chunks: a full tile that takes the ring of stages round once, or else a short one.
+      // Whole chunks: a full tile that takes the pipeline of stages round once, or else a short
+      // one.
       const bool full = a != b;
       Product& regular = full ? add(tile.m, tile.n, (tile.stages + 1) * tile.k)
                               : add(larger(tile.m - 16, 8), tile.n - 16, tile.stages * tile.k + 3);

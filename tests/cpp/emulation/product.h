@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "buffer.h"
-#include "kernels/common/launch.h"
+#include "kernels/launch.h"
 
 namespace mygemm::emulation {
 

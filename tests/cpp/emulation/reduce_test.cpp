@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "kernels/common/dispatch.cuh"
-#include "kernels/reduce/launch.h"
-#include "kernels/reduce/spec.h"
+#include "kernels/finish/reduce/spec.h"
+#include "kernels/launch.h"
 #include "product.h"
 
 namespace mygemm::emulation {

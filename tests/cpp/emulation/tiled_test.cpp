@@ -2,8 +2,8 @@
 
 #include <iterator>
 
-#include "kernels/tiled/launch.h"
-#include "kernels/tiled/spec.h"
+#include "kernels/launch.h"
+#include "kernels/simt/tiled/spec.h"
 #include "product.h"
 
 namespace mygemm::emulation {

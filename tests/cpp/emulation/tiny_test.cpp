@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "kernels/tiny/launch.h"
-#include "kernels/tiny/spec.h"
+#include "kernels/launch.h"
+#include "kernels/simt/tiny/spec.h"
 #include "product.h"
 
 namespace mygemm::emulation {

@@ -2,8 +2,8 @@
 
 #include <iterator>
 
-#include "kernels/wmma/launch.h"
-#include "kernels/wmma/spec.h"
+#include "kernels/launch.h"
+#include "kernels/sm80/wmma/spec.h"
 #include "product.h"
 
 namespace mygemm::emulation {

@@ -1,4 +1,4 @@
-// Stands in for the names of the CUDA runtime that kernels/common/launch.h mentions.
+// Stands in for the names of the CUDA runtime that kernels/launch.h mentions.
 #pragma once
 
 using cudaStream_t = void*;

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/common/launch.h"
+#include "kernels/launch.h"
 #include "machine.h"
 
 namespace mygemm {

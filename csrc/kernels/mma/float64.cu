@@ -1,8 +1,0 @@
-// The mma kernels for float64.
-#include "kernels/mma/kernel.cuh"
-
-namespace mygemm::mma {
-
-template void launch_dtype<DType::f64>(const Launch&);
-
-}  // namespace mygemm::mma

@@ -1,8 +1,0 @@
-// The mma kernels for int8.
-#include "kernels/mma/kernel.cuh"
-
-namespace mygemm::mma {
-
-template void launch_dtype<DType::i8>(const Launch&);
-
-}  // namespace mygemm::mma

@@ -1,8 +1,0 @@
-// The mma kernels for float32, rounded to tf32.
-#include "kernels/mma/kernel.cuh"
-
-namespace mygemm::mma {
-
-template void launch_dtype<DType::f32>(const Launch&);
-
-}  // namespace mygemm::mma

@@ -1,8 +1,0 @@
-// The tiled kernels for float32.
-#include "kernels/tiled/kernel.cuh"
-
-namespace mygemm::tiled {
-
-template void launch_dtype<DType::f32>(const Launch&);
-
-}  // namespace mygemm::tiled
