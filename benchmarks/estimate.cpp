@@ -46,7 +46,10 @@ int add_sample(const char* dtype, const char* out_dtype, const std::int64_t* siz
     problem.a = {dtype_named(dtype), {sizes[4], sizes[5], sizes[6]}, true};
     problem.b = {dtype_named(dtype), {sizes[7], sizes[8], sizes[9]}, true};
     problem.d = {dtype_named(out_dtype), {problem.m * problem.n, problem.n, 1}, true};
-    if (is_8_bit_float(problem.dtype())) problem.scale_a = problem.scale_b = Scale::whole;
+    if (is_8_bit_float(problem.dtype())) {
+      problem.epilogue = EpilogueKind::scaled;
+      problem.scale_a = problem.scale_b = Scale::whole;
+    }
     const Plan plan = planner::parse_selection(name).plan;
     const Problem folded = planner::fold_batch(problem);
     const Problem panel = plan.transpose ? folded.transposed() : folded;

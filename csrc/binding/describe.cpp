@@ -65,7 +65,7 @@ Matrix broadcast_matrix(const at::Tensor& tensor) {
 
 Scale scale_of(const at::Tensor& scale) {
   if (!scale.defined()) return Scale::none;
-  return scale.numel() == 1 ? Scale::whole : Scale::by_line;
+  return scale.numel() == 1 ? Scale::whole : Scale::vector;
 }
 
 }  // namespace
@@ -149,6 +149,8 @@ Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& o
   problem.c = factors.reads_c ? broadcast_matrix(call.c) : Matrix{problem.dtype(), {}, true};
   problem.has_c = factors.reads_c;
   if (can_fuse_activation(call)) problem.activation = call.activation;
+  problem.complex_factors = factors.alpha.imag != 0 || factors.beta.imag != 0;
+  if (call.op == Operator::scaled_mm) problem.epilogue = EpilogueKind::scaled;
   problem.scale_a = scale_of(call.scale_a);
   problem.scale_b = scale_of(call.scale_b);
   if (call.a.is_complex() && problem.k > 0) problem.structure = structure_of(call);

@@ -132,6 +132,7 @@ Product product_of(Order order, std::int64_t m, std::int64_t n, std::int64_t k,
   problem.k = is_zero(operands.alpha) ? 0 : k;
   problem.has_c = !is_zero(operands.beta);
   if (problem.k == 0) operands.alpha = kOne;  // An empty sum stays 0 even if alpha is infinite.
+  problem.complex_factors = operands.alpha.imag != 0 || operands.beta.imag != 0;
 
   if (!problem.empty()) check_address(c.data, problem.d.dtype, "C");
   if (!problem.empty() && problem.k > 0) {

@@ -26,10 +26,21 @@ struct Operands {
   Scalar beta = kZero;
   const float* scale_a = nullptr;  ///< Of a scaled product, in device memory.
   const float* scale_b = nullptr;
+  /// Of a gated product, the bytes from B to Up. As a distance, it holds for any part of B too.
+  std::int64_t to_up = 0;
 
   /// The operands of Problem::transposed().
-  constexpr Operands transposed() const { return {b, a, c, d, alpha, beta, scale_b, scale_a}; }
+  constexpr Operands transposed() const {
+    return {b, a, c, d, alpha, beta, scale_b, scale_a, to_up};
+  }
 };
+
+/// The address `bytes` further on, which may lie in another allocation.
+template <class Void>
+Void* moved(Void* address, std::int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<Void*>(reinterpret_cast<std::intptr_t>(address) + bytes);
+}
 
 /// The value of Matrix::aligned for a matrix that starts at `address`.
 inline bool is_aligned(const void* address) {

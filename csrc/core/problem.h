@@ -1,6 +1,5 @@
-// The one problem that every operator reduces to: D = activation(alpha * A * B + beta * C),
-// batched. A Problem holds no address and no value, so a plan made for it serves every call of that
-// shape.
+// The one problem that every operator reduces to: D = epilogue(A * B, C), batched. A Problem holds
+// no address and no value, so a plan made for it serves every call of that shape.
 #pragma once
 
 #include <cstdint>
@@ -52,24 +51,32 @@ enum class Activation : std::uint8_t { none, relu, gelu, gelu_tanh, silu };
 /// Which float32 factors an operand of a scaled product has. Several are neighbours in memory.
 enum class Scale : std::uint8_t {
   none,
-  whole,    ///< One for all of it.
-  by_line,  ///< One for each row of A, or for each column of B.
+  whole,   ///< One for all of it.
+  vector,  ///< One for each row of A, or for each column of B.
 };
 
-/// What is known about A * B. C may be anything.
+/// What is known about the product.
 enum class Structure : std::uint8_t {
   dense,
-  gram,       ///< B is the transpose of A.
+  gram,       ///< B is the transpose of A. C may be anything.
   hermitian,  ///< B is its conjugate transpose.
+  symmetric,  ///< The caller vouches that A * B and C are. D's lower triangle serves both halves.
 };
 
-/// A and B share a dtype (but see conversion::is_mixed). C and D each have it or its accumulator's.
-///
+/// What becomes of a sum. kernels/epilogue/functors.cuh has the code.
+enum class EpilogueKind : std::uint8_t {
+  /// D = activation(alpha * A * B + beta * C). C and D each have the operands' dtype or its
+  /// accumulator's.
+  linear,
+  /// D = A * B * scale_a * scale_b + C. The operands are int8 or each an 8-bit float, and C and D
+  /// each float16, bfloat16 or float32. The batch is 1.
+  scaled,
+  /// D = activation(A * B) * (A * Up), all in one 16-bit float. Up has B's strides, and B counts as
+  /// aligned only if both are.
+  gated,
+};
+
 /// C may be exactly D, with the same address, dtype and strides. They share no memory otherwise.
-///
-/// A scaled product is D = (A * B) * scale_a * scale_b + C, finished in float32. Both operands have
-/// a Scale, and are int8 or each an 8-bit float. C and D are each float16, bfloat16 or float32. The
-/// batch is 1, alpha and beta are not read, and there is no activation.
 struct Problem {
   std::int64_t batch = 1;
   std::int64_t m = 0;
@@ -80,13 +87,21 @@ struct Problem {
   Matrix c;            ///< m x n; read only if has_c
   Matrix d;            ///< m x n; no two of its elements share an address
   bool has_c = false;  ///< False when beta is 0, so that a NaN in C does not reach D.
+  Structure structure = Structure::dense;
+  EpilogueKind epilogue = EpilogueKind::linear;
   Activation activation = Activation::none;
   Scale scale_a = Scale::none;
   Scale scale_b = Scale::none;
-  Structure structure = Structure::dense;
+  bool complex_factors = false;  ///< Alpha or beta has an imaginary part.
 
   constexpr DType dtype() const { return a.dtype; }
-  constexpr bool scaled() const { return scale_a != Scale::none; }
+  /// One operand is bfloat16 and the other float32, as are C and D.
+  constexpr bool is_mixed() const { return size_of(a.dtype) != size_of(b.dtype); }
+  /// The dtype whose rules the product follows.
+  constexpr DType compute_dtype() const { return is_mixed() ? DType::f32 : a.dtype; }
+
+  constexpr bool scaled() const { return epilogue == EpilogueKind::scaled; }
+  constexpr bool gated() const { return epilogue == EpilogueKind::gated; }
   constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
 
   /// The same memory, seen as D' = B' * A'.

@@ -66,7 +66,7 @@ const char* describe(split_fp32::Scheme scheme) {
 }
 
 const char* describe_conversion(const Problem& problem) {
-  if (conversion::is_mixed(problem)) return " The bfloat16 operand is widened first.";
+  if (problem.is_mixed()) return " The bfloat16 operand is widened first.";
   return is_8_bit_float(problem.dtype())
              ? " The operands are widened to float16 first."
              : " It runs as a real product of twice the width and depth.";

@@ -25,7 +25,7 @@ class Search {
          const std::optional<SumOrder>& order, const Findings& findings)
       : problem_(fold_batch(problem)),
         transposed_(problem_.transposed()),
-        dtype_(conversion::common_dtype(problem)),
+        dtype_(problem.compute_dtype()),
         device_(device),
         options_(options),
         order_(order),
@@ -266,8 +266,7 @@ void search(const Problem& problem, const Device& device, const Options& options
   }
   for (const FamilyRules& rules : all_families()) {
     if (selection.scope == Scope::family && rules.name != options.kernel) continue;
-    if (rules.answers_for != nullptr && !rules.answers_for(conversion::common_dtype(problem)))
-      continue;
+    if (rules.answers_for != nullptr && !rules.answers_for(problem.compute_dtype())) continue;
     for (std::size_t variant = 0; variant < rules.variants.size(); ++variant) {
       Plan plan;
       plan.family = rules.family;

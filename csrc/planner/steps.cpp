@@ -138,8 +138,8 @@ Problem first_panel(const Problem& problem, const Plan& plan) {
 
 bool converts(const Problem& panel, const Plan& plan) {
   if (panel.dtype() == DType::c128) return plan.family == Family::mma;
-  return (conversion::is_mixed(panel) || is_8_bit_float(panel.dtype())) &&
-         plan.family != Family::naive && plan.family != Family::pieces;
+  return (panel.is_mixed() || is_8_bit_float(panel.dtype())) && plan.family != Family::naive &&
+         plan.family != Family::pieces;
 }
 
 bool cuts_into_bytes(const Problem& panel, const Plan& plan) {
@@ -176,6 +176,7 @@ Problem kernel_problem(const Problem& panel, const Plan& plan) {
     seen.d = reduce::partial_sums(seen);
     seen.has_c = false;
     seen.activation = Activation::none;
+    seen.epilogue = EpilogueKind::linear;
     seen.scale_a = seen.scale_b = Scale::none;
   }
   return converts(panel, plan) ? conversion::converted(seen) : seen;
@@ -186,7 +187,7 @@ ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
   const DType dtype = panel.dtype();
   if (copies_a(panel, plan)) parts.packed_a = packed_bytes(layout::lines_of_a(panel), dtype);
   if (copies_b(panel, plan)) parts.packed_b = packed_bytes(layout::lines_of_b(panel), dtype);
-  if (plan.family == Family::pieces && split_fp32::takes(conversion::common_dtype(panel))) {
+  if (plan.family == Family::pieces && split_fp32::takes(panel.compute_dtype())) {
     const split_fp32::Scheme scheme = split_fp32::kVariants[plan.schedule.variant].scheme;
     parts.packed_a = packed_bytes(split_fp32::footprint_of_a(scheme, panel));
     parts.packed_b = packed_bytes(split_fp32::footprint_of_b(scheme, panel));
@@ -209,7 +210,7 @@ ScratchParts scratch_parts(const Problem& panel, const Plan& plan) {
 bool fit_panels(const Problem& problem, std::int64_t limit, std::optional<std::int64_t> panel_k,
                 Plan& plan) {
   const bool is_float32 = problem.a.dtype == problem.b.dtype && split_fp32::takes(problem.dtype());
-  if (is_float32 || (plan.family == Family::pieces && conversion::is_mixed(problem))) {
+  if (is_float32 || (plan.family == Family::pieces && problem.is_mixed())) {
     limit = smaller(limit, kMaxFloat32ScratchBytes);
   }
   plan.panel_batch = problem.batch;

@@ -65,7 +65,7 @@ SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device
 
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
   const bool is_fp8 = is_8_bit_float(problem.dtype());
-  const bool needs_copies = is_fp8 || conversion::is_mixed(problem);
+  const bool needs_copies = is_fp8 || problem.is_mixed();
   // This mode cannot cut copies along K. Beyond this depth those of one panel pass the limit on
   // scratch memory, which leaves the naive kernel.
   constexpr std::int64_t kDeepestCopy = 1'000'000;
@@ -78,7 +78,7 @@ SumOrder invariant_order(const Problem& problem, const Device& device, Precision
     return order_of_dot_products(problem);
   }
 
-  const DType dtype = is_fp8 ? DType::f16 : conversion::common_dtype(problem);
+  const DType dtype = is_fp8 ? DType::f16 : problem.compute_dtype();
   if (mma::takes(dtype) && device.code_capability >= mma::least_capability(dtype) &&
       (dtype != DType::f32 || precision == Precision::tf32)) {
     return order_on_tensor_cores(problem, dtype);

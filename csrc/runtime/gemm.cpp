@@ -34,8 +34,8 @@ void move_start(Launch& part, std::int64_t entry, std::int64_t row, std::int64_t
   move_start(problem.b, part.operands.b, entry, 0, col);
   if (problem.has_c) move_start(problem.c, part.operands.c, entry, row, col);
   move_start(problem.d, part.operands.d, entry, row, col);
-  if (problem.scale_a == Scale::by_line) part.operands.scale_a += row;
-  if (problem.scale_b == Scale::by_line) part.operands.scale_b += col;
+  if (problem.scale_a == Scale::vector) part.operands.scale_a += row;
+  if (problem.scale_b == Scale::vector) part.operands.scale_b += col;
 }
 
 #ifdef MYGEMM_WITH_WGMMA

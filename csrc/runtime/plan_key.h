@@ -16,11 +16,12 @@ class PlanKey {
   PlanKey(const Problem& problem, const Options& options, std::uint64_t context_id,
           int reserved_sms)
       : kernel_(options.kernel) {
-    const auto& [batch, m, n, k, a, b, c, d, has_c, activation, scale_a, scale_b, structure] =
-        problem;
+    const auto& [batch, m, n, k, a, b, c, d, has_c, structure, epilogue, activation, scale_a,
+                 scale_b, complex_factors] = problem;
     const auto& [precision, batch_invariant, kernel, scratch_limit, scratch_at_hand] = options;
     add(batch, m, n, k, scratch_limit, scratch_at_hand, context_id, reserved_sms,
-        bytes(has_c, activation, scale_a, scale_b, structure, precision, batch_invariant));
+        bytes(precision, batch_invariant),
+        bytes(has_c, structure, epilogue, activation, scale_a, scale_b, complex_factors));
     for (const Matrix* matrix : {&a, &b, &c, &d}) {
       const auto& [dtype, strides, aligned, just_packed] = *matrix;
       add(strides.batch, strides.row, strides.col, bytes(dtype, aligned, just_packed));
@@ -53,7 +54,7 @@ class PlanKey {
     ((words_.at(count_++) = static_cast<std::uint64_t>(values)), ...);
   }
 
-  std::array<std::uint64_t, 25> words_{};
+  std::array<std::uint64_t, 26> words_{};
   std::size_t count_ = 0;
   std::string kernel_;
 };

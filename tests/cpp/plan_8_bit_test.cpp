@@ -29,7 +29,8 @@ Problem linear_layer(DType dtype, std::int64_t m, std::int64_t n, std::int64_t k
 }
 
 Problem with_scales(Problem problem) {
-  problem.scale_a = Scale::by_line;
+  problem.epilogue = EpilogueKind::scaled;
+  problem.scale_a = Scale::vector;
   problem.scale_b = Scale::whole;
   problem.d.dtype = DType::bf16;
   return problem;

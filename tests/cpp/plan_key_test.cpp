@@ -33,6 +33,8 @@ std::vector<Change> changes_of_one_field() {
       [](Inputs& in) { in.problem.has_c = true; },
       [](Inputs& in) { in.problem.activation = Activation::relu; },
       [](Inputs& in) { in.problem.activation = Activation::silu; },
+      [](Inputs& in) { in.problem.epilogue = EpilogueKind::gated; },
+      [](Inputs& in) { in.problem.complex_factors = true; },
       [](Inputs& in) { in.problem.scale_a = Scale::whole; },
       [](Inputs& in) { in.problem.scale_b = Scale::whole; },
       [](Inputs& in) { in.options.precision = Precision::ieee; },

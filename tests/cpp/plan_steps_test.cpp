@@ -126,7 +126,8 @@ TEST(Scratch, TheKernelAcceptsEveryPanel) {
     problem.c.strides = {0, 0, 1};
     if (size_of(dtype) == 1) {
       problem.c.dtype = problem.d.dtype = DType::bf16;
-      problem.scale_a = problem.scale_b = Scale::by_line;
+      problem.epilogue = EpilogueKind::scaled;
+      problem.scale_a = problem.scale_b = Scale::vector;
     }
     uneven += expect_every_panel_accepted(problem, {});
   }
@@ -264,6 +265,7 @@ TEST(BatchInvariance, OperandsThatNeedCopiesHaveAPlanAtAnyDepth) {
       mixed.a.dtype = DType::bf16;
       Problem fp8 = product(DType::e4m3, 513, 513, k);
       fp8.d.dtype = DType::bf16;
+      fp8.epilogue = EpilogueKind::scaled;
       fp8.scale_a = fp8.scale_b = Scale::whole;
       for (const Problem& problem : {mixed, fp8}) {
         EXPECT_EQ(refusal(problem, gpu.device, options), "") << gpu << ": " << describe(problem);

@@ -17,7 +17,7 @@ struct Factors {
   bool by_line;
 
   static Factors of(Scale scale, const float* values) {
-    return {scale == Scale::none ? nullptr : values, scale == Scale::by_line};
+    return {scale == Scale::none ? nullptr : values, scale == Scale::vector};
   }
 
   MYGEMM_DEVICE float operator[](std::int64_t line) const {

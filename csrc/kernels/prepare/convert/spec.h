@@ -13,16 +13,6 @@
 
 namespace mygemm::conversion {
 
-/// One operand is bfloat16 and the other float32, as are C and D.
-constexpr bool is_mixed(const Problem& problem) {
-  return size_of(problem.a.dtype) != size_of(problem.b.dtype);
-}
-
-/// The dtype whose rules a product follows.
-constexpr DType common_dtype(const Problem& problem) {
-  return is_mixed(problem) ? DType::f32 : problem.dtype();
-}
-
 /// What becomes of each element. The last two double K, and `block` doubles the lines as well.
 enum class Kind : std::uint8_t { unchanged, to_float16, to_float32, parts, block };
 

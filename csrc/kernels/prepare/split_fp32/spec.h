@@ -50,7 +50,7 @@ enum class Narrow : std::uint8_t { neither, a, b };
 inline constexpr layout::TermPlanes kNarrowPlanes{1, 2};
 
 constexpr Narrow narrow_of(const Problem& problem) {
-  if (!conversion::is_mixed(problem)) return Narrow::neither;
+  if (!problem.is_mixed()) return Narrow::neither;
   return problem.a.dtype == DType::bf16 ? Narrow::a : Narrow::b;
 }
 
