@@ -68,6 +68,19 @@ Scale scale_of(const at::Tensor& scale) {
   return scale.numel() == 1 ? Scale::whole : Scale::vector;
 }
 
+/// Whether the two start at one element. An address alone does not tell: tensors with no elements,
+/// and those with no memory, such as fake ones, all count from null.
+bool start_together(const at::Tensor& a, const at::Tensor& b) {
+  return a.const_data_ptr() == b.const_data_ptr() && a.dtype() == b.dtype() && a.numel() != 0 &&
+         (a.is_alias_of(b) || a.storage().data() != nullptr);
+}
+
+/// Whether every index steps alike along a dimension of `a` and one of `b`.
+bool step_alike(const at::Tensor& a, std::int64_t dim_a, const at::Tensor& b, std::int64_t dim_b) {
+  return a.size(dim_a) == b.size(dim_b) &&
+         (a.size(dim_a) == 1 || a.stride(dim_a) == b.stride(dim_b));
+}
+
 }  // namespace
 
 std::optional<DType> dtype_of(at::ScalarType dtype) {
@@ -122,12 +135,10 @@ Factors factors_of(const Call& call) {
 Structure structure_of(const Call& call) {
   const at::Tensor& a = call.a;
   const at::Tensor& b = call.b;
-  if (a.const_data_ptr() != b.const_data_ptr() || a.dtype() != b.dtype()) return call.structure;
-  const auto same = [&](std::int64_t dim_a, std::int64_t dim_b) {
-    return a.size(dim_a) == b.size(dim_b) &&
-           (a.size(dim_a) == 1 || a.stride(dim_a) == b.stride(dim_b));
-  };
-  if (!same(-2, -1) || !same(-1, -2) || (a.dim() == 3 && !same(0, 0))) return call.structure;
+  const bool is_transpose = start_together(a, b) && !a.is_neg() && !b.is_neg() &&
+                            step_alike(a, -2, b, -1) && step_alike(a, -1, b, -2) &&
+                            (a.dim() == 2 || step_alike(a, 0, b, 0));
+  if (!is_transpose) return call.structure;
   return a.is_conj() == b.is_conj() ? Structure::gram : Structure::hermitian;
 }
 
@@ -153,7 +164,9 @@ Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& o
   if (call.op == Operator::scaled_mm) problem.epilogue = EpilogueKind::scaled;
   problem.scale_a = scale_of(call.scale_a);
   problem.scale_b = scale_of(call.scale_b);
-  if (call.a.is_complex() && problem.k > 0) problem.structure = structure_of(call);
+  if (problem.epilogue == EpilogueKind::linear && !is_integer(problem.dtype()) && problem.k > 0) {
+    problem.structure = structure_of(call);
+  }
   return problem;
 }
 

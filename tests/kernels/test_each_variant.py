@@ -65,20 +65,21 @@ def to_gpu(a, b, orders):
 
 def problems(formats=FORMATS):
     """Unfilled operands, which are enough for the planner."""
-    memory = torch.empty(2**25, dtype=torch.uint8, device="cuda")
+    # In one block, B could be A's transpose, which has plans of its own.
+    for_a, for_b = torch.empty(2, 2**25, dtype=torch.uint8, device="cuda")
 
-    def view(size, dtype, order):
+    def view(memory, size, dtype, order):
         *batch, rows, columns = size
         if order == "t":
-            return view((*batch, columns, rows), dtype, "n").mT
+            return view(memory, (*batch, columns, rows), dtype, "n").mT
         return memory.view(dtype)[: torch.Size(size).numel()].view(size)
 
     for number_format in formats:
         for (index, shape), turn in itertools.product(enumerate(SHAPES), range(4)):
             *batch, m, n, k = shape
             orders = ORDERS[(index + turn) % 4]
-            a = view((*batch, m, k), number_format.dtype, orders[0])
-            b = view((*batch, k, n), number_format.dtype, orders[1])
+            a = view(for_a, (*batch, m, k), number_format.dtype, orders[0])
+            b = view(for_b, (*batch, k, n), number_format.dtype, orders[1])
             yield number_format, shape, orders, a, b
 
 
