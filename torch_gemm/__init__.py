@@ -15,6 +15,7 @@ from torch_gemm._operators import (
     mm,
     product_operators,
     scaled_mm,
+    symmetric_mm,
 )
 from torch_gemm._routing import (
     RoutingRecord,
@@ -54,6 +55,7 @@ __all__ = [
     "routing_report",
     "scaled_mm",
     "set_batch_invariant",
+    "symmetric_mm",
 ]
 
 _library.load()

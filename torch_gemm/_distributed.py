@@ -52,6 +52,7 @@ def _register_rules() -> None:
         "addmm": _product_with_c,
         "baddbmm": _product_with_c,
         "scaled_mm": _scaled_product,
+        "symmetric_mm": _symmetric_product,
         "_mm_activation": _activated_product,
     }
     for name, rule in rules.items():
@@ -100,6 +101,16 @@ def _scaled_product(a: Any, b: Any, scale_a: Any, scale_b: Any, *bias: Any) -> l
         shapes = (row_scales, scale_b.shape, *(tensor.shape for tensor in bias))
         ways.append(_place(division, a.ndim) + [_broadcast(s, division.result) for s in shapes])
     return ways
+
+
+def _symmetric_product(a: Any, b: Any, *c: Any) -> list[_Way]:
+    """Each rank needs whole squares. Mirroring is linear, so they may be partial sums."""
+    ways = [
+        _place(division, a.ndim) + [_broadcast(tensor.shape, division.result) for tensor in c]
+        for division in (_WHOLE, *([_BY_ENTRIES] if a.ndim == 3 else []))
+    ]
+    by_k = _place(_BY_K, a.ndim)
+    return [*ways, by_k + by_k[:1] * len(c)]
 
 
 def _whole_sums(rank: int) -> list[_Division]:

@@ -71,18 +71,24 @@ def explain(
     *,
     scale_a: Tensor | None = None,
     scale_b: Tensor | None = None,
+    symmetric: bool = False,
+    c: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     precision: Precision | None = None,
     kernel: str | None = None,
 ) -> Explanation:
     """Says what :func:`mm`, or :func:`bmm` for 3-D operands, would do now. Launches nothing.
 
-    With the two scales it speaks of :func:`scaled_mm`. The answer follows autocast, PyTorch's TF32
-    setting and :func:`batch_invariant`. Arguments that the product would refuse raise the same
-    error here.
+    With the two scales it speaks of :func:`scaled_mm`, and with ``symmetric`` of
+    :func:`symmetric_mm`, whose ``c`` it then takes.
+
+    The answer follows autocast, PyTorch's TF32 setting and :func:`batch_invariant`. Arguments that
+    the product would refuse raise the same error here.
     """
     family, summary, names, microseconds, scratch_bytes, refused, reasons = (
-        torch.ops.mygemm._explain(a, b, scale_a, scale_b, out_dtype, precision, kernel)
+        torch.ops.mygemm._explain(
+            a, b, scale_a, scale_b, out_dtype, precision, kernel, symmetric, c
+        )
     )
     return Explanation(
         kernel=names[0] if names else family,

@@ -26,6 +26,7 @@ def _register_formulas() -> None:
         "addmm": _product_after_c,
         "baddbmm": _product_after_c,
         "scaled_mm": _product,
+        "symmetric_mm": _product,
         "_mm_activation": _product,
         "_matmul_into": _product_into,
     }

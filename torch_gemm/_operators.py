@@ -185,10 +185,33 @@ def scaled_mm(
     return result
 
 
+def symmetric_mm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    beta: complex = 1,
+    alpha: complex = 1,
+    precision: Precision | None = None,
+    kernel: str | None = None,
+) -> Tensor:
+    """Returns ``beta * c + alpha * (a @ b)`` for (N, K) and (K, N), or for batches of them.
+
+    The caller vouches that ``a @ b`` and ``c`` are symmetric. The lower triangle serves both
+    halves, so the result is exactly symmetric, and a large one takes about half the work. The dtype
+    is floating-point or complex. The derivatives, the other options and the errors are those of
+    :func:`addmm`.
+    """
+    result: Tensor = torch.ops.mygemm.symmetric_mm.default(
+        a, b, c, beta=beta, alpha=alpha, precision=precision, kernel=kernel
+    )
+    return result
+
+
 def product_operators() -> list[torch._ops.OpOverload]:
     """Lists the operators that a selective checkpointing policy sees for our products.
 
     :func:`matmul` and :func:`linear` come down to these.
     """
-    names = ("mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm")
+    names = ("mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm", "symmetric_mm")
     return [getattr(torch.ops.mygemm, name).default for name in names]

@@ -18,6 +18,7 @@ def register() -> None:
     """Gives each operator its rule."""
     for name, rank in (("mm", 2), ("addmm", 2), ("bmm", 3), ("baddbmm", 3)):
         torch.library.register_vmap(f"mygemm::{name}", partial(_rule, name, rank))
+    torch.library.register_vmap("mygemm::symmetric_mm", _symmetric_rule)
 
 
 def _rule(
@@ -25,14 +26,8 @@ def _rule(
 ) -> tuple[Tensor, int]:
     count = info.batch_size
     a_mapped, b_mapped = (dim is not None for dim in dims[-2:])
-    # From here on each tensor has the mapped dimension first, with size 1 if it is shared.
-    *c, a, b = (
-        tensor.unsqueeze(0) if dim is None else tensor.movedim(dim, 0)
-        for tensor, dim in zip(tensors, dims, strict=True)
-    )
-    if a.dim() != rank + 1 or b.dim() != rank + 1 or any(t.dim() > rank + 1 for t in c):
-        shapes = ", ".join(str(list(tensor.shape[1:])) for tensor in (*c, a, b))
-        raise RuntimeError(f"mygemm::{name}: the product must be {rank}-D, but got {shapes}")
+    *c, a, b = map(_mapped_first, tensors, dims)
+    _check_ranks(name, rank, c, a, b)
 
     if a_mapped and b_mapped:
         into = _BATCH
@@ -55,6 +50,35 @@ def _rule(
     if product_rank > rank:
         return result, 0
     return result.unflatten(into, (count, size)), rank + into
+
+
+def _symmetric_rule(
+    info: Any, dims: tuple[int | None, ...], *tensors: Tensor | None, **options: Any
+) -> tuple[Tensor, int]:
+    """More rows or columns would not leave the result square, so the batch always grows."""
+    a, b, *c = (
+        _mapped_first(t, dim) for t, dim in zip(tensors, dims, strict=True) if t is not None
+    )
+    rank = 3 if a.dim() > 3 else 2
+    _check_ranks("symmetric_mm", rank, c, a, b)
+    if rank == 2:
+        a, b = a.unsqueeze(1), b.unsqueeze(1)
+    count, size = info.batch_size, a.shape[_BATCH]
+    operands = [_fold(tensor, _BATCH, count, tensor.shape[_BATCH]) for tensor in (a, b)]
+    addend = _fold_c(c[0], 3, _BATCH, count, size) if c else None
+    result = torch.ops.mygemm.symmetric_mm(*operands, addend, **options)
+    return result if rank == 2 else result.unflatten(0, (count, size)), 0
+
+
+def _mapped_first(tensor: Tensor, dim: int | None) -> Tensor:
+    """With the mapped dimension first, of size 1 if the tensor is shared."""
+    return tensor.unsqueeze(0) if dim is None else tensor.movedim(dim, 0)
+
+
+def _check_ranks(name: str, rank: int, c: list[Tensor], a: Tensor, b: Tensor) -> None:
+    if a.dim() != rank + 1 or b.dim() != rank + 1 or any(t.dim() > rank + 1 for t in c):
+        shapes = ", ".join(str(list(tensor.shape[1:])) for tensor in (*c, a, b))
+        raise RuntimeError(f"mygemm::{name}: the product must be {rank}-D, but got {shapes}")
 
 
 def _fold(tensor: Tensor, into: int, count: int, size: int) -> Tensor:

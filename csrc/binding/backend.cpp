@@ -1,5 +1,6 @@
 #include "binding/backend.h"
 
+#include <ATen/ops/ones.h>
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
@@ -62,6 +63,14 @@ bool is_same_view(const at::Tensor& input, const at::Tensor& out) {
          input.sizes() == out.sizes() && input.strides() == out.strides();
 }
 
+/// With the lower triangle in both halves.
+at::Tensor mirrored(const at::Tensor& square) {
+  if (square.numel() == 0) return square;
+  const at::Tensor is_lower =
+      at::ones({square.size(-2), square.size(-1)}, square.options().dtype(at::kBool)).tril_();
+  return square.where(is_lower, square.mT()).contiguous();
+}
+
 at::Tensor multiply_on_device(const Call& call, const at::Tensor& out) {
   count_if_invariant();
 #ifdef MYGEMM_WITH_CUDA
@@ -93,6 +102,10 @@ at::Tensor multiply(const Call& call, const at::Tensor& out) {
   if (call.activation != Activation::none && !can_fuse_activation(call)) {
     const at::Tensor result = activate(multiply(call.without_activation()), call.activation);
     return out.defined() ? out.copy_(result) : result;
+  }
+  // The runtime mirrors a product, but not a C that comes alone.
+  if (call.op == Operator::symmetric_mm && (call.a.is_cpu() || !factors_of(call).reads_product)) {
+    return mirrored(multiply_on_device(call, kNoTensor));
   }
   return multiply_on_device(call, out);
 }

@@ -12,17 +12,24 @@
 namespace mygemm::binding {
 
 /// `linear` stands for the private operator that is left of a linear layer with an activation once
-/// its input is a matrix. Its C, and scaled_mm's, is a bias that may be missing.
-enum class Operator : std::uint8_t { mm, bmm, addmm, baddbmm, linear, scaled_mm };
+/// its input is a matrix. Its C, and scaled_mm's, is a bias that may be missing. So may
+/// symmetric_mm's C.
+enum class Operator : std::uint8_t { mm, bmm, addmm, baddbmm, linear, scaled_mm, symmetric_mm };
 
 constexpr const char* name_of(Operator op) {
-  constexpr const char* kNames[] = {"mm", "bmm", "addmm", "baddbmm", "linear", "scaled_mm"};
+  constexpr const char* kNames[] = {"mm",     "bmm",       "addmm",       "baddbmm",
+                                    "linear", "scaled_mm", "symmetric_mm"};
   return kNames[static_cast<int>(op)];
 }
 
 constexpr bool takes_c(Operator op) { return op == Operator::addmm || op == Operator::baddbmm; }
 
-/// The rank of A, B and the result.
+/// What the schema calls the tensor in C's place.
+constexpr const char* name_of_c(Operator op) {
+  return takes_c(op) || op == Operator::symmetric_mm ? "c" : "bias";
+}
+
+/// The rank of A, B and the result. symmetric_mm also takes a batch.
 constexpr std::int64_t rank_of(Operator op) {
   return op == Operator::bmm || op == Operator::baddbmm ? 3 : 2;
 }
@@ -80,6 +87,7 @@ struct Call {
   }
 
   bool has_c() const { return takes_c(op) || c.defined(); }
+  bool has_factors() const { return has_c() || op == Operator::symmetric_mm; }
 
   /// The same call on other tensors.
   Call on(const at::Tensor& other_a, const at::Tensor& other_b, const at::Tensor& other_c) const {

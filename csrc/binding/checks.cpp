@@ -32,9 +32,10 @@ void check_extents(const Call& call, const at::Tensor& tensor) {
 }
 
 void check_operand_shapes(const Call& call) {
-  const std::int64_t rank = rank_of(call.op);
-  TORCH_CHECK(call.a.dim() == rank && call.b.dim() == rank, prefix(call), "a and b must be ", rank,
-              "-D, but ", shapes(call));
+  const bool takes_either = call.op == Operator::symmetric_mm;
+  const std::int64_t rank = takes_either && call.a.dim() == 3 ? 3 : rank_of(call.op);
+  TORCH_CHECK(call.a.dim() == rank && call.b.dim() == rank, prefix(call), "a and b must be ",
+              takes_either ? "both 2-D or both 3" : c10::str(rank), "-D, but ", shapes(call));
   const c10::SymIntArrayRef a = call.a.sym_sizes();
   const c10::SymIntArrayRef b = call.b.sym_sizes();
   TORCH_CHECK(rank == 2 || holds(a[0].sym_eq(b[0])), prefix(call),
@@ -92,7 +93,7 @@ void check_dtypes(const Call& call) {
 }
 
 void check_c(const Call& call) {
-  const char* name = takes_c(call.op) ? "c" : "bias";
+  const char* name = name_of_c(call.op);
   check_storage(call, call.c, name);
   const at::ScalarType dtype = call.c.scalar_type();
   TORCH_CHECK(dtype == at::kFloat || !is_mixed(call), prefix(call), name,
@@ -151,6 +152,18 @@ void check_scaled_product(const Call& call) {
               spelled(call.c.scalar_type()));
 }
 
+void check_symmetric_product(const Call& call) {
+  TORCH_CHECK(holds(call.a.sym_size(-2).sym_eq(call.b.sym_size(-1))), prefix(call),
+              "the result must be square, but ", shapes(call));
+  const at::ScalarType dtype = call.a.scalar_type();
+  const bool is_taken = is_summed_in_float32(dtype) || dtype == at::kDouble ||
+                        dtype == at::kComplexFloat || dtype == at::kComplexDouble;
+  TORCH_CHECK(is_taken && call.b.scalar_type() == dtype, prefix(call),
+              "a and b must share one of float16, bfloat16, float32, float64, complex64 and "
+              "complex128, but a is ",
+              spelled(dtype), " and b is ", spelled(call.b.scalar_type()));
+}
+
 void check_names(const Call& call) {
   reporting_refusals(call.op, [&keywords = call.keywords] {
     if (keywords.precision) parse_precision(*keywords.precision);
@@ -185,7 +198,7 @@ void check_memory(const Call& call) {
   const char* op = name_of(call.op);
   check_memory(op, call.a, "a");
   check_memory(op, call.b, "b");
-  check_memory(op, call.c, takes_c(call.op) ? "c" : "bias");
+  check_memory(op, call.c, name_of_c(call.op));
   check_memory(op, call.scale_a, "scale_a");
   check_memory(op, call.scale_b, "scale_b");
 }
@@ -196,9 +209,10 @@ void check_arguments(const Call& call) {
   check_operand_shapes(call);
   check_names(call);
   if (call.op == Operator::scaled_mm) return check_scaled_product(call);
+  if (call.op == Operator::symmetric_mm) check_symmetric_product(call);
   check_dtypes(call);
-  if (call.has_c()) {
-    check_c(call);
+  if (call.has_c()) check_c(call);
+  if (call.has_factors()) {
     check_factor(call, call.beta, "beta");
     check_factor(call, call.alpha, "alpha");
   }

@@ -40,7 +40,7 @@ at::Tensor multiply_on_cpu(const Call& call) {
   const at::Tensor a = convert(factors.reads_product ? call.a : call.a.narrow(-1, 0, 0), dtype);
   const at::Tensor b = convert(factors.reads_product ? call.b : call.b.narrow(-2, 0, 0), dtype);
   const at::Scalar alpha = to_pytorch(factors.alpha, dtype);
-  const bool batched = rank_of(call.op) == 3;
+  const bool batched = a.dim() == 3;
 
   at::Tensor result;
   if (factors.reads_c) {

@@ -85,7 +85,7 @@ at::Tensor result_tangent(const Call& call, const at::Tensor& result) {
   at::Tensor sum = equals(call.beta, 0) ? kNoTensor : tangent_of(call.c);
   at::Scalar sum_factor = call.beta;
   const auto add_product = [&](const at::Tensor& a, const at::Tensor& b) {
-    const Operator op = operator_for(rank_of(call.op), /*with_c=*/true);
+    const Operator op = operator_for(a.dim(), /*with_c=*/true);
     sum = sum.defined() ? dispatch({op, a, b, keywords, sum, sum_factor, call.alpha})
                         : product_times(a, b, call.alpha, keywords);
     sum_factor = 1;

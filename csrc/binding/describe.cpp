@@ -124,12 +124,12 @@ c10::SymDimVector result_sizes(const Call& call) {
 }
 
 Factors factors_of(const Call& call) {
-  if (!call.has_c()) return {};
+  if (!call.has_factors()) return {};
   const Scalar alpha = scalar_of(call.alpha, call.out_dtype());
   const Scalar beta = scalar_of(call.beta, call.out_dtype());
   // An empty sum stays 0 even if alpha is infinite.
   const bool reads_product = !is_zero(alpha) && call.a.size(-1) != 0;
-  return {reads_product ? alpha : kOne, beta, reads_product, !is_zero(beta)};
+  return {reads_product ? alpha : kOne, beta, reads_product, call.has_c() && !is_zero(beta)};
 }
 
 Structure structure_of(const Call& call) {
@@ -166,6 +166,12 @@ Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& o
   problem.scale_b = scale_of(call.scale_b);
   if (problem.epilogue == EpilogueKind::linear && !is_integer(problem.dtype()) && problem.k > 0) {
     problem.structure = structure_of(call);
+    // The real sums of a Gram matrix come out symmetric by themselves, which saves mirroring them.
+    const bool is_symmetric_anyway =
+        problem.structure == Structure::gram && !problem.has_c && !is_complex(problem.dtype());
+    if (call.op == Operator::symmetric_mm && !is_symmetric_anyway) {
+      problem.structure = Structure::symmetric;
+    }
   }
   return problem;
 }

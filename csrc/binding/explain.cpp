@@ -70,18 +70,23 @@ planner::Explanation explain_call(const Call& call) {
 ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
                            const std::optional<at::Tensor>& scale_a,
                            const std::optional<at::Tensor>& scale_b, DtypeCode out_dtype,
-                           OptionalName precision, OptionalName kernel) {
+                           OptionalName precision, OptionalName kernel, bool symmetric,
+                           const std::optional<at::Tensor>& c) {
   const Keywords keywords = keywords_of(out_dtype, precision, kernel);
+  TORCH_CHECK_VALUE(
+      symmetric ? !scale_a && !scale_b && !out_dtype : !c,
+      "mygemm::explain: symmetric=True takes no scales and no out_dtype, and only it takes c");
   if (scale_a || scale_b) {
     return to_columns(explain_call(
         scaled_call(a, b, tensor_or_none(scale_a), tensor_or_none(scale_b), kNoTensor, keywords)));
   }
-  const Operator op = operator_for(a.dim(), /*with_c=*/false);
+  const Operator op = symmetric ? Operator::symmetric_mm : operator_for(a.dim(), /*with_c=*/false);
   Call given{op, a, b, keywords};
   if (a.is_cuda() && a.is_complex() && a.dim() == rank_of(op) && b.dim() == a.dim()) {
     given.structure = structure_of(given);
   }
-  return to_columns(explain_call(given.on(as_received(a), as_received(b), kNoTensor)));
+  return to_columns(
+      explain_call(given.on(as_received(a), as_received(b), as_received(tensor_or_none(c)))));
 }
 
 }  // namespace
@@ -90,7 +95,8 @@ TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   library.def("_kernels() -> str[]", &planner::kernel_names);
   library.def(
       "_explain(Tensor a, Tensor b, Tensor? scale_a, Tensor? scale_b, int? out_dtype, "
-      "str? precision, str? kernel) -> (str, str, str[], float[], int[], str[], str[])",
+      "str? precision, str? kernel, bool symmetric=False, Tensor? c=None) -> (str, str, str[], "
+      "float[], int[], str[], str[])",
       &explain);
   for (const c10::DispatchKey view : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     library.impl("_explain", torch::dispatch(view, torch::CppFunction::makeFallthrough()));

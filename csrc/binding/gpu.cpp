@@ -42,7 +42,7 @@ int reserved_sms() {
 /// What at::empty comes to on the current device, less two dispatches and a second device guard.
 at::Tensor allocate_result(const Call& call, const Problem& problem) {
   const std::int64_t sizes[] = {problem.batch, problem.m, problem.n};
-  return at::detail::empty_generic(c10::IntArrayRef(sizes).slice(3 - rank_of(call.op)),
+  return at::detail::empty_generic(c10::IntArrayRef(sizes).slice(3 - call.a.dim()),
                                    c10::cuda::CUDACachingAllocator::get(),
                                    c10::DispatchKeySet(c10::DispatchKey::CUDA), call.out_dtype(),
                                    /*memory_format_opt=*/std::nullopt);

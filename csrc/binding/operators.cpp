@@ -12,6 +12,8 @@ using SignatureWithActivation = Tensor(const Tensor&, const Tensor&, const std::
                                        std::string_view, DtypeCode, OptionalName, OptionalName);
 using SignatureWithScales = Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&,
                                    const std::optional<Tensor>&, DtypeCode, OptionalName);
+using SymmetricSignature = Tensor(const Tensor&, const Tensor&, const std::optional<Tensor>&,
+                                  const at::Scalar&, const at::Scalar&, OptionalName, OptionalName);
 
 /// flexible_layout: any strides will do, so Inductor need not copy an operand for us.
 void define(torch::Library& library, const std::string& schema) {
@@ -27,6 +29,7 @@ Tensor unfold(const Call& call, const Invoke& invoke) {
   static const auto baddbmm = find_operator<SignatureWithC>("baddbmm");
   static const auto mm_activation = find_operator<SignatureWithActivation>("_mm_activation");
   static const auto scaled_mm = find_operator<SignatureWithScales>("scaled_mm");
+  static const auto symmetric_mm = find_operator<SymmetricSignature>("symmetric_mm");
 
   const auto& [dtype, precision, kernel] = call.keywords;
   const DtypeCode out_dtype = code_of(dtype);
@@ -41,6 +44,9 @@ Tensor unfold(const Call& call, const Invoke& invoke) {
   }
   if (call.op == Operator::scaled_mm) {
     return invoke(scaled_mm, call.a, call.b, call.scale_a, call.scale_b, bias, out_dtype, kernel);
+  }
+  if (call.op == Operator::symmetric_mm) {
+    return invoke(symmetric_mm, call.a, call.b, bias, call.beta, call.alpha, precision, kernel);
   }
   return invoke(call.op == Operator::mm ? mm : bmm, call.a, call.b, out_dtype, precision, kernel);
 }
@@ -80,6 +86,9 @@ TORCH_LIBRARY(mygemm, library) {
   define(library,
          "scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
          "int? out_dtype=None, *, str? kernel=None) -> Tensor");
+  define(library,
+         "symmetric_mm(Tensor a, Tensor b, Tensor? c=None, *, Scalar beta=1.0, Scalar alpha=1.0, "
+         "str? precision=None, str? kernel=None) -> Tensor");
 }
 
 }  // namespace mygemm::binding

@@ -65,6 +65,15 @@ at::Tensor enter_with_scales(c10::DispatchKeySet keys, const at::Tensor& a, cons
                                   keywords_of(out_dtype, {}, kernel)));
 }
 
+template <Layer kLayer>
+at::Tensor enter_symmetric(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
+                           const std::optional<at::Tensor>& c, const at::Scalar& beta,
+                           const at::Scalar& alpha, OptionalName precision, OptionalName kernel) {
+  return kLayer(
+      keys,
+      {Operator::symmetric_mm, a, b, {{}, precision, kernel}, tensor_or_none(c), beta, alpha});
+}
+
 }  // namespace detail
 
 template <Layer kLayer>
@@ -84,6 +93,7 @@ void implement_operators(torch::Library& library) {
   library.impl("bmm", TORCH_FN((detail::enter<kLayer, Operator::bmm>)));
   library.impl("addmm", TORCH_FN((detail::enter_with_c<kLayer, Operator::addmm>)));
   library.impl("baddbmm", TORCH_FN((detail::enter_with_c<kLayer, Operator::baddbmm>)));
+  library.impl("symmetric_mm", TORCH_FN(detail::enter_symmetric<kLayer>));
   implement_mm_activation<kLayer>(library);
 }
 

@@ -51,4 +51,16 @@ at::Tensor scaled_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor&
                                        {out_dtype, std::nullopt, kernel}));
 }
 
+at::Tensor symmetric_mm(const at::Tensor& a, const at::Tensor& b,
+                        const std::optional<at::Tensor>& c, const at::Scalar& beta,
+                        const at::Scalar& alpha, Name precision, Name kernel) {
+  return dispatch({Operator::symmetric_mm,
+                   a,
+                   b,
+                   {{}, precision, kernel},
+                   binding::tensor_or_none(c),
+                   beta,
+                   alpha});
+}
+
 }  // namespace mygemm

@@ -56,5 +56,12 @@ at::Tensor scaled_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor&
                      at::ScalarType out_dtype = at::kBFloat16,
                      std::optional<std::string_view> kernel = {});
 
+/// beta * c + alpha * a @ b, 2-D or batched, where the caller vouches that a @ b and c are
+/// symmetric. The lower triangle serves both halves.
+at::Tensor symmetric_mm(const at::Tensor& a, const at::Tensor& b,
+                        const std::optional<at::Tensor>& c = {}, const at::Scalar& beta = 1,
+                        const at::Scalar& alpha = 1, std::optional<std::string_view> precision = {},
+                        std::optional<std::string_view> kernel = {});
+
 }  // namespace mygemm
 #pragma GCC visibility pop
