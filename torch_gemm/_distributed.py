@@ -45,7 +45,7 @@ def _register_rules() -> None:
     from torch.distributed.tensor import DTensor
     from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 
-    # matmul and linear are made of these, and so is every backward pass.
+    # matmul and the linear layers are made of these, and so is every backward pass.
     rules: dict[str, Callable[..., list[_Way]]] = {
         "mm": _product,
         "bmm": _product,
@@ -54,6 +54,7 @@ def _register_rules() -> None:
         "scaled_mm": _scaled_product,
         "symmetric_mm": _symmetric_product,
         "_mm_activation": _activated_product,
+        "_gated_mm": _gated_product,
     }
     for name, rule in rules.items():
         # DTensor remembers the result's dtype with the sharding, so out_dtype must be in its key.
@@ -91,6 +92,10 @@ def _activated_product(a: Any, b: Any, *bias: Any) -> list[_Way]:
         _place(division, a.ndim) + [_broadcast(tensor.shape, division.result) for tensor in bias]
         for division in _whole_sums(a.ndim)
     ]
+
+
+def _gated_product(a: Any, b: Any, up: Any) -> list[_Way]:
+    return [[*way, way[-1]] for way in _activated_product(a, b)]
 
 
 def _scaled_product(a: Any, b: Any, scale_a: Any, scale_b: Any, *bias: Any) -> list[_Way]:

@@ -73,6 +73,7 @@ def explain(
     scale_b: Tensor | None = None,
     symmetric: bool = False,
     c: Tensor | None = None,
+    up: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     precision: Precision | None = None,
     kernel: str | None = None,
@@ -80,14 +81,15 @@ def explain(
     """Says what :func:`mm`, or :func:`bmm` for 3-D operands, would do now. Launches nothing.
 
     With the two scales it speaks of :func:`scaled_mm`, and with ``symmetric`` of
-    :func:`symmetric_mm`, whose ``c`` it then takes.
+    :func:`symmetric_mm`, whose ``c`` it then takes. ``explain(x, gate.T, up=up.T)`` speaks of
+    :func:`gated_linear`, for a 2-D ``x`` and with no gradient.
 
     The answer follows autocast, PyTorch's TF32 setting and :func:`batch_invariant`. Arguments that
     the product would refuse raise the same error here.
     """
     family, summary, names, microseconds, scratch_bytes, refused, reasons = (
         torch.ops.mygemm._explain(
-            a, b, scale_a, scale_b, out_dtype, precision, kernel, symmetric, c
+            a, b, scale_a, scale_b, out_dtype, precision, kernel, symmetric, c, up
         )
     )
     return Explanation(

@@ -19,7 +19,7 @@ def register() -> None:
 def _register_formulas() -> None:
     from torch.utils.flop_counter import register_flop_formula
 
-    # matmul and linear are made of these, and so is every backward pass.
+    # matmul and the linear layers are made of these, and so is every backward pass.
     formulas: dict[str, Any] = {
         "mm": _product,
         "bmm": _product,
@@ -28,6 +28,7 @@ def _register_formulas() -> None:
         "scaled_mm": _product,
         "symmetric_mm": _product,
         "_mm_activation": _product,
+        "_gated_mm": _two_products,
         "_matmul_into": _product_into,
     }
     for name, formula in formulas.items():
@@ -40,6 +41,10 @@ def _product(a: Shape, *others: object, out_shape: Shape, **options: object) -> 
 
 def _product_after_c(c: Shape, a: Shape, b: Shape, *, out_shape: Shape, **options: object) -> int:
     return _product(a, out_shape=out_shape)
+
+
+def _two_products(a: Shape, *others: object, out_shape: Shape, **options: object) -> int:
+    return 2 * _product(a, out_shape=out_shape)
 
 
 def _product_into(a: Shape, b: Shape, out: Shape, **options: object) -> int:

@@ -208,10 +208,32 @@ def symmetric_mm(
     return result
 
 
+def gated_linear(
+    x: Tensor,
+    gate: Tensor,
+    up: Tensor,
+    *,
+    activation: Activation = "silu",
+    precision: Precision | None = None,
+    kernel: str | None = None,
+) -> Tensor:
+    """Returns ``activation(x @ gate.T) * (x @ up.T)`` for (..., K) and two (N, K) weights.
+
+    In float16 and bfloat16 it is one product, summed in float32 and rounded once. In float32 and
+    float64, and wherever it is differentiated, it is two products and a multiplication. The weights
+    need not be adjacent. The other options and the errors are those of :func:`mm`.
+    """
+    result: Tensor = torch.ops.mygemm.gated_linear.default(
+        x, gate, up, activation=activation, precision=precision, kernel=kernel
+    )
+    return result
+
+
 def product_operators() -> list[torch._ops.OpOverload]:
     """Lists the operators that a selective checkpointing policy sees for our products.
 
-    :func:`matmul` and :func:`linear` come down to these.
+    :func:`matmul`, :func:`linear` and :func:`gated_linear` come down to these.
     """
-    names = ("mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm", "symmetric_mm")
+    names = ["mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm"]
+    names += ["symmetric_mm", "_gated_mm"]
     return [getattr(torch.ops.mygemm, name).default for name in names]

@@ -10,15 +10,16 @@ std::string_view activation_name(Activation activation) {
   return kNames[static_cast<int>(activation)];
 }
 
-Activation activation_of(OptionalName name) {
+Activation activation_of(Operator op, OptionalName name) {
   if (!name) return Activation::none;
   for (const Activation activation :
        {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
     if (name == activation_name(activation)) return activation;
   }
-  C10_THROW_ERROR(ValueError,
-                  c10::str("mygemm::linear: unknown activation '", *name,
-                           "'; the choices are None, 'relu', 'gelu', 'gelu_tanh' and 'silu'"));
+  C10_THROW_ERROR(
+      ValueError,
+      c10::str("mygemm::", name_of(op), ": unknown activation '", *name, "'; the choices are ",
+               op == Operator::linear ? "None, " : "", "'relu', 'gelu', 'gelu_tanh' and 'silu'"));
 }
 
 at::Tensor activate(const at::Tensor& tensor, Activation activation) {

@@ -8,7 +8,7 @@
 namespace mygemm::binding {
 
 /// Raises a ValueError, listing the choices, for an unknown name.
-Activation activation_of(OptionalName name);
+Activation activation_of(Operator op, OptionalName name);
 
 /// Of any activation but `none`.
 std::string_view activation_name(Activation activation);
@@ -17,6 +17,9 @@ std::string_view activation_name(Activation activation);
 inline bool can_fuse_activation(const Call& call) {
   return call.out_dtype() == at::kFloat || at::isReducedFloatingType(call.out_dtype());
 }
+
+/// They gate 16-bit products only.
+inline bool can_fuse_gate(const Call& call) { return at::isReducedFloatingType(call.out_dtype()); }
 
 /// Through the dispatcher, so it can be differentiated.
 at::Tensor activate(const at::Tensor& tensor, Activation activation);

@@ -180,10 +180,10 @@ at::Tensor run_with_autograd(c10::DispatchKeySet keys, const Call& call) {
   const bool backward = autograd::compute_requires_grad(call.a, call.b, call.c);
   const bool forward =
       tangent_of(call.a).defined() || tangent_of(call.b).defined() || tangent_of(call.c).defined();
-  // relu's derivative can be read off its result. The others need the product itself, and storing
-  // that costs far less than computing it again.
-  if (call.activation != Activation::none &&
-      (forward || (backward && call.activation != Activation::relu))) {
+  // relu's derivative can be read off its result. The others, and a gate, need the product itself,
+  // and storing that costs far less than computing it again.
+  const bool result_suffices = call.activation == Activation::relu && !call.is_gated();
+  if (call.activation != Activation::none && (forward || (backward && !result_suffices))) {
     return run_unfused(call);
   }
   at::Tensor result = backward ? run_and_record(keys, call) : run_below_autograd(keys, call);

@@ -63,6 +63,9 @@ bool is_same_view(const at::Tensor& input, const at::Tensor& out) {
          input.sizes() == out.sizes() && input.strides() == out.strides();
 }
 
+/// As a weight usually lies, and as the fastest kernels want it.
+at::Tensor k_major(const at::Tensor& b) { return b.t().contiguous().t(); }
+
 /// With the lower triangle in both halves.
 at::Tensor mirrored(const at::Tensor& square) {
   if (square.numel() == 0) return square;
@@ -98,6 +101,12 @@ at::Tensor multiply(const Call& call, const at::Tensor& out) {
     return multiply(scaled_call(call.a, call.b, call.scale_a.contiguous(),
                                 call.scale_b.contiguous(), call.c, call.keywords),
                     out);
+  }
+  if (call.is_gated() && !can_fuse_gate(call)) {
+    return multiply(call.gate_factor()).mul_(multiply(call.up_factor()));
+  }
+  if (call.is_gated() && !weights_lie_alike(call)) {
+    return multiply_on_device(call.on(call.a, k_major(call.b), k_major(call.up())), out);
   }
   if (call.activation != Activation::none && !can_fuse_activation(call)) {
     const at::Tensor result = activate(multiply(call.without_activation()), call.activation);

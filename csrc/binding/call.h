@@ -13,12 +13,22 @@ namespace mygemm::binding {
 
 /// `linear` stands for the private operator that is left of a linear layer with an activation once
 /// its input is a matrix. Its C, and scaled_mm's, is a bias that may be missing. So may
-/// symmetric_mm's C.
-enum class Operator : std::uint8_t { mm, bmm, addmm, baddbmm, linear, scaled_mm, symmetric_mm };
+/// symmetric_mm's C. `gated_linear` likewise stands for a private operator on matrices,
+/// activation(a @ b) * (a @ up), and holds `up` in C's place.
+enum class Operator : std::uint8_t {
+  mm,
+  bmm,
+  addmm,
+  baddbmm,
+  linear,
+  scaled_mm,
+  symmetric_mm,
+  gated_linear
+};
 
 constexpr const char* name_of(Operator op) {
-  constexpr const char* kNames[] = {"mm",     "bmm",       "addmm",       "baddbmm",
-                                    "linear", "scaled_mm", "symmetric_mm"};
+  constexpr const char* kNames[] = {"mm",     "bmm",       "addmm",        "baddbmm",
+                                    "linear", "scaled_mm", "symmetric_mm", "gated_linear"};
   return kNames[static_cast<int>(op)];
 }
 
@@ -26,6 +36,7 @@ constexpr bool takes_c(Operator op) { return op == Operator::addmm || op == Oper
 
 /// What the schema calls the tensor in C's place.
 constexpr const char* name_of_c(Operator op) {
+  if (op == Operator::gated_linear) return "up";
   return takes_c(op) || op == Operator::symmetric_mm ? "c" : "bias";
 }
 
@@ -86,7 +97,10 @@ struct Call {
     return keywords.out_dtype.value_or(op == Operator::scaled_mm ? at::kBFloat16 : a.scalar_type());
   }
 
-  bool has_c() const { return takes_c(op) || c.defined(); }
+  bool is_gated() const { return op == Operator::gated_linear; }
+  const at::Tensor& up() const { return c; }
+
+  bool has_c() const { return takes_c(op) || (c.defined() && !is_gated()); }
   bool has_factors() const { return has_c() || op == Operator::symmetric_mm; }
 
   /// The same call on other tensors.
@@ -98,7 +112,18 @@ struct Call {
   Call without_activation() const {
     return {operator_for(rank_of(op), has_c()), a, b, keywords, c, beta, alpha};
   }
+
+  /// The two factors of a gated call.
+  Call gate_factor() const {
+    return {Operator::linear, a, b, keywords, kNoTensor, kUnit, kUnit, activation};
+  }
+  Call up_factor() const { return {Operator::mm, a, up(), keywords}; }
 };
+
+inline Call gated_call(const at::Tensor& a, const at::Tensor& b, const at::Tensor& up,
+                       Activation activation, const Keywords& keywords) {
+  return {Operator::gated_linear, a, b, keywords, up, kUnit, kUnit, activation};
+}
 
 inline Call scaled_call(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
                         const at::Tensor& scale_b, const at::Tensor& bias,

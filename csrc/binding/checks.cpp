@@ -164,6 +164,17 @@ void check_symmetric_product(const Call& call) {
               spelled(dtype), " and b is ", spelled(call.b.scalar_type()));
 }
 
+void check_up(const Call& call) {
+  const at::Tensor& up = call.up();
+  check_storage(call, up, "up");
+  TORCH_CHECK(up.dim() == 2 &&
+                  holds(up.sym_size(0).sym_eq(call.b.sym_size(0)) &
+                        up.sym_size(1).sym_eq(call.b.sym_size(1))) &&
+                  up.dtype() == call.b.dtype(),
+              prefix(call), "up must have the shape and dtype of b, but has shape ", up.sym_sizes(),
+              " and is ", spelled(up.scalar_type()));
+}
+
 void check_names(const Call& call) {
   reporting_refusals(call.op, [&keywords = call.keywords] {
     if (keywords.precision) parse_precision(*keywords.precision);
@@ -210,6 +221,7 @@ void check_arguments(const Call& call) {
   check_names(call);
   if (call.op == Operator::scaled_mm) return check_scaled_product(call);
   if (call.op == Operator::symmetric_mm) check_symmetric_product(call);
+  if (call.is_gated()) check_up(call);
   check_dtypes(call);
   if (call.has_c()) check_c(call);
   if (call.has_factors()) {

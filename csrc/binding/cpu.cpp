@@ -50,7 +50,9 @@ at::Tensor multiply_on_cpu(const Call& call) {
     result = batched ? at::cpu::bmm(a, b) : at::cpu::mm(a, b);
     if (!equals(alpha, 1)) result.mul_(alpha);
   }
-  return convert(activate(result, call.activation), call.out_dtype()).contiguous();
+  result = activate(result, call.activation);
+  if (call.is_gated()) result.mul_(at::cpu::mm(a, convert(call.up(), dtype)));
+  return convert(result, call.out_dtype()).contiguous();
 }
 
 }  // namespace mygemm::binding

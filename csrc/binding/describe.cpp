@@ -142,6 +142,10 @@ Structure structure_of(const Call& call) {
   return a.is_conj() == b.is_conj() ? Structure::gram : Structure::hermitian;
 }
 
+bool weights_lie_alike(const Call& call) {
+  return step_alike(call.b, 0, call.up(), 0) && step_alike(call.b, 1, call.up(), 1);
+}
+
 Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& out) {
   const c10::IntArrayRef a = call.a.sizes();
   Problem problem;
@@ -162,6 +166,10 @@ Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& o
   if (can_fuse_activation(call)) problem.activation = call.activation;
   problem.complex_factors = factors.alpha.imag != 0 || factors.beta.imag != 0;
   if (call.op == Operator::scaled_mm) problem.epilogue = EpilogueKind::scaled;
+  if (call.is_gated()) {
+    problem.epilogue = EpilogueKind::gated;
+    problem.b.aligned = problem.b.aligned && is_aligned(call.up().const_data_ptr());
+  }
   problem.scale_a = scale_of(call.scale_a);
   problem.scale_b = scale_of(call.scale_b);
   if (problem.epilogue == EpilogueKind::linear && !is_integer(problem.dtype()) && problem.k > 0) {

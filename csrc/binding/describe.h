@@ -32,6 +32,9 @@ Factors factors_of(const Call& call);
 /// Recognises a matrix times a transposed view of itself.
 Structure structure_of(const Call& call);
 
+/// Whether a gated call's weights have the one set of strides that a Problem has for both.
+bool weights_lie_alike(const Call& call);
+
 /// Without `out`, for a result that is contiguous and aligned.
 Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& out = kNoTensor);
 

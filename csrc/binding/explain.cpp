@@ -67,15 +67,33 @@ planner::Explanation explain_call(const Call& call) {
   refuse_device(call);
 }
 
+/// Follows `multiply`, but leaves a weight's copy unfilled.
+planner::Explanation explain_gated(const Call& call) {
+  check_arguments(call);
+  if (!can_fuse_gate(call)) return explain_call(call.gate_factor());
+  const auto as_read = [alike = weights_lie_alike(call)](const at::Tensor& b) {
+    return alike || b.t().is_contiguous() ? b : b.new_empty({b.size(1), b.size(0)}).t();
+  };
+  return explain_call(call.on(call.a, as_read(call.b), as_read(call.up())));
+}
+
 ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
                            const std::optional<at::Tensor>& scale_a,
                            const std::optional<at::Tensor>& scale_b, DtypeCode out_dtype,
                            OptionalName precision, OptionalName kernel, bool symmetric,
-                           const std::optional<at::Tensor>& c) {
+                           const std::optional<at::Tensor>& c,
+                           const std::optional<at::Tensor>& up) {
   const Keywords keywords = keywords_of(out_dtype, precision, kernel);
   TORCH_CHECK_VALUE(
       symmetric ? !scale_a && !scale_b && !out_dtype : !c,
       "mygemm::explain: symmetric=True takes no scales and no out_dtype, and only it takes c");
+  if (up) {
+    TORCH_CHECK_VALUE(!symmetric && !scale_a && !scale_b && !out_dtype,
+                      "mygemm::explain: up goes with no scales, out_dtype or symmetric=True");
+    // Every activation has the same plans.
+    return to_columns(explain_gated(
+        gated_call(as_received(a), as_received(b), as_received(*up), Activation::silu, keywords)));
+  }
   if (scale_a || scale_b) {
     return to_columns(explain_call(
         scaled_call(a, b, tensor_or_none(scale_a), tensor_or_none(scale_b), kNoTensor, keywords)));
@@ -95,8 +113,8 @@ TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   library.def("_kernels() -> str[]", &planner::kernel_names);
   library.def(
       "_explain(Tensor a, Tensor b, Tensor? scale_a, Tensor? scale_b, int? out_dtype, "
-      "str? precision, str? kernel, bool symmetric=False, Tensor? c=None) -> (str, str, str[], "
-      "float[], int[], str[], str[])",
+      "str? precision, str? kernel, bool symmetric=False, Tensor? c=None, Tensor? up=None) -> "
+      "(str, str, str[], float[], int[], str[], str[])",
       &explain);
   for (const c10::DispatchKey view : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     library.impl("_explain", torch::dispatch(view, torch::CppFunction::makeFallthrough()));

@@ -52,6 +52,10 @@ const float* scale_address(const at::Tensor& scale) {
   return scale.defined() ? scale.const_data_ptr<float>() : nullptr;
 }
 
+std::intptr_t address_of(const at::Tensor& tensor) {
+  return reinterpret_cast<std::intptr_t>(tensor.const_data_ptr());
+}
+
 /// What does not change about a GPU. One that the library has no code for is all zeros, rather
 /// than an error: its products can still be left to PyTorch.
 Device known_gpu(c10::Device device) {
@@ -82,7 +86,8 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
                           factors.alpha,
                           factors.beta,
                           scale_address(call.scale_a),
-                          scale_address(call.scale_b)};
+                          scale_address(call.scale_b),
+                          call.is_gated() ? address_of(call.up()) - address_of(call.b) : 0};
   problem.d.aligned = is_aligned(operands.d);  // A user can plug in any allocator.
 
   const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device.index());

@@ -26,7 +26,7 @@ Tensor decompose_linear(const Tensor& x, const Tensor& weight, const std::option
                         OptionalName activation_name, DtypeCode out_dtype, OptionalName precision,
                         OptionalName kernel) {
   check_layer(x, weight);
-  const Activation activation = activation_of(activation_name);
+  const Activation activation = activation_of(Operator::linear, activation_name);
   c10::SymDimVector sizes(x.sym_sizes().begin(), x.sym_sizes().end() - 1);
   if (weight.dim() == 2) sizes.push_back(weight.sym_size(0));
   const bool is_flat = x.dim() == 2 && weight.dim() == 2;
@@ -60,6 +60,46 @@ Tensor decompose_linear_with_autocast(const Tensor& x, const Tensor& weight,
                 activation, keywords);
 }
 
+void check_gated_layer(const Tensor& x, const Tensor& gate, const Tensor& up) {
+  check_dense("gated_linear", x, "x");
+  check_dense("gated_linear", gate, "gate");
+  check_dense("gated_linear", up, "up");
+  TORCH_CHECK(
+      x.dim() > 0 && gate.dim() == 2 && up.dim() == 2 &&
+          holds(x.sym_size(-1).sym_eq(gate.sym_size(1)) & x.sym_size(-1).sym_eq(up.sym_size(1)) &
+                gate.sym_size(0).sym_eq(up.sym_size(0))),
+      "mygemm::gated_linear: x must be (..., K), and gate and up both (N, K), but their shapes "
+      "are ",
+      x.sym_sizes(), ", ", gate.sym_sizes(), " and ", up.sym_sizes());
+  TORCH_CHECK(x.is_floating_point() && x.element_size() > 1 && gate.dtype() == x.dtype() &&
+                  up.dtype() == x.dtype(),
+              "mygemm::gated_linear: x, gate and up must share one of float16, bfloat16, float32 "
+              "and float64, but are ",
+              spelled(x.scalar_type()), ", ", spelled(gate.scalar_type()), " and ",
+              spelled(up.scalar_type()));
+}
+
+Tensor decompose_gated_linear(const Tensor& x, const Tensor& gate, const Tensor& up,
+                              std::string_view activation, OptionalName precision,
+                              OptionalName kernel) {
+  check_gated_layer(x, gate, up);
+  const Tensor result = dispatch(gated_call(as_matrix(x), gate.t(), up.t(),
+                                            activation_of(Operator::gated_linear, activation),
+                                            {{}, precision, kernel}));
+  if (x.dim() == 2) return result;
+  c10::SymDimVector sizes(x.sym_sizes().begin(), x.sym_sizes().end());
+  sizes.back() = gate.sym_size(0);
+  return at::_unsafe_view_symint(result, sizes);
+}
+
+template <c10::DeviceType kDevice>
+Tensor decompose_gated_linear_with_autocast(const Tensor& x, const Tensor& gate, const Tensor& up,
+                                            std::string_view activation, OptionalName precision,
+                                            OptionalName kernel) {
+  const Autocast cast(kDevice);
+  return gated_linear(cast(x), cast(gate), cast(up), activation, precision, kernel);
+}
+
 /// vmap may turn the product into a batched one, which has no fused form.
 Tensor run_with_vmap(c10::DispatchKeySet /*keys*/, const Call& call) { return run_unfused(call); }
 
@@ -80,6 +120,12 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
                      keywords.kernel);
 }
 
+Tensor gated_linear(const Tensor& x, const Tensor& gate, const Tensor& up,
+                    std::string_view activation, OptionalName precision, OptionalName kernel) {
+  static const auto handle = find_operator<decltype(decompose_gated_linear)>("gated_linear");
+  return handle.call(x, gate, up, activation, precision, kernel);
+}
+
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   using Key = c10::DispatchKey;
   define_operator(library,
@@ -88,10 +134,20 @@ TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   library.impl("linear", Key::FuncTorchBatched, TORCH_FN(decompose_linear));
   library.impl("linear", Key::AutocastCPU, TORCH_FN(decompose_linear_with_autocast<at::kCPU>));
   library.impl("linear", Key::AutocastCUDA, TORCH_FN(decompose_linear_with_autocast<at::kCUDA>));
+
+  define(library,
+         "gated_linear(Tensor x, Tensor gate, Tensor up, *, str activation='silu', "
+         "str? precision=None, str? kernel=None) -> Tensor");
+  library.impl("gated_linear", Key::CompositeImplicitAutograd, TORCH_FN(decompose_gated_linear));
+  library.impl("gated_linear", Key::FuncTorchBatched, TORCH_FN(decompose_gated_linear));
+  library.impl("gated_linear", Key::AutocastCPU,
+               TORCH_FN(decompose_gated_linear_with_autocast<at::kCPU>));
+  library.impl("gated_linear", Key::AutocastCUDA,
+               TORCH_FN(decompose_gated_linear_with_autocast<at::kCUDA>));
 }
 
 TORCH_LIBRARY_IMPL(mygemm, FuncTorchBatched, library) {
-  implement_mm_activation<run_with_vmap>(library);
+  implement_fused_operators<run_with_vmap>(library);
 }
 
 }  // namespace mygemm::binding

@@ -1,4 +1,5 @@
-// A linear layer: activation(x @ weight.T + bias), over the last dimension of x.
+// Linear layers, over the last dimension of x: activation(x @ weight.T + bias), and the gated
+// activation(x @ gate.T) * (x @ up.T).
 #pragma once
 
 #include <optional>
@@ -11,9 +12,11 @@ namespace mygemm::binding {
 /// With all but its last dimension folded into rows.
 at::Tensor as_matrix(const at::Tensor& tensor);
 
-/// Goes through the dispatcher's every layer, as a user's call would.
+/// Both go through the dispatcher's every layer, as a user's call would.
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias, std::optional<std::string_view> activation,
                   const Keywords& keywords);
+at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
+                        std::string_view activation, OptionalName precision, OptionalName kernel);
 
 }  // namespace mygemm::binding

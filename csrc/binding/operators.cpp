@@ -14,11 +14,8 @@ using SignatureWithScales = Tensor(const Tensor&, const Tensor&, const Tensor&, 
                                    const std::optional<Tensor>&, DtypeCode, OptionalName);
 using SymmetricSignature = Tensor(const Tensor&, const Tensor&, const std::optional<Tensor>&,
                                   const at::Scalar&, const at::Scalar&, OptionalName, OptionalName);
-
-/// flexible_layout: any strides will do, so Inductor need not copy an operand for us.
-void define(torch::Library& library, const std::string& schema) {
-  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag, at::Tag::flexible_layout});
-}
+using GatedSignature = Tensor(const Tensor&, const Tensor&, const Tensor&, std::string_view,
+                              OptionalName, OptionalName);
 
 /// Calls `invoke` with the operator's handle and the arguments in the order of its schema.
 template <class Invoke>
@@ -30,12 +27,17 @@ Tensor unfold(const Call& call, const Invoke& invoke) {
   static const auto mm_activation = find_operator<SignatureWithActivation>("_mm_activation");
   static const auto scaled_mm = find_operator<SignatureWithScales>("scaled_mm");
   static const auto symmetric_mm = find_operator<SymmetricSignature>("symmetric_mm");
+  static const auto gated_mm = find_operator<GatedSignature>("_gated_mm");
 
   const auto& [dtype, precision, kernel] = call.keywords;
   const DtypeCode out_dtype = code_of(dtype);
   if (takes_c(call.op)) {
     return invoke(call.op == Operator::addmm ? addmm : baddbmm, call.c, call.a, call.b, call.beta,
                   call.alpha, out_dtype, precision, kernel);
+  }
+  if (call.is_gated()) {
+    return invoke(gated_mm, call.a, call.b, call.up(), activation_name(call.activation), precision,
+                  kernel);
   }
   const std::optional<Tensor> bias = call.c.defined() ? std::optional(call.c) : std::nullopt;
   if (call.op == Operator::linear) {
@@ -65,7 +67,13 @@ Tensor redispatch(c10::DispatchKeySet keys, const Call& call) {
 }
 
 Tensor run_unfused(const Call& call) {
+  if (call.is_gated()) return dispatch(call.gate_factor()).mul(dispatch(call.up_factor()));
   return activate(dispatch(call.without_activation()), call.activation);
+}
+
+/// flexible_layout: any strides will do, so Inductor need not copy an operand for us.
+void define(torch::Library& library, const std::string& schema) {
+  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag, at::Tag::flexible_layout});
 }
 
 void define_operator(torch::Library& library, const char* start, const char* returns) {
@@ -89,6 +97,9 @@ TORCH_LIBRARY(mygemm, library) {
   define(library,
          "symmetric_mm(Tensor a, Tensor b, Tensor? c=None, *, Scalar beta=1.0, Scalar alpha=1.0, "
          "str? precision=None, str? kernel=None) -> Tensor");
+  define(library,
+         "_gated_mm(Tensor a, Tensor b, Tensor up, str activation, *, str? precision=None, "
+         "str? kernel=None) -> Tensor");
 }
 
 }  // namespace mygemm::binding

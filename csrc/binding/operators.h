@@ -18,10 +18,13 @@ at::Tensor dispatch(const Call& call);
 /// Runs the call through the layers in `keys` alone.
 at::Tensor redispatch(c10::DispatchKeySet keys, const Call& call);
 
-/// Dispatches the product and then PyTorch's activation.
+/// Dispatches the product and then PyTorch's activation, or the two factors of a gated call.
 at::Tensor run_unfused(const Call& call);
 
-/// Defines an operator whose schema is `start` followed by the options that all share.
+/// Defines an operator that compiles, and takes any strides.
+void define(torch::Library& library, const std::string& schema);
+
+/// The same, for one whose schema is `start` followed by the options that most share.
 void define_operator(torch::Library& library, const char* start, const char* returns = "Tensor");
 
 template <class Function>
@@ -52,8 +55,9 @@ template <Layer kLayer>
 at::Tensor enter_with_activation(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
                                  const std::optional<at::Tensor>& bias, std::string_view activation,
                                  DtypeCode out_dtype, OptionalName precision, OptionalName kernel) {
-  return kLayer(keys, {Operator::linear, a, b, keywords_of(out_dtype, precision, kernel),
-                       tensor_or_none(bias), kUnit, kUnit, activation_of(activation)});
+  return kLayer(keys,
+                {Operator::linear, a, b, keywords_of(out_dtype, precision, kernel),
+                 tensor_or_none(bias), kUnit, kUnit, activation_of(Operator::linear, activation)});
 }
 
 template <Layer kLayer>
@@ -74,11 +78,20 @@ at::Tensor enter_symmetric(c10::DispatchKeySet keys, const at::Tensor& a, const 
       {Operator::symmetric_mm, a, b, {{}, precision, kernel}, tensor_or_none(c), beta, alpha});
 }
 
+template <Layer kLayer>
+at::Tensor enter_gated(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
+                       const at::Tensor& up, std::string_view activation, OptionalName precision,
+                       OptionalName kernel) {
+  return kLayer(keys, gated_call(a, b, up, activation_of(Operator::gated_linear, activation),
+                                 {{}, precision, kernel}));
+}
+
 }  // namespace detail
 
 template <Layer kLayer>
-void implement_mm_activation(torch::Library& library) {
+void implement_fused_operators(torch::Library& library) {
   library.impl("_mm_activation", TORCH_FN(detail::enter_with_activation<kLayer>));
+  library.impl("_gated_mm", TORCH_FN(detail::enter_gated<kLayer>));
 }
 
 template <Layer kLayer>
@@ -94,7 +107,7 @@ void implement_operators(torch::Library& library) {
   library.impl("addmm", TORCH_FN((detail::enter_with_c<kLayer, Operator::addmm>)));
   library.impl("baddbmm", TORCH_FN((detail::enter_with_c<kLayer, Operator::baddbmm>)));
   library.impl("symmetric_mm", TORCH_FN(detail::enter_symmetric<kLayer>));
-  implement_mm_activation<kLayer>(library);
+  implement_fused_operators<kLayer>(library);
 }
 
 }  // namespace mygemm::binding

@@ -63,4 +63,9 @@ at::Tensor symmetric_mm(const at::Tensor& a, const at::Tensor& b,
                    alpha});
 }
 
+at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
+                        std::string_view activation, Name precision, Name kernel) {
+  return binding::gated_linear(x, gate, up, activation, precision, kernel);
+}
+
 }  // namespace mygemm

@@ -63,5 +63,11 @@ at::Tensor symmetric_mm(const at::Tensor& a, const at::Tensor& b,
                         const at::Scalar& alpha = 1, std::optional<std::string_view> precision = {},
                         std::optional<std::string_view> kernel = {});
 
+/// activation(x @ gate.T) * (x @ up.T), with one of linear's activations.
+at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
+                        std::string_view activation = "silu",
+                        std::optional<std::string_view> precision = {},
+                        std::optional<std::string_view> kernel = {});
+
 }  // namespace mygemm
 #pragma GCC visibility pop
