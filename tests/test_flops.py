@@ -16,6 +16,8 @@ CASES = {
     "baddbmm": (torch.baddbmm, (3, 1), (2, 3, 5), (2, 5, 7)),
     "matmul": (torch.matmul, (4, 2, 3, 5), (4, 2, 5, 7)),
     "linear": (F.linear, (2, 3, 5), (7, 5), (7,)),
+    "symmetric_mm": (torch.bmm, (2, 3, 5), (2, 5, 3)),
+    "gated_linear": (lambda x, gate, up: (x @ gate.T) * (x @ up.T), (2, 3, 5), (7, 5), (7, 5)),
 }
 
 

@@ -115,6 +115,39 @@ def scaled_products(mesh):
             assert_close(whole(torch_gemm.scaled_mm(*inputs, out_dtype=torch.float32)), expected)
 
 
+def symmetric_products(mesh):
+    """Divided by K, each rank has a partial sum that is not symmetric."""
+    for batch in ((), (3,)):
+        a, c = torch.randn(*batch, 4, 5), torch.randn(4, 4)
+        tensors = [t.double().requires_grad_() for t in (a, torch.eye(5).flip(0) @ a.mT, c + c.T)]
+        choices = [WHOLE, *map(Shard, range(a.dim()))]
+        for count, *placements in itertools.product((2, 3), choices, choices):
+            given = tensors[:count]
+            inputs = spread(mesh, given, (*placements, Shard(0))[:count])
+            results = [whole(torch_gemm.symmetric_mm(*x, beta=3)) for x in (inputs, given)]
+            gradients = torch.autograd.grad(results[0].square().sum(), inputs)
+            assert_close(*results)
+            assert_close(
+                tuple(map(whole, gradients)), torch.autograd.grad(results[1].square().sum(), given)
+            )
+    inputs = spread(mesh, (a, a.mT), (Shard(0), Shard(0)))
+    assert torch_gemm.symmetric_mm(*inputs).placements == (Shard(0),)
+
+
+def gated_layers(mesh):
+    def theirs(x, gate, up):
+        return F.silu(x @ gate.T) * (x @ up.T)
+
+    every_placement(mesh, torch_gemm.gated_linear, theirs, (5, 7), (3, 7), (3, 7))
+    # Without gradients it is one operator, which must never meet a partial sum.
+    tensors = [torch.randn(shape) for shape in ((4, 6), (8, 6), (8, 6))]
+    for placements in itertools.product((WHOLE, Shard(0), Shard(1)), repeat=3):
+        result = torch_gemm.gated_linear(*spread(mesh, tensors, placements))
+        assert_close(whole(result), theirs(*tensors))
+        if placements == (WHOLE, Shard(0), Shard(0)):
+            assert result.placements == (Shard(1),)
+
+
 def compare_with_one_process(parallelise, splits_batch):
     """Once with our layers, and once with PyTorch's under routing."""
     for routed in (False, True):
@@ -165,6 +198,8 @@ SCENARIOS = (
     integers_and_wider_results,
     activations,
     scaled_products,
+    symmetric_products,
+    gated_layers,
     ddp,
     fsdp2,
     column_then_row_parallel,

@@ -124,7 +124,10 @@ class EveryOperator(Model):
         counts = torch_gemm.mm(signs, signs.T, out_dtype=torch.int32)
         scale = x.new_full((1,), 0.5)
         out = torch_gemm.matmul(x, x.mT, out=torch.empty_like(y))
-        return z, counts, torch_gemm.scaled_mm(signs, signs.T, scale, scale), out
+        gram = torch_gemm.symmetric_mm(x, x.mT)
+        gram = torch_gemm.symmetric_mm(x, x.mT, gram, beta=2, alpha=0.5)
+        gated = torch_gemm.gated_linear(x.half(), *self.first.weight.half().chunk(2))
+        return z, counts, torch_gemm.scaled_mm(signs, signs.T, scale, scale), out, gram, gated
 
 
 def test_aot_inductor(device, tmp_path):
@@ -136,6 +139,7 @@ def test_aot_inductor(device, tmp_path):
     x = torch.randn(2, 9, 8, device=device)
     torch.testing.assert_close(compiled(x), model(x))
     assert count_calls(lambda: compiled(x), "mygemm::_mm_activation") == 2
+    assert count_calls(lambda: compiled(x), "mygemm::_gated_mm") == 1
 
 
 def count_calls(function, name):

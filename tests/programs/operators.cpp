@@ -49,6 +49,10 @@ int main() {
   expect_same("baddbmm", mygemm::baddbmm(c, a, b, 2, 3), at::baddbmm(c, a, b, 2, 3), a);
   expect_same("matmul", mygemm::matmul(a, b[0]), a.matmul(b[0]), a);
   expect_same("linear", mygemm::linear(a, b[0].t(), c, "relu"), (a.matmul(b[0]) + c).relu(), a);
+  expect_same("symmetric_mm", mygemm::symmetric_mm(a, a.mT(), c[0], 2, 3),
+              at::baddbmm(c[0], a, a.mT(), 2, 3), a);
+  expect_same("gated_linear", mygemm::gated_linear(a, b[0].t(), b[1].t(), "relu"),
+              a.matmul(b[0]).relu() * a.matmul(b[1]), a);
 
   const at::Tensor bytes = (4 * random({5, 5})).to(at::kChar);
   const at::Tensor wide = bytes.to(at::kFloat);
