@@ -15,6 +15,7 @@ GUARDED_BYTES = 2**26
 # results are compared together, about this many bytes at a time.
 PENDING_BYTES = 2**24
 SECONDS_A_CASE = 0.25
+EXPLAINED_OPTIONS = ("out_dtype", "precision", "symmetric", "up")
 
 
 class Checker:
@@ -38,17 +39,16 @@ class Checker:
         elif not self._runs:
             pytest.skip(f"{self.kernel} takes none of these problems on this GPU")
 
-    def plans(self, a, b, select=each_kind, *, out_dtype=None, precision=None):
-        plans = every_plan(a, b, self.kernel, out_dtype=out_dtype, precision=precision)
-        return affordable(select(plans), SECONDS_A_CASE)
+    def plans(self, a, b, select=each_kind, **options):
+        return affordable(select(every_plan(a, b, self.kernel, **options)), SECONDS_A_CASE)
 
     def check(self, a, b, expected=None, *, select=each_kind, bound=None, c=None, **options):
         """Every selected plan must give `expected`: exactly, or else within `bound`."""
-        out_dtype, precision = options.get("out_dtype"), options.get("precision")
-        plans = self.plans(a, b, select, out_dtype=out_dtype, precision=precision)
+        explained = {name: options[name] for name in EXPLAINED_OPTIONS if name in options}
+        plans = self.plans(a, b, select, c=c if options.get("symmetric") else None, **explained)
         if not plans:
             return
-        size, dtype = (*a.shape[:-1], b.shape[-1]), out_dtype or a.dtype
+        size, dtype = (*a.shape[:-1], b.shape[-1]), options.get("out_dtype") or a.dtype
         if expected is None:
             expected = exact_product(a, b, dtype)
         elif not torch.is_tensor(expected):
@@ -113,10 +113,12 @@ class Checker:
         return "\n".join(lines)
 
 
-def describe_case(a, b, c=None, **options):
+def describe_case(a, b, c=None, up=None, **options):
     parts = [str(a.dtype).removeprefix("torch."), f"A {describe(a)}", f"B {describe(b)}"]
     if c is not None:
         parts.append(f"C {c.dtype} {describe(c)}")
+    if up is not None:
+        parts.append(f"Up {describe(up)}, {up.data_ptr() - b.data_ptr()} bytes from B")
     parts += [f"{key}={value}" for key, value in options.items() if value is not None]
     return "; ".join(parts)
 

@@ -156,6 +156,19 @@ def exact_product(a, b, dtype=None):
     return round_once(widen(a) @ widen(b), dtype or a.dtype)
 
 
+def mirrored(square):
+    """With the lower triangle in both halves."""
+    is_lower = torch.ones(square.shape[-2:], dtype=torch.bool, device=square.device).tril()
+    return torch.where(is_lower, square, square.mT).contiguous()
+
+
+def exact_gated(a, b, up):
+    """relu(a @ b) * (a @ up). As in a kernel, the exact sums are multiplied in float32."""
+    return (exact_product(a, b, torch.float32).relu() * exact_product(a, up, torch.float32)).to(
+        a.dtype
+    )
+
+
 def describe(tensor):
     strides = ",".join(map(str, tensor.stride()))
     misalignment = tensor.data_ptr() % 16

@@ -9,6 +9,9 @@ import torch_gemm
 
 FAMILIES = tuple(name for name in torch_gemm.kernels() if "_" not in name)
 VARIANTS = tuple(name for name in torch_gemm.kernels() if "_" in name)
+#: These take only symmetric products, and only gated ones.
+TRIANGLE_VARIANTS = {name for name in VARIANTS if name.endswith("_triangle")}
+GATED_VARIANTS = {name for name in VARIANTS if name.endswith("_gated")}
 
 # On the CPU a test runs PyTorch's own product, which checks the test's expectations.
 TARGETS = (
@@ -34,6 +37,11 @@ def step_kinds(plan):
 
 def variant(plan):
     return plan.name.partition("+")[0]
+
+
+def stem(name):
+    """A variant's name up to its tile or, if it has one, its number format."""
+    return re.sub(r"_(ping_pong|triangle|gated)$", "", name)
 
 
 def every_plan(a, b, kernel, **options):
@@ -89,8 +97,12 @@ def repeats(plan, wanted, seconds):
     return max(2, min(wanted, int(seconds * 1e6 / plan.microseconds)))
 
 
-def multiply(a, b, kernel, c=None, activation=None, **options):
+def multiply(a, b, kernel, c=None, activation=None, *, symmetric=False, up=None, **options):
     ops = torch.ops.mygemm
+    if symmetric:
+        return ops.symmetric_mm(a, b, c, kernel=kernel, **options)
+    if up is not None:
+        return ops.gated_linear(a, b.T, up.T, activation=activation, kernel=kernel, **options)
     if activation is not None:
         return ops.linear(a, b.T, c, activation=activation, kernel=kernel, **options)
     if c is None:

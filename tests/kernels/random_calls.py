@@ -11,10 +11,14 @@ import torch_gemm
 
 from .operands import (
     BF16,
+    FLOAT_FORMATS,
     FORMATS,
     FP16,
     FP32,
     describe,
+    exact_gated,
+    exact_product,
+    mirrored,
     poison,
     random_view,
     round_once,
@@ -167,6 +171,49 @@ def scaled(random, device):
     return Call("scaled_mm", a, b, exact.to(options["out_dtype"]), run, options, {"bias": bias})
 
 
+def symmetric(random, device):
+    """The lower triangle decides, so neither the product nor C has to be symmetric."""
+    number_format = random.choice((BF16, FP16, FP32) if random.randrange(2) else FLOAT_FORMATS)
+    dtype, options = number_format.dtype, {"precision": number_format.precision}
+    batch, m, n, k = random_shape(random, batched=random.randrange(3) == 0)
+    n = min(m, n)
+    a = random_view(random, (*batch, n, k), dtype, device)
+    b = a.mT if random.randrange(2) else random_view(random, (*batch, k, n), dtype, device)
+    c = addend(random, device, (*batch, n, n), dtype) if random.randrange(2) else None
+    scalars = {"alpha": random.randint(1, 3), "beta": random.randint(0, 3)}
+    exact = scalars["alpha"] * (widen(a) @ widen(b))
+    expected = mirrored(exact if c is None else exact + scalars["beta"] * widen(c)).to(dtype)
+    run = partial(torch_gemm.symmetric_mm, a, b, c, **scalars, **options)
+    return Call(
+        "symmetric_mm", a, b, expected, run, {"symmetric": True, "c": c, **options}, scalars
+    )
+
+
+def gram(random, device):
+    """A matrix times its own transpose, which unlike symmetric_mm has `out_dtype` and `out`."""
+    number_format = random_format(random)
+    batch, m, n, k = random_shape(random, batched=random.randrange(3) == 0)
+    a = random_view(random, (*batch, min(m, n), k), number_format.dtype, device)
+    expected = exact_product(a, a.mT, number_format.result_dtype)
+    out = random_view(random, expected.shape, expected.dtype, device, repeats=False)
+    out.fill_(poison(out.dtype))
+    run = partial(torch_gemm.matmul, a, a.mT, out=out, **number_format.options)
+    return Call("matmul", a, a.mT, expected, run, number_format.options, {"out": out})
+
+
+def gated(random, device):
+    dtype = random.choice((torch.bfloat16, torch.float16))
+    _, m, n, k = random_shape(random, batched=False)
+    a = random_view(random, (m, k), dtype, device)
+    if random.randrange(4):  # The weights lie alike, and either may come first.
+        both = random_view(random, (2, n, k), dtype, device).mT
+        b, up = random.sample(both.unbind(), 2)
+    else:
+        b, up = (random_view(random, (k, n), dtype, device) for _ in range(2))
+    run = partial(torch_gemm.gated_linear, a, b.T, up.T, activation="relu")
+    return Call("gated_linear", a, b, exact_gated(a, b, up), run, {"up": up})
+
+
 def routed_in_place(random, device):
     """C is the output itself. aten's forms take no `kernel`, so the planner chooses."""
     batched = random.randrange(3) == 0
@@ -185,7 +232,8 @@ def routed_in_place(random, device):
     return Call(name, a, b, expected, run, None, {"out": out, "beta": beta})
 
 
-KINDS = {plain: 2, into_out: 6, with_c: 4, linear: 2, scaled: 2, routed_in_place: 1}
+KINDS = {plain: 2, into_out: 7, with_c: 4, linear: 2, scaled: 2, routed_in_place: 1}
+KINDS |= {symmetric: 2, gram: 1, gated: 2}
 
 
 def random_call(random, device):

@@ -15,13 +15,28 @@ import torch_gemm
 
 from . import progress
 from .checker import Checker, describe_case, mismatch
-from .operands import BF16, FORMATS, ORDERS, exact_product, pair, round_once, small_integers, widen
+from .operands import (
+    BF16,
+    FLOAT_FORMATS,
+    FORMATS,
+    ORDERS,
+    exact_gated,
+    exact_product,
+    mirrored,
+    pair,
+    round_once,
+    small_integers,
+    widen,
+)
 from .plans import (
     FAMILIES,
+    GATED_VARIANTS,
+    TRIANGLE_VARIANTS,
     VARIANTS,
     each_variant_and_kind,
     every_plan,
     multiply,
+    stem,
     step_kinds,
     variant,
 )
@@ -52,7 +67,9 @@ STEP_KINDS = {
     "multicast_b",
     "tail",
 }
-NEED_OTHER_OPERANDS = {name for name in VARIANTS if name.endswith(("_bf16_a", "_bf16_b", "_fp8"))}
+NEED_OTHER_OPERANDS = {
+    name for name in VARIANTS if stem(name).endswith(("_bf16_a", "_bf16_b", "_fp8"))
+}
 REFUSED_FOR_THE_GPU = re.compile(r"GPU|capability|sm_\d|built|compiled|shared memory")
 
 
@@ -110,7 +127,7 @@ def test_each_variant_and_step_runs(family):
                 checker.note(case, plan.name, mismatch(result, expected, expected.dtype))
 
         reached = {name.partition("+")[0] for name in checker.ran}
-        for name in set(VARIANTS) - NEED_OTHER_OPERANDS:
+        for name in set(VARIANTS) - NEED_OTHER_OPERANDS - TRIANGLE_VARIANTS - GATED_VARIANTS:
             if name.startswith(f"{family}_") and name not in reached:
                 assert_refused_for_the_gpu(name)
 
@@ -178,6 +195,65 @@ def test_each_variant_runs_on_mixed_and_scaled_operands(family):
         reached = {name.partition("+")[0] for name in checker.ran}
         if family == "wgmma" and reached:
             assert reached >= NEED_OTHER_OPERANDS
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_variant_runs_on_symmetric_products(family):
+    shapes = ((264, 200), (135, 77), (136, 2056), (2, 136, 72), (3, 1032), (263, 13), (300, 7, 7))
+    formats = [number_format for number_format in FLOAT_FORMATS if not number_format.out_dtype]
+    seen = set()
+    with Checker(family) as checker:
+        for number_format, (index, (*batch, n, k)) in itertools.product(formats, enumerate(shapes)):
+            dtype = number_format.dtype
+            a, b = pair((*batch, n, n, k), dtype, "cpu")
+            c = small_integers((*batch, n, n), dtype, "cpu")
+            gram, summed = exact_product(a, a.mT), mirrored(widen(a) @ widen(b) + c).to(dtype)
+            a, b = to_gpu(a, b, ("nt", "tn")[index % 2])
+            for right, addend, expected in ((a.mT, None, gram), (b, c.to("cuda"), summed)):
+                options = {"symmetric": True, "c": addend, "precision": number_format.precision}
+                case = describe_case(a, right, **options)
+                for plan in every_plan(a, right, family, **options):
+                    # The dense variants differ in nothing that the mirroring step sees.
+                    kernel = variant(plan) if variant(plan) in TRIANGLE_VARIANTS else family
+                    features = {(kernel, step_kinds(plan)), (kernel, dtype, n % 2, addend is None)}
+                    features.add((kernel, len(batch)))
+                    if features <= seen:
+                        continue
+                    seen |= features
+                    progress.announce(f"{plan.name} on {case}")
+                    result = multiply(a, right, plan.name, **options).cpu()
+                    checker.note(case, plan.name, mismatch(result, expected, dtype))
+
+        reached = {name.partition("+")[0] for name in checker.ran}
+        if family == "wgmma" and reached:
+            assert reached >= TRIANGLE_VARIANTS
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_variant_runs_on_gated_products(family):
+    shapes = (*SHAPES[:4], (135, 263, 72), (1, 264, 1032), (7, 5, 3), (9, 24, 0))
+    seen = set()
+    with Checker(family) as checker:
+        for (m, n, k), (dtype, orders) in itertools.product(
+            shapes, ((torch.bfloat16, "nt"), (torch.float16, "tn"))
+        ):
+            (a, b), up = pair((m, n, k), dtype, "cpu"), small_integers((k, n), dtype, "cpu")
+            expected = exact_gated(a, b, up)
+            (a, b), (_, up) = to_gpu(a, b, orders), to_gpu(a, up, orders)
+            case = describe_case(a, b, up=up)
+            for plan in every_plan(a, b, family, up=up):
+                kernel = variant(plan) if variant(plan) in GATED_VARIANTS else family
+                features = {(kernel, step_kinds(plan)), (kernel, dtype, n % 2, k == 0)}
+                if features <= seen:
+                    continue
+                seen |= features
+                progress.announce(f"{plan.name} on {case}")
+                result = multiply(a, b, plan.name, activation="relu", up=up).cpu()
+                checker.note(case, plan.name, mismatch(result, expected, dtype))
+
+        reached = {name.partition("+")[0] for name in checker.ran}
+        if family == "wgmma" and reached:
+            assert reached >= GATED_VARIANTS
 
 
 def assert_refused_for_the_gpu(name):

@@ -35,4 +35,4 @@ def test_a_family_whose_name_ends_anothers_is_selected_alone():
     python = command[command.index("-m") - 1 :]
     listing = subprocess.check_output([*python, "--collect-only"], text=True)
     tests = [line for line in listing.splitlines() if "::" in line]
-    assert len(tests) == 3 and all(test.endswith("[mma]") for test in tests)
+    assert len(tests) == 5 and all(test.endswith("[mma]") for test in tests)

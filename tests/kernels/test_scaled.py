@@ -11,7 +11,15 @@ from . import progress
 from .checker import Checker, describe_case, mismatch, same_values
 from .memory import no_room_for, soil
 from .operands import ORDERS, arrange, lay_out, pair, random_values, strided, widen
-from .plans import FAMILIES, VARIANTS, each_step_kind, each_variant_and_kind, every_plan, variant
+from .plans import (
+    FAMILIES,
+    VARIANTS,
+    each_step_kind,
+    each_variant_and_kind,
+    every_plan,
+    stem,
+    variant,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -99,7 +107,7 @@ def test_more_tiles_than_the_gpu_holds(dtype, out_dtype):
             check(checker, (a, b, eighths(m, 1), eighths(1, n), eighths(n)), out_dtype)
         suffix = "_int8" if dtype == torch.int8 else "_fp8"
         ran = {name.partition("+")[0] for name in checker.ran}
-        assert not ran or ran == {name for name in VARIANTS if name.endswith(suffix)}
+        assert not ran or ran == {name for name in VARIANTS if stem(name).endswith(suffix)}
 
 
 @pytest.mark.parametrize("dtype", [E4M3, E5M2], ids=str)

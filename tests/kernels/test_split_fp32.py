@@ -15,6 +15,7 @@ from .plans import (
     each_variant_and_kind,
     every_plan,
     multiply,
+    stem,
     step_kinds,
     variant,
 )
@@ -47,7 +48,7 @@ def plans_of(a, b, precision, family="wgmma"):
     """Each variant and kind of step of the scheme that is made for `precision`."""
     scheme = "bf16x6" if precision == "fp32" else precision
     plans = every_plan(a, b, family, precision=precision)
-    return each_variant_and_kind([plan for plan in plans if variant(plan).endswith(scheme)])
+    return each_variant_and_kind([plan for plan in plans if stem(variant(plan)).endswith(scheme)])
 
 
 def any_bits(size, least_exponent, most_exponent):
@@ -197,7 +198,7 @@ def test_the_largest_values_overflow_as_on_cuda_cores(family, precision):
     for plan in plans_of(a, b, precision, family):
         # These two tiles' teams of warps share out K, as the slices of a split do.
         by_teams = variant(plan).startswith(("mma_16x64", "mma_16x32", "mma_32x64"))
-        if "split" not in step_kinds(plan) and not by_teams:
+        if {"split", "cluster"}.isdisjoint(step_kinds(plan)) and not by_teams:
             result = multiply(a, b, plan.name, precision=precision)
             assert same_values(result[[3, 70, 100]], expected[[3, 70, 100]]), plan
             assert same_values(result[:, 9], expected[:, 9]), plan
@@ -288,7 +289,7 @@ def test_a_scheme_runs_only_at_a_precision_that_it_meets():
     allowed |= {precision: {"bf16x6", precision} for precision in ("fp16x3", "tf32")}
     for precision, schemes in allowed.items():
         plans = every_plan(a, b, "wgmma", precision=precision)
-        assert {variant(plan).rpartition("_")[2] for plan in plans} == schemes
+        assert {stem(variant(plan)).rpartition("_")[2] for plan in plans} == schemes
 
 
 def test_no_precision_follows_pytorchs_old_and_new_setting():
