@@ -9,5 +9,6 @@ python -m benchmarks.error    each float32 precision's error against K
 python -m benchmarks.fit      the cost model's constants, from sweeps
 python -m benchmarks.chart    the chart of an earlier run, from its JSON
 
+python -m benchmarks.operators        symmetric and gated products against PyTorch's ways
 python -m benchmarks.shared_memory    a main loop's bank conflicts, counted by ncu
 """

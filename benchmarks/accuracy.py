@@ -54,6 +54,28 @@ class Reference:
         return f"{len(wrong)} of {right.numel()} samples; {place} is {got:.6g}, not {true:.6g}"
 
 
+class GatedReference:
+    """The same for silu(a @ b) * (a @ up)."""
+
+    def __init__(self, shape: Shape, a: torch.Tensor, b: torch.Tensor, up: torch.Tensor) -> None:
+        self._rows = _spread(shape.m, 128, a.device)
+        self._columns = _spread(shape.n, 128, a.device)
+        a = a[self._rows].double()
+        weights = torch.stack([b[:, self._columns], up[:, self._columns]]).double()
+        gate, factor = a @ weights
+        gate_error, factor_error = _relative_sum_error(shape) * (a.abs() @ weights.abs())
+        self._expected = torch.nn.functional.silu(gate) * factor
+        # Twice what the sums' errors alone would make of it covers silu's slope and its own error.
+        self._error = 2 * (gate_error * factor.abs() + gate.abs() * factor_error)
+
+    def fault(self, result: torch.Tensor) -> str | None:
+        sample = result[self._rows[:, None], self._columns]
+        limits = torch.finfo(sample.dtype)
+        rounding = limits.eps / 2 * (self._expected.abs() + self._error + limits.tiny)
+        right = (sample - self._expected).abs() <= rounding + self._error  # NaN fails.
+        return None if right.all() else f"{int((~right).sum())} of {right.numel()} samples"
+
+
 class Baseline:
     """One plan's result, against which every element of the other plans' results is held."""
 

@@ -13,8 +13,8 @@ from benchmarks.timing import Recording, Timer
 
 #: Long enough to hide a graph's launch, short enough that all sides meet the same clock.
 TURN_US = 5000.0
-_MAX_CALLS = 512
-_MIN_ROUNDS = 5
+MAX_CALLS = 512
+MIN_ROUNDS = 5
 _COMPILE_SECONDS = 600
 
 
@@ -29,11 +29,11 @@ def compare(
     longest_turn_us: float = TURN_US,
 ) -> list[Row]:
     """A row for each of `kernels`, where None is the planner's choice."""
-    turn_us = min(longest_turn_us, seconds * 1e6 / (2 * _MIN_ROUNDS))
+    turn_us = min(longest_turn_us, seconds * 1e6 / (2 * MIN_ROUNDS))
     problems: list[str] = []
     with watchdog.attempt(f"Preparing {shape}", problems):
         contenders.require_operator(shape)
-        sets = make_operands(shape, timer.device, _MAX_CALLS)
+        sets = make_operands(shape, timer.device, MAX_CALLS)
         reference = Reference(shape, *sets[0])
     rows = [
         Row(shape.suite, shape.name, str(shape), shape.flops, kernel, problems=list(problems))
@@ -54,7 +54,7 @@ def compare(
             if fault := reference.fault(result):
                 row.problems.append(f"WRONG: {fault}")
             result.zero_()  # The next kernel may be handed this memory, and must not pass on it.
-            timed.append((row, _record_turn(contender, sets, timer, turn_us)))
+            timed.append((row, record_turn(contender, sets, timer, turn_us)))
 
     recordings = [recording for _, recording in timed]
     peer_problems: list[str] = []
@@ -62,10 +62,10 @@ def compare(
         peer = contenders.peer(shape, timer.device, compiled_peer)
         with contenders.peer_precision(shape):
             peer(*sets[0])
-            recordings.append(_record_turn(peer, sets, timer, turn_us))
+            recordings.append(record_turn(peer, sets, timer, turn_us))
 
     with watchdog.attempt(f"Timing {shape}", problems, 60 + seconds * len(recordings)):
-        medians = timer.medians(recordings, _MIN_ROUNDS, seconds)
+        medians = timer.medians(recordings, MIN_ROUNDS, seconds)
         for (row, _), median in zip(timed, medians, strict=False):
             row.microseconds = median
         if not peer_problems:
@@ -77,11 +77,11 @@ def compare(
     return rows
 
 
-def _record_turn(
+def record_turn(
     contender: Contender, sets: Sequence[Pair], timer: Timer, turn_us: float
 ) -> Recording:
     """As many calls as fill a turn."""
     estimate_us = min(timer.take_turns([contender.record(timer, sets, 1)], 2)[0])
     calls = max(1, round(turn_us / estimate_us))
-    recording = contender.record(timer, sets, min(_MAX_CALLS, calls))
+    recording = contender.record(timer, sets, min(MAX_CALLS, calls))
     return recording.repeated(calls // recording.calls) if turn_us > TURN_US else recording
