@@ -130,8 +130,8 @@ def test_random_data_is_accurate_and_exactly_symmetric(device, number_format, in
                 checker.note(case, plan.name, fault)
 
 
-@pytest.mark.parametrize("number_format", REAL_32_BIT, ids=str)
-def test_outliers_inf_and_nan(device, number_format):
+@pytest.mark.parametrize("precision", ["fp32", "fp16x3"])
+def test_outliers_inf_and_nan(device, precision):
     """A huge term absorbs the small ones in any order, so there is one right answer."""
     a, b = pair((2, 264, 264, 520), torch.float32, device)
     a[0, 3] *= 2.0**50
@@ -144,7 +144,7 @@ def test_outliers_inf_and_nan(device, number_format):
         for right, addend in itertools.product((a.mT, b), (None, c)):
             exact = widen(a) @ widen(right) + (0 if addend is None else addend)
             expected, case = mirrored(exact).float(), describe_case(a, right, addend)
-            options = {"symmetric": True, "c": addend, "precision": number_format.precision}
+            options = {"symmetric": True, "c": addend, "precision": precision}
             for plan in checker.plans(a, right, each_variant_and_kind, **options):
                 progress.announce(f"{plan.name} on {case}")
                 result, fault = multiply(a, right, plan.name, **options), None
