@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "kernels/hopper/spec.h"
 #include "planner/cost.h"
 #include "planner/gpus.h"
 #include "planner/names.h"
@@ -50,10 +51,14 @@ int add_sample(const char* dtype, const char* out_dtype, const std::int64_t* siz
       problem.epilogue = EpilogueKind::scaled;
       problem.scale_a = problem.scale_b = Scale::whole;
     }
-    const Plan plan = planner::parse_selection(name).plan;
+    Plan plan = planner::parse_selection(name).plan;
     const Problem folded = planner::fold_batch(problem);
     const Problem panel = plan.transpose ? folded.transposed() : folded;
-    samples().push_back({panel, planner::kernel_problem(panel, plan), plan});
+    planner::add_needed_steps(panel, {}, plan);
+    const Problem seen = planner::kernel_problem(panel, plan);
+    if (plan.schedule.tail)
+      plan.schedule.tail = hopper::tail_of(seen, plan.schedule, planner::h100());
+    samples().push_back({panel, seen, plan});
     return static_cast<int>(samples().size()) - 1;
   } catch (const std::invalid_argument&) {
     return -1;

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-# What each layer may include beside itself. The families' spec.h files, with the part of wgmma's
-# that has a file to itself, count as a layer of their own: the planner reads them without CUDA.
+# What each layer may include beside itself. The families' spec.h files, with the parts of wgmma's
+# that have their own files, count as a layer of their own: the planner reads them without CUDA.
 BELOW: dict[str, set[str]] = {
     "core": set(),
     "layout": {"core"},
@@ -20,7 +20,7 @@ BELOW: dict[str, set[str]] = {
     "binding": {"core", "spec", "planner", "runtime", "mygemm"},
     "mygemm": set(),  # The public headers, which are installed without the rest.
 }
-SPEC_FILES = ("kernels/*/spec.h", "kernels/*/*/spec.h", "kernels/hopper/tail.h")
+SPEC_FILES = ("kernels/*/spec.h", "kernels/*/*/spec.h", "hopper/variants.h", "hopper/scheduler.h")
 PYTORCH_PUBLIC_HEADER = PurePosixPath("mygemm/operators.h")
 WITHOUT_CUDA = {"core", "layout", "spec", "planner"}
 HOST_SUFFIXES = {".h", ".cpp"}

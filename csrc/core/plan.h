@@ -1,11 +1,13 @@
-// The planner's answer: which kernel runs, how its work is divided, and what comes before it.
+// The planner's answer: how the operands are prepared, which kernel runs and how its work is
+// divided, and how the result is finished. The runtime decides nothing.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace mygemm {
 
-/// A caller knows `pieces` as part of "wgmma", and `mma_fp32` and `mma_outer` as part of "mma".
+/// A caller knows `mma_fp32` and `mma_outer` as part of "mma".
 enum class Family : std::uint8_t {
   naive,
   tiled,
@@ -14,7 +16,6 @@ enum class Family : std::uint8_t {
   wmma,
   mma,
   wgmma,
-  pieces,
   mma_fp32,
   outer,
   mma_outer
@@ -32,13 +33,25 @@ enum class Reduction : std::uint8_t {
 /// The operand whose tile two neighbouring blocks load once and both receive.
 enum class Multicast : std::uint8_t { none, a, b };
 
+/// The rectangle of D that the last wave of tiles would cover. A second launch does it in smaller
+/// tiles, which fill the GPU. No sum changes its order.
+struct Tail {
+  int jobs = 0;  ///< That the first launch leaves; 0 if D has no such rectangle.
+  int row = 0;
+  int col = 0;
+  int m = 0;
+  int n = 0;
+  int variant = 0;
+  Multicast multicast = Multicast::none;
+};
+
 /// What a launcher needs beside the problem itself.
 struct Schedule {
   int variant = 0;  ///< A row of the family's table.
   int splits = 1;   ///< Slices of K, as layout::k_slice cuts them.
   Reduction reduction = Reduction::scratch;
   Multicast multicast = Multicast::none;
-  bool tail = false;  ///< A second launch does the last wave's part of D, in smaller tiles.
+  std::optional<Tail> tail{};
 
   constexpr bool reduces_in_scratch() const {
     return splits > 1 && reduction == Reduction::scratch;
@@ -46,6 +59,17 @@ struct Schedule {
   constexpr bool reduces_in_cluster() const {
     return splits > 1 && reduction == Reduction::cluster;
   }
+  constexpr int scratch_slices() const { return reduction == Reduction::scratch ? splits : 1; }
+};
+
+/// The step that writes the kernel's copy of an operand to scratch memory. Each has its folder in
+/// kernels/prepare.
+enum class Prepare : std::uint8_t { none, pack, bytes, convert, split_fp32 };
+
+enum class Finish : std::uint8_t {
+  none,    ///< The kernel writes D.
+  reduce,  ///< It leaves its sums in scratch memory, for the reduce kernel.
+  mirror,  ///< Likewise, and those on and below the diagonal serve both halves of D.
 };
 
 struct Plan {
@@ -53,17 +77,24 @@ struct Plan {
   Schedule schedule;
   /// The kernel computes D' = B' * A'. The fields below describe that transposed problem.
   bool transpose = false;
-  bool pack_a = false;  ///< A is first copied to an aligned layout in scratch memory.
-  bool pack_b = false;
-  /// The sums on and below the diagonal serve both halves of D.
-  bool mirror = false;
+  Prepare prepare_a = Prepare::none;  ///< These two differ only if one is `none`.
+  Prepare prepare_b = Prepare::none;
+  /// Products that are summed apart: one for each position of bytes, or for the gate and for up.
+  int passes = 1;
+  Finish finish = Finish::none;
   /// The problem is carried out in panels of this size, so that scratch memory stays bounded.
   std::int64_t panel_batch = 0;
   std::int64_t panel_m = 0;
   std::int64_t panel_n = 0;
   std::int64_t panel_k = 0;
+  /// Scratch memory holds A's copy, from these offsets on B's copy and the sums, and so much in
+  /// all.
+  std::int64_t scratch_b = 0;
+  std::int64_t scratch_sums = 0;
   std::int64_t scratch_bytes = 0;
   double microseconds = 0;  ///< The cost model's estimate.
+
+  constexpr Prepare prepare() const { return prepare_a == Prepare::none ? prepare_b : prepare_a; }
 };
 
 }  // namespace mygemm

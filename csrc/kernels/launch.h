@@ -37,7 +37,11 @@ inline void check_cuda(cudaError_t status, const char* action) {
                            cudaGetErrorString(status));
 }
 
-// Before the product. split_fp32 has a header of its own.
+// Before the product.
+
+namespace split_fp32 {
+struct PackedPair;  // prepare/split_fp32/launch.h has the rest.
+}  // namespace split_fp32
 
 namespace pack {
 struct Copy {
@@ -57,9 +61,8 @@ void launch(const Launch& launch, void* planes_a, void* planes_b);
 }  // namespace bytes
 
 namespace conversion {
-/// Writes the copies that conversion_of_a and conversion_of_b describe, and returns the operands of
-/// converted(launch.problem).
-Operands launch(const Launch& launch, void* scratch_a, void* scratch_b);
+/// Writes the copies that conversion_of_a and conversion_of_b describe.
+void launch(const Launch& launch, void* scratch_a, void* scratch_b);
 }  // namespace conversion
 
 // The product. A family with launch_dtype spreads its dtypes over files that compile side by side.
@@ -74,21 +77,19 @@ namespace mma_outer { void launch(const Launch& launch); }
 namespace tiled     { void launch(const Launch& launch); template <DType> void launch_dtype(const Launch& launch); }
 namespace mma       { void launch(const Launch& launch); template <DType> void launch_dtype(const Launch& launch); }
 namespace mma_fp32  { void launch(const Launch& launch); template <DType> void launch_dtype(const Launch& launch); }
-namespace hopper    { void launch(const Launch& launch); void launch_f16(const Launch&); void launch_bf16(const Launch&); }
-namespace scaled    { void launch_naive(const Launch& launch); }
+namespace hopper    { void launch(const Launch& launch, const split_fp32::PackedPair& terms); }
 // clang-format on
 
 // After the product.
 
 namespace reduce {
-/// Finishes `launch` from its schedule's slices, laid out as partial_sums(launch.problem).
-/// An integer product from bytes has such slices for each of its `positions`, one after another,
-/// and they are int32.
-void launch(const Launch& launch, const void* partials, int positions = 1);
+/// Finishes `launch` from its schedule's slices, laid out as partial_sums(launch.problem). Those of
+/// Plan::passes follow one another. A product of bytes has int32 sums.
+void launch(const Launch& launch, const void* partials, int passes = 1);
 
 /// The same for a panel of a symmetric or Hermitian product, whose first output lies `below` rows
 /// under the diagonal. Each sum on or under the diagonal is finished in its mirror image too, with
-/// the C that is there. The other sums are not read.
+/// the C that is there unless the structure is `symmetric`. The other sums are not read.
 void launch_mirrored(const Launch& launch, const void* partials, std::int64_t below);
 }  // namespace reduce
 

@@ -13,6 +13,7 @@ namespace mygemm::layout {
 
 struct SkewedTile {
   static constexpr int kExtent = 128;
+  static constexpr int kDepth = 64;
   static constexpr int kPhases = 8;
   static constexpr int kRuns = 128;
   static constexpr int kRunChunks = 8;
@@ -20,10 +21,10 @@ struct SkewedTile {
   Major major;
 
   MYGEMM_HOST_DEVICE constexpr int line_elements() const {
-    return (major == Major::k ? WgmmaTile::kDepth : kExtent) + 8;
+    return (major == Major::k ? kDepth : kExtent) + 8;
   }
   MYGEMM_HOST_DEVICE constexpr int box_lines() const {
-    return (major == Major::k ? kExtent : WgmmaTile::kDepth) / kPhases;
+    return (major == Major::k ? kExtent : kDepth) / kPhases;
   }
   MYGEMM_HOST_DEVICE constexpr int line_bytes() const { return 2 * line_elements(); }
   MYGEMM_HOST_DEVICE constexpr int box_bytes() const { return box_lines() * line_bytes(); }
@@ -42,7 +43,7 @@ struct SkewedTile {
     const int box_line = (index / kPhases + phase) % box_lines();
     const int half = index / kPhases / box_lines();  // An MN-major line holds two runs.
     return {phase, phase * box_bytes() + box_line * line_bytes() + half * kRunChunks * 16,
-            half * WgmmaTile::kDepth + box_line * kPhases + phase};
+            half * kDepth + box_line * kPhases + phase};
   }
 };
 

@@ -3,10 +3,9 @@
 // The outermost index is the step of 32 along K, and then come groups of eight rows. So any tile's
 // stage, with all its terms, is one run of bytes that is copied as it is.
 //
-// A group of 4-byte values is one period of wgmma's 128-byte swizzle. A group of 16-bit terms is
-// made of core matrices, eight rows by a chunk of 8 of K, in the order of chunks and then of
-// slots, one for each term. They are not swizzled, so that the two which an instruction reads may
-// lie any distance apart.
+// A group is made of core matrices, eight rows by a chunk of 8 of K, in the order of chunks and
+// then of slots, one for each 16-bit term. They are not swizzled, so that the two which an
+// instruction reads may lie any distance apart.
 #pragma once
 
 #include <cstdint>
@@ -20,14 +19,13 @@ namespace mygemm::layout {
 struct TermPlanes {
   static constexpr int kDepth = 32;
   static constexpr int kGroupRows = 8;
-  /// What one instruction takes of each row: 16 of K in 16-bit terms, 8 in tf32.
-  static constexpr int kInstructionBytes = 32;
+  static constexpr int kChunks = kDepth * 2 / kVectorBytes;
 
   int terms;
-  int term_bytes;  ///< 2 or 4.
 
-  MYGEMM_HOST_DEVICE constexpr int line_bytes() const { return kDepth * term_bytes; }
-  MYGEMM_HOST_DEVICE constexpr int group_bytes() const { return terms * kGroupRows * line_bytes(); }
+  MYGEMM_HOST_DEVICE constexpr int group_bytes() const {
+    return terms * kGroupRows * kChunks * kVectorBytes;
+  }
 
   /// Of one step of `extent` rows, a multiple of kGroupRows.
   MYGEMM_HOST_DEVICE constexpr int bytes(int extent) const {
@@ -36,15 +34,13 @@ struct TermPlanes {
 
   /// Within a step, of the 16-byte chunk `chunk` of a row.
   MYGEMM_HOST_DEVICE constexpr int offset(int mn, int slot, int chunk) const {
-    if (term_bytes == 4) return swizzled_128(mn, chunk);
     return mn / kGroupRows * group_bytes() +
            ((chunk * terms + slot) * kGroupRows + mn % kGroupRows) * kVectorBytes;
   }
 
-  /// wgmma's descriptor of the groups from a shared-memory address on. For 16-bit terms it has yet
-  /// to go through `pair`.
+  /// wgmma's descriptor of the groups from a shared-memory address on. It has yet to go through
+  /// `pair`.
   MYGEMM_HOST_DEVICE constexpr std::uint64_t descriptor(std::uint32_t address) const {
-    if (term_bytes == 4) return WgmmaTile{Major::k, kGroupRows}.descriptor(address);
     return (address & 0x3FFFF) / 16 | std::uint64_t{static_cast<unsigned>(group_bytes()) / 16}
                                           << 32;
   }

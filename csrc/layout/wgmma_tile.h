@@ -14,32 +14,38 @@ MYGEMM_HOST_DEVICE constexpr int swizzled_128(int line, int chunk) {
   return line * 128 + (chunk ^ (line % 8)) * 16;
 }
 
-/// `extent` rows of A, or columns of B, by kDepth of K, in 16-bit elements. It is made of boxes, a
-/// box being what one copy instruction writes: lines as long as the swizzle is wide.
-///   K-major:  one box of `extent` lines, each kDepth of K.
-///   MN-major: boxes side by side, each kDepth lines that cover the next part of the extent.
+/// `extent` rows of A, or columns of B, by 128 bytes of K. It is made of boxes, a box being what
+/// one copy instruction writes: lines as long as the swizzle is wide.
+///   K-major:  one box of `extent` lines.
+///   MN-major: boxes side by side, each depth() lines that cover the next part of the extent.
 struct WgmmaTile {
-  static constexpr int kDepth = 64;
-  static constexpr int kInstructionDepth = 16;
-  static constexpr int kElementBytes = 2;
+  static constexpr int kDepthBytes = 128;
+  /// An instruction takes 32 bytes of K.
+  static constexpr int kInstructions = 4;
 
   Major major;
   int extent;  ///< A multiple of 16.
+  int element_bytes = 2;
+
+  MYGEMM_HOST_DEVICE constexpr int depth() const { return kDepthBytes / element_bytes; }
 
   /// The widest swizzle whose boxes fill the tile exactly.
   MYGEMM_HOST_DEVICE constexpr int line_bytes() const {
-    if (major == Major::k || extent % 64 == 0) return 128;
-    return extent % 32 == 0 ? 64 : 32;
+    if (major == Major::k || extent * element_bytes % 128 == 0) return 128;
+    return extent * element_bytes % 64 == 0 ? 64 : 32;
   }
 
-  MYGEMM_HOST_DEVICE constexpr int line_elements() const { return line_bytes() / kElementBytes; }
-  MYGEMM_HOST_DEVICE constexpr int box_lines() const { return major == Major::k ? extent : kDepth; }
+  MYGEMM_HOST_DEVICE constexpr int line_elements() const { return line_bytes() / element_bytes; }
+  MYGEMM_HOST_DEVICE constexpr int box_lines() const {
+    return major == Major::k ? extent : depth();
+  }
   MYGEMM_HOST_DEVICE constexpr int box_bytes() const { return box_lines() * line_bytes(); }
-  MYGEMM_HOST_DEVICE constexpr int bytes() const { return extent * kDepth * kElementBytes; }
+  MYGEMM_HOST_DEVICE constexpr int bytes() const { return extent * kDepthBytes; }
 
-  /// Bytes from the tile's start to position `mn` (a multiple of 64) and `k` (of 16).
+  /// Bytes from the tile's start to position `mn`, a multiple of 64, and an instruction's first
+  /// `k`.
   MYGEMM_HOST_DEVICE constexpr int offset(int mn, int k) const {
-    if (major == Major::k) return mn * line_bytes() + k * kElementBytes;
+    if (major == Major::k) return mn * line_bytes() + k * element_bytes;
     return mn / line_elements() * box_bytes() + k * line_bytes();
   }
 

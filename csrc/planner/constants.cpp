@@ -254,6 +254,8 @@ constexpr Constants fitted() {
   c.formats.fed_multiply = 1.014;
   c.formats.int8_multiply = 0.3997;
   c.formats.fp8_multiply = 0.9552;
+  c.formats.direct_ping_pong = 1.05;
+  c.formats.promoted_ping_pong = 1.5;
   c.formats.loaded_kilobyte = 0.5822;
   c.formats.odd_pitch = 0.3185;
   c.formats.stage_latency = 175.5;
@@ -263,6 +265,9 @@ constexpr Constants fitted() {
   c.formats.word_column = 17.48;
   c.formats.skewed_column = 12.88;
   c.formats.narrow_column = 12.97;
+  c.formats.scattered_column = 20;
+  c.formats.lone_epilogue = 1.5;
+  c.formats.cluster_sum = 1.3;
   c.formats.l2_traffic = 2.352;
   c.formats.read_slowdown = 1.119;
   c.formats.second_half = 0.411;

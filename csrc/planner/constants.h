@@ -200,16 +200,21 @@ struct FormatConstants {
   double fed_multiply;
   double int8_multiply;
   double fp8_multiply;
+  double direct_ping_pong;  ///< These two are over the same multiplies in a cooperative tile.
+  double promoted_ping_pong;
   double loaded_kilobyte;  ///< Into one SM.
   double odd_pitch;        ///< More, when lines that are read in place straddle cache lines.
   double stage_latency;
   double short_sum_latency;  ///< For each column, if a consumer has no other to take turns with.
   double load_latency;       ///< Shared among the stages in flight.
   double job_latency;
-  double word_column;    ///< Storing a column of a tile in 4-byte results,
-  double skewed_column;  ///< what rows that start anywhere add,
-  double narrow_column;  ///< or in 16-bit ones.
-  double l2_traffic;     ///< The share of the blocks' loads that L2 has to serve.
+  double word_column;       ///< Storing a column of a tile in 4-byte results,
+  double skewed_column;     ///< what rows that start anywhere add,
+  double narrow_column;     ///< or in 16-bit ones.
+  double scattered_column;  ///< What storing them one by one adds.
+  double lone_epilogue;     ///< That of a ping-pong consumer, over a cooperative tile's.
+  double cluster_sum;       ///< Over that of 16-bit operands.
+  double l2_traffic;        ///< The share of the blocks' loads that L2 has to serve.
   double read_slowdown;
   double second_half;  ///< As in WgmmaConstants.
   double write_slowdown;

@@ -21,9 +21,9 @@ CostFunction mma_fp32_cost;
 CostFunction mma_outer_cost;
 CostFunction wgmma_cost;
 
-/// The plan's pack and reduce kernels, on one panel.
-double scratch_steps_cost(const Problem& panel, const Plan& plan, const Device& device,
-                          const Constants& constants);
+/// Packing a panel's 16-bit operands.
+double pack_cost(const Problem& panel, const Plan& plan, const Device& device,
+                 const Constants& constants);
 
 /// All of a plan's kernels, on one panel. `seen` is its kernel_problem.
 double panel_cost(const Problem& panel, const Problem& seen, const Plan& plan, const Device& device,

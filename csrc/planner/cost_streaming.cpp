@@ -187,17 +187,12 @@ double mma_outer_cost(const Problem& problem, const Schedule& schedule, const De
                                   device, constants.memory);
 }
 
-double scratch_steps_cost(const Problem& panel, const Plan& plan, const Device& device,
-                          const Constants& constants) {
-  const ScratchConstants& c = constants.scratch;
+double pack_cost(const Problem& panel, const Plan& plan, const Device& device,
+                 const Constants& constants) {
   const ScratchParts parts = scratch_parts(panel, plan);
-  double time = plan.pack_a || plan.pack_b ? c.pack_us + crowding_us(panel, plan, device, c) : 0;
-  if (plan.pack_a) time += pack_us(layout::lines_of_a(panel), parts.packed_a, device, constants);
-  if (plan.pack_b) time += pack_us(layout::lines_of_b(panel), parts.packed_b, device, constants);
-  if (plan.schedule.reduces_in_scratch()) {
-    time += c.reduce_us + plan.schedule.splits * c.reduce_us_per_slice +
-            bytes_to_us(parts.partial_sums, device) * c.reduce_slowdown;
-  }
+  double time = constants.scratch.pack_us + crowding_us(panel, plan, device, constants.scratch);
+  if (parts.a > 0) time += pack_us(layout::lines_of_a(panel), parts.a, device, constants);
+  if (parts.b > 0) time += pack_us(layout::lines_of_b(panel), parts.b, device, constants);
   return time;
 }
 

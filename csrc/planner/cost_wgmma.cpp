@@ -1,15 +1,19 @@
-// The cost of wgmma: a main loop that the Tensor Cores, shared memory, TMA or latency
-// may limit, an epilogue, and the traffic through L2 and memory.
-#include "kernels/hopper/tail.h"
-#include "planner/cost.h"
+// The cost of wgmma on 16-bit operands: a main loop that the Tensor Cores, shared memory, TMA or
+// latency may limit, an epilogue, and the traffic through L2 and memory.
+#include "planner/cost_wgmma.h"
+
+#include "kernels/hopper/spec.h"
 #include "planner/cost_terms.h"
 #include "planner/rates.h"
 
 namespace mygemm::planner {
 namespace {
 
+using hopper::Route;
 using hopper::Style;
 using layout::Major;
+
+constexpr int kStepK = hopper::kVariants[0].step_k();
 
 /// What one block asks of TMA and of L2, for one operand in one step.
 struct Load {
@@ -25,11 +29,10 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
              const WgmmaConstants& c) {
   const layout::WgmmaTile tile{operand.major, tile_extent};
   const double extent = std::min(real(tile_extent), real(operand.extent()));
-  const double depth = std::min(real(hopper::kTileK), real(operand.k()));
-  const double lines = operand.major == Major::k
-                           ? extent
-                           : ceil_ratio(extent, tile.line_elements()) *
-                                 (depth + (hopper::kTileK - depth) * c.empty_line);
+  const double depth = std::min(real(kStepK), real(operand.k()));
+  const double lines = operand.major == Major::k ? extent
+                                                 : ceil_ratio(extent, tile.line_elements()) *
+                                                       (depth + (kStepK - depth) * c.empty_line);
   const double bytes = extent * depth * 2;
   double odd = operand.pitch * 2 % 32 != 0 ? c.odd_sector : 0;
   if (operand.length < tile.line_elements()) {
@@ -46,7 +49,7 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
       1 + (c.merging_groups - 1) * (1 - std::exp((1 - sharers) / c.merging_groups));
   const double unmerged = c.unmerged + odd * c.odd_unmerged;
   const double requests = unmerged + (1 - unmerged) * groups_reached / sharers;
-  const bool straddles = operand.pitch % layout::WgmmaTile::kDepth != 0;
+  const bool straddles = operand.pitch % kStepK != 0;
   const double line_excess = c.narrow_line + (straddles ? c.straddling_line : 0);
   const double memory_excess = (cuts_lines ? line_excess / (2 * tile_extent) : 0) +
                                c.second_half * (1 - std::pow(0.5, sharers - 1));
@@ -58,34 +61,32 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
           bytes_of(operand) * memory_excess};
 }
 
-/// Cycles for a patch on the general route, whose writer the sum of a cluster uses too.
-double general_cycles(const Problem& problem, const WgmmaConstants& c) {
-  const hopper::Quads quads = hopper::quads_of(problem);
-  if (quads == hopper::Quads::any) return c.scattered_store;
-  return quads == hopper::Quads::narrow_column_major ? c.column_store : c.general_store;
-}
-
 /// Cycles for which one warp moves an average patch to D.
-double store_cycles(const Problem& problem, const Schedule& schedule, double patches_across,
+double store_cycles(const Problem& problem, const hopper::Variant& variant, double patches_across,
                     const WgmmaConstants& c) {
-  const int tile_n = hopper::kVariants[schedule.variant].tile_n;
-  const hopper::Route route = hopper::route_of(problem, schedule);
-  if (route == hopper::Route::general) {
-    return general_cycles(problem, c) * (tile_n <= 32 ? real(tile_n) / hopper::kStoreColumns : 1);
+  const int cols = variant.output_cols();
+  const Route route = hopper::route_of(variant, problem);
+  if (!hopper::is_staged(route)) {
+    const double own =
+        route == Route::word_rows && problem.n % 8 == 0 ? c.general_store : c.column_store;
+    const double mirrored = variant.form == hopper::Form::triangle ? c.column_store : 0;
+    return (own + mirrored) * (cols <= 32 ? real(cols) / hopper::kPatchCols : 1);
   }
-  if (route == hopper::Route::transposed) return c.tensor_store + c.transposed_store;
-  if (route == hopper::Route::row_copy) return c.row_copy;
-  const int whole_patches = tile_n / hopper::kStoreColumns;
+  if (variant.form == hopper::Form::triangle) return 2 * c.tensor_store + c.transposed_store;
+  if (route == Route::tma_columns) return c.tensor_store + c.transposed_store;
+  if (route == Route::copied_rows) return c.row_copy;
+  const int whole_patches = cols / hopper::kPatchCols;
   const double by_tma = std::min(1.0, whole_patches / patches_across);
   return by_tma * c.tensor_store + (1 - by_tma) * c.row_copy;
 }
 
 /// Cycles for which one warp adds C to a patch and activates it.
-double finish_cycles(const Problem& problem, const Schedule& schedule, const WgmmaConstants& c) {
+double finish_cycles(const Problem& problem, const hopper::Variant& variant,
+                     const WgmmaConstants& c) {
   double activation = problem.activation == Activation::none ? 0 : c.activation;
   // Only that route can fill its waits for TMA with the arithmetic.
-  if (hopper::route_of(problem, schedule) != hopper::Route::tensor_store) activation *= 2;
-  const hopper::Addend addend = hopper::addend_of(problem, schedule);
+  if (hopper::route_of(variant, problem) != Route::tma_rows) activation *= 2;
+  const hopper::Addend addend = hopper::addend_of(problem);
   if (addend == hopper::Addend::none) return activation;
   const bool is_bias = addend == hopper::Addend::by_column || addend == hopper::Addend::by_row;
   return activation + (is_bias ? c.bias : c.whole_c);
@@ -95,27 +96,18 @@ double finish_cycles(const Problem& problem, const Schedule& schedule, const Wgm
 double epilogue_cycles(const Problem& problem, const Schedule& schedule,
                        const hopper::Variant& variant, double blocks_on_sm,
                        const WgmmaConstants& c) {
+  if (schedule.reduces_in_cluster()) return cluster_sum_cycles(problem, schedule, c);
   const double rows = std::min(real(variant.tile_m), real(problem.m));
-  const double cols = std::min(real(variant.tile_n), real(problem.n));
-  const double warps = 4.0 * (variant.style == Style::ping_pong ? 1 : variant.consumers);
+  const double cols = std::min(real(variant.output_cols()), real(problem.n));
+  const double warps = 4.0 * (variant.style == Style::ping_pong ? 1 : variant.consumers());
   const double patches_down = ceil_ratio(rows, hopper::kWarpRows);
-
-  if (schedule.reduces_in_cluster()) {
-    const double squares = patches_down * variant.tile_n / hopper::kSquareSide;
-    const double owned = ceil_ratio(squares, schedule.splits);
-    const bool in_ring =
-        variant.inbox_bytes(static_cast<int>(rows), schedule.splits) > variant.staging_bytes();
-    return (in_ring ? c.cluster_barrier : 0) + owned * (schedule.splits - 1) * c.cluster_square +
-           real(variant.tile_n) / hopper::kSquareSide * c.cluster_send +
-           ceil_ratio(owned, warps) * (c.cluster_pass + general_cycles(problem, c) / 4);
-  }
-  const double patches_across = ceil_ratio(cols, hopper::kStoreColumns);
+  const double patches_across = ceil_ratio(cols, hopper::kPatchCols);
   const double contention = 1 + c.shared_store * (std::min(warps, patches_down) - 1) / 4 +
                             c.neighbour_store * (blocks_on_sm - 1);
   // The warps of one scheduler take turns at arithmetic.
   return ceil_ratio(patches_down, warps) * patches_across *
-         (store_cycles(problem, schedule, patches_across, c) * contention +
-          finish_cycles(problem, schedule, c) * warps / 4);
+         (store_cycles(problem, variant, patches_across, c) * contention +
+          finish_cycles(problem, variant, c) * warps / 4);
 }
 
 /// What writing D costs memory, over the usual: the ends of a tile's lines may fill only part of a
@@ -123,13 +115,13 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
 double write_factor(const Problem& problem, const Schedule& schedule, const WgmmaConstants& c) {
   const hopper::Variant& variant = hopper::kVariants[schedule.variant];
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
-  const std::int64_t run =
-      std::min<std::int64_t>(d.major == Major::k ? variant.tile_n : variant.tile_m, d.length);
-  const bool cuts_lines = run < d.length && (d.pitch | run) % hopper::kStoreColumns != 0;
-  const hopper::Route route = hopper::route_of(problem, schedule);
-  const bool odd_columns = route == hopper::Route::general && d.major == Major::mn;
+  const std::int64_t run = std::min<std::int64_t>(
+      d.major == Major::k ? variant.output_cols() : variant.tile_m, d.length);
+  const bool cuts_lines = run < d.length && (d.pitch | run) % hopper::kPatchCols != 0;
+  const Route route = schedule.splits > 1 ? Route::scatter : hopper::route_of(variant, problem);
+  const bool odd_columns = route == Route::scatter && d.major == Major::mn;
   const double ends =
-      (cuts_lines ? c.cut_line_bytes : 0) + (route == hopper::Route::row_copy ? c.edge_bytes : 0);
+      (cuts_lines ? c.cut_line_bytes : 0) + (route == Route::copied_rows ? c.edge_bytes : 0);
   return 1 + ends / real(2 * run) + (odd_columns ? c.odd_column_writes : 0);
 }
 
@@ -149,10 +141,10 @@ double start_us(const Problem& problem, const Schedule& schedule, const hopper::
 /// Cycles for which one step keeps an SM busy.
 double step_cycles(const hopper::Variant& variant, double load_cycles, const Device& device,
                    const WgmmaConstants& c) {
-  const double multiply = variant.tile_m * variant.tile_n * hopper::kTileK / wgmma_rate(device);
+  const double multiply = variant.tile_m * variant.tile_n * kStepK / wgmma_rate(device);
   const int row_blocks = variant.tile_m / hopper::kInstructionRows;
   const double shared = row_blocks * (hopper::kInstructionRows + variant.tile_n) * c.operand_line;
-  const bool share_a_tile = variant.consumers > 1 && variant.style != Style::ping_pong;
+  const bool share_a_tile = variant.consumers() > 1 && variant.style != Style::ping_pong;
   return overlapped(
       {multiply * c.multiply * (share_a_tile ? 1 + c.shared_multiply : 1),
        shared + (variant.style == Style::realigning ? c.realign_step : 0), load_cycles},
@@ -200,13 +192,16 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
                    const Constants& constants) {
   const WgmmaConstants& c = constants.wgmma;
   const hopper::Variant& variant = hopper::kVariants[schedule.variant];
-  const hopper::Division division = hopper::divide(variant, problem, schedule, device);
-  const double steps = ceil_ratio(ceil_ratio(real(problem.k), hopper::kTileK), schedule.splits);
+  const hopper::Division division = hopper::divide(problem, schedule, device);
+  const double steps = ceil_ratio(ceil_ratio(real(problem.k), kStepK), schedule.splits);
   const double all_steps = real(division.jobs) * division.cluster_size * steps;
 
   const Load a = load_of(layout::lines_of_a(problem), variant.tile_m,
                          schedule.multicast == Multicast::a, real(division.sharers_of_a), c);
-  const Load b = load_of(layout::lines_of_b(problem), variant.tile_n,
+  // The gate and up are loaded as one B of twice the width would be.
+  Problem loaded = problem;
+  loaded.n *= variant.tile_n / variant.output_cols();
+  const Load b = load_of(layout::lines_of_b(loaded), variant.tile_n,
                          schedule.multicast == Multicast::b, real(division.band), c);
   const double filled = std::min(real(division.clusters * division.cluster_size) / device.sm_count,
                                  real(variant.blocks_per_sm));
@@ -223,13 +218,14 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
                                      (a.new_bytes + b.new_bytes) / 1e6;
   const double idle = std::max(0.0, 1 - filled);
   const double uneven = filled > 1 ? 2 - filled : 0;
-  const double reads_us = bytes_to_us(read_bytes(problem, constants.memory), device);
+  const double reads_us = bytes_to_us(read_bytes(loaded, constants.memory), device);
   const double memory =
-      memory_us(problem, schedule, device, constants.memory, write_factor(problem, schedule, c)) +
+      memory_us(loaded, schedule, device, constants.memory, write_factor(problem, schedule, c)) +
       bytes_to_us(a.memory_bytes + b.memory_bytes, device) +
       reads_us * (c.megabytes_in_flight / megabytes_in_flight + idle * c.idle_sms +
                   uneven * c.uneven_sms + (schedule.splits - 1) * c.slice_streams);
-  const double share = real(division.jobs) / real(division.jobs + division.tail_jobs);
+  const double share =
+      real(division.jobs) / real(division.jobs + (schedule.tail ? schedule.tail->jobs : 0));
   const double busy_us = cycles_to_us(busy, device);
   const double joined = std::max(overlapped({busy_us, l2, share * memory}, c.memory_overlap),
                                  waves_in_turn_us(division, busy_us, share * memory, c));
@@ -241,13 +237,31 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
 
 }  // namespace
 
+double cluster_sum_cycles(const Problem& problem, const Schedule& schedule,
+                          const WgmmaConstants& c) {
+  const hopper::Variant& variant = hopper::kVariants[schedule.variant];
+  const int rows = hopper::summed_rows(variant, problem);
+  const double across = real(variant.tile_n) / hopper::kSquareSide;
+  const double owned = ceil_ratio(ceil_ratio(rows, hopper::kSquareSide) * across, schedule.splits);
+  const bool in_pipeline = variant.inbox_bytes(rows, schedule.splits) > variant.staging_bytes();
+  const hopper::Quads quads = hopper::quads_of(problem);
+  double patch = quads == hopper::Quads::narrow_column_major ? c.column_store : c.general_store;
+  if (quads == hopper::Quads::any) patch = c.scattered_store;
+  return (in_pipeline ? c.cluster_barrier : 0) + owned * (schedule.splits - 1) * c.cluster_square +
+         across * c.cluster_send +
+         ceil_ratio(owned, 4.0 * variant.consumers()) * (c.cluster_pass + patch / 4);
+}
+
 double wgmma_cost(const Problem& problem, const Schedule& schedule, const Device& device,
                   const Constants& constants) {
-  const double main = launch_cost(problem, schedule, device, constants);
-  const auto tail = schedule.tail ? hopper::tail_of(problem, schedule, device) : std::nullopt;
-  if (!tail) return main;
+  CostFunction* const cost = hopper::kVariants[schedule.variant].math == hopper::Math::half
+                                 ? launch_cost
+                                 : format_launch_cost;
+  const double main = cost(problem, schedule, device, constants);
+  if (!schedule.tail) return main;
   return main + constants.wgmma.tail_us +
-         launch_cost(tail->problem, tail->schedule, device, constants);
+         cost(hopper::problem_of(*schedule.tail, problem), hopper::schedule_of(*schedule.tail),
+              device, constants);
 }
 
 }  // namespace mygemm::planner

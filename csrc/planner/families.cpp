@@ -1,7 +1,7 @@
 #include "planner/families.h"
 
 #include "core/math.h"
-#include "kernels/hopper/tail.h"
+#include "kernels/hopper/spec.h"
 #include "kernels/prepare/split_fp32/spec.h"
 #include "kernels/simt/gemv/spec.h"
 #include "kernels/simt/naive/spec.h"
@@ -12,7 +12,6 @@
 #include "kernels/sm80/mma_fp32/spec.h"
 #include "kernels/sm80/mma_outer/spec.h"
 #include "kernels/sm80/wmma/spec.h"
-#include "planner/cost_formats.h"
 
 namespace mygemm::planner {
 namespace {
@@ -52,8 +51,22 @@ double mma_fp32_splits(const Problem& problem, int variant, const Device& device
          tile_splits<mma_fp32::kVariants>(problem, variant, device);
 }
 
-double pieces_splits(const Problem& problem, int variant, const Device& device) {
-  return tile_splits<split_fp32::kVariants>(split_fp32::real_sizes(problem), variant, device);
+double wgmma_splits(const Problem& problem, int variant, const Device& device) {
+  const hopper::Variant& row = hopper::kVariants[variant];
+  const double places =
+      places_per_tile(is_complex(problem.dtype()) ? conversion::as_real(problem) : problem,
+                      row.tile_m, row.output_cols(), device.sm_count);
+  return row.form == hopper::Form::triangle ? 2 * places : places;
+}
+
+/// The first variant speaks for the family where none has the dtype. A mixed product may be
+/// transposed.
+bool wgmma_is_meant_for(const Problem& problem, int variant) {
+  const DType dtype = problem.dtype();
+  if (dtype == DType::f64 || dtype == DType::c128) return variant == 0;
+  const hopper::Variant& row = hopper::kVariants[variant];
+  return hopper::kind_refusal(row, problem) == nullptr ||
+         (problem.is_mixed() && hopper::kind_refusal(row, problem.transposed()) == nullptr);
 }
 
 }  // namespace
@@ -63,8 +76,7 @@ const std::vector<FamilyRules>& all_families() {
   constexpr Steps kSplit{false, false, true, false};
   constexpr Steps kTransposeAndSplit{true, false, true, false};
   constexpr Steps kPackAndSplit{false, true, true, false};
-  constexpr Steps kStepsOfWgmma{true, true, true, true, false, true};
-  constexpr Steps kStepsOfPieces{true, true, true, true, true};
+  constexpr Steps kAllSteps{true, true, true, true, true};
   static const std::vector<FamilyRules> families = {
       {Family::naive, "naive", names<naive::kVariants>(), Summation::in_order, kNoSteps,
        variant_refusal<naive::kVariants>, nullptr, naive_cost},
@@ -78,25 +90,23 @@ const std::vector<FamilyRules>& all_families() {
        variant_refusal<wmma::kVariants>, tile_splits<wmma::kVariants>, wmma_cost},
       {Family::mma, "mma", names<mma::kVariants>(), Summation::tensor_core, kPackAndSplit,
        variant_refusal<mma::kVariants>, tile_splits<mma::kVariants>, mma_cost},
-      {Family::wgmma, "wgmma", names<hopper::kVariants>(), Summation::tensor_core, kStepsOfWgmma,
-       hopper::refusal_with_tail, tile_splits<hopper::kVariants>, wgmma_cost,
-       [](DType dtype) { return !split_fp32::answers_for(dtype); }},
-      {Family::pieces, "wgmma", names<split_fp32::kVariants>(), Summation::of_pieces,
-       kStepsOfPieces, split_fp32::refusal, pieces_splits, pieces_cost, split_fp32::answers_for},
+      {Family::wgmma, "wgmma", names<hopper::kVariants>(), Summation::tensor_core, kAllSteps,
+       hopper::refusal, wgmma_splits, wgmma_cost, wgmma_is_meant_for},
       {Family::mma_fp32, "mma", names<mma_fp32::kVariants>(), Summation::short_sums,
        kTransposeAndSplit, variant_refusal<mma_fp32::kVariants>, mma_fp32_splits, mma_fp32_cost,
-       mma_fp32::takes},
+       [](const Problem& problem, int) { return mma_fp32::takes(problem.compute_dtype()); }},
       {Family::outer, "outer", names<outer::kVariants>(), Summation::in_order, kNoSteps,
        variant_refusal<outer::kVariants>, nullptr, outer_cost},
       {Family::mma_outer, "mma", names<mma_outer::kVariants>(), Summation::tensor_core, kNoSteps,
-       variant_refusal<mma_outer::kVariants>, nullptr, mma_outer_cost, is_16_bit_float},
+       variant_refusal<mma_outer::kVariants>, nullptr, mma_outer_cost,
+       [](const Problem& problem, int) { return is_16_bit_float(problem.compute_dtype()); }},
   };
   return families;
 }
 
 std::optional<split_fp32::Scheme> scheme_of(const Plan& plan) {
   const int variant = plan.schedule.variant;
-  if (plan.family == Family::pieces) return split_fp32::kVariants[variant].scheme;
+  if (plan.family == Family::wgmma) return hopper::kVariants[variant].scheme();
   if (plan.family == Family::mma_fp32) return mma_fp32::kVariants[variant].scheme;
   return std::nullopt;
 }

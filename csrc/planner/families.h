@@ -10,6 +10,7 @@
 #include "core/options.h"
 #include "core/plan.h"
 #include "core/problem.h"
+#include "kernels/hopper/variants.h"
 #include "kernels/prepare/split_fp32/spec.h"
 #include "planner/cost.h"
 
@@ -20,7 +21,7 @@ enum class Summation : std::uint8_t {
   in_order,      ///< Fused multiply-adds, for k = 0, 1, 2, ...
   tensor_core,   ///< One instruction after another along K.
   across_lanes,  ///< Each lane a share of K, and then the lanes' sums.
-  of_pieces,     ///< wgmma's short sums, which CUDA cores add up.
+  promoted,      ///< wgmma's short sums, which CUDA cores add up.
   short_sums,    ///< Likewise mma's.
 };
 
@@ -30,7 +31,6 @@ struct Steps {
   bool pack = false;
   bool split = false;
   bool clusters = false;
-  bool k_panels = false;  ///< For a kernel whose scratch memory grows with K even for one tile.
   bool tail = false;
 };
 
@@ -45,8 +45,9 @@ struct FamilyRules {
   /// How many slices would give each place on the GPU one block; a fraction for a large problem.
   double (*splits_to_fill)(const Problem&, int variant, const Device&);
   CostFunction* microseconds;
-  /// Set where two families share a name: whether this one answers for a dtype.
-  bool (*answers_for)(DType) = nullptr;
+  /// If set, a variant for which it is false is meant for other problems. It is then neither tried
+  /// nor reported, unless it is asked for by name.
+  bool (*is_meant_for)(const Problem&, int variant) = nullptr;
 };
 
 /// In the order of the Family enumeration.
@@ -56,7 +57,12 @@ inline const FamilyRules& rules_of(Family family) {
   return all_families()[static_cast<std::size_t>(family)];
 }
 
-/// How the plan's kernel cuts float32 into pieces, if it does.
+/// Null for another family.
+inline const hopper::Variant* hopper_variant(const Plan& plan) {
+  return plan.family == Family::wgmma ? &hopper::kVariants[plan.schedule.variant] : nullptr;
+}
+
+/// How the plan's kernel splits float32, if it does.
 std::optional<split_fp32::Scheme> scheme_of(const Plan& plan);
 
 }  // namespace mygemm::planner

@@ -37,15 +37,15 @@ bool parse_step(std::string_view step, Plan& plan) {
   if (step == "transpose") {
     plan.transpose = true;
   } else if (step == "pack_a") {
-    plan.pack_a = true;
+    plan.prepare_a = Prepare::pack;
   } else if (step == "pack_b") {
-    plan.pack_b = true;
+    plan.prepare_b = Prepare::pack;
   } else if (step == "multicast_a") {
     plan.schedule.multicast = Multicast::a;
   } else if (step == "multicast_b") {
     plan.schedule.multicast = Multicast::b;
   } else if (step == "tail" || step == "corner") {  // Both names are released.
-    plan.schedule.tail = true;
+    plan.schedule.tail = Tail{};
   } else if (step != "plain") {
     return parse_split(step, "split", Reduction::scratch, plan.schedule) ||
            parse_split(step, "cluster", Reduction::cluster, plan.schedule);
@@ -78,8 +78,8 @@ std::string name_of(const Plan& plan) {
   const Schedule& schedule = plan.schedule;
   std::string steps;
   if (plan.transpose) steps += "+transpose";
-  if (plan.pack_a) steps += "+pack_a";
-  if (plan.pack_b) steps += "+pack_b";
+  if (plan.prepare_a == Prepare::pack) steps += "+pack_a";
+  if (plan.prepare_b == Prepare::pack) steps += "+pack_b";
   if (schedule.multicast == Multicast::a) steps += "+multicast_a";
   if (schedule.multicast == Multicast::b) steps += "+multicast_b";
   if (schedule.tail) steps += "+tail";

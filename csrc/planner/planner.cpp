@@ -5,7 +5,6 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "kernels/prepare/convert/spec.h"
 #include "kernels/prepare/split_fp32/spec.h"
 #include "planner/families.h"
 #include "planner/names.h"
@@ -25,10 +24,10 @@ Problem not_empty(Problem problem) {
 }
 
 /// Variants that all give one reason are reported as their family.
-std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refusal> refusals) {
+std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refusal> refusals,
+                                     bool are_all) {
   const auto alike = [&](const Refusal& other) { return other.reason == refusals.front().reason; };
-  if (refusals.size() == rules.variants.size() &&
-      std::all_of(refusals.begin(), refusals.end(), alike)) {
+  if (are_all && !refusals.empty() && std::all_of(refusals.begin(), refusals.end(), alike)) {
     return {{std::string(rules.name), refusals.front().reason}};
   }
   return refusals;
@@ -57,12 +56,10 @@ std::vector<Refusal> group_by_family(const FamilyRules& rules, std::vector<Refus
 }
 
 const char* describe(split_fp32::Scheme scheme) {
-  if (scheme == split_fp32::Scheme::int8) return "";
-  if (scheme == split_fp32::Scheme::fp8) return " The sums move to float32 after every 128 of K.";
   if (scheme == split_fp32::Scheme::tf32) return " The operands are rounded to tf32.";
   return scheme == split_fp32::Scheme::bf16x6
-             ? " Each float32 value is cut into three bfloat16 pieces."
-             : " Each value is scaled and cut into two float16 pieces.";
+             ? " Each float32 value is split into three bfloat16 terms."
+             : " Each value is scaled and split into two float16 terms.";
 }
 
 const char* describe_conversion(const Problem& problem) {
@@ -85,25 +82,32 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
   if (fold_batch(problem).batch != problem.batch) text << " The batch is folded into M.";
   if (plan.transpose) text << " The kernel computes the transposed product.";
   if (const auto scheme = scheme_of(plan)) text << describe(*scheme);
-  if (converts(problem, plan)) text << describe_conversion(problem);
-  if (const int count = positions(problem, plan); count > 1) {
-    text << " It runs as " << count * (count + 1) / 2 << " products of the values' bytes.";
+  if (const hopper::Variant* variant = hopper_variant(plan)) {
+    if (variant->math == hopper::Math::fp8)
+      text << " The sums move to float32 after every 128 of K.";
+    if (variant->form == hopper::Form::triangle) text << " Only one triangle is multiplied.";
   }
-  if (plan.pack_a) text << ' ' << first << " is copied to an aligned layout first.";
-  if (plan.pack_b) text << ' ' << second << " is copied to an aligned layout first.";
+  if (plan.prepare() == Prepare::convert) text << describe_conversion(problem);
+  if (plan.prepare() == Prepare::bytes) {
+    text << " It runs as " << plan.passes * (plan.passes + 1) / 2
+         << " products of the values' bytes.";
+  }
+  if (plan.prepare_a == Prepare::pack)
+    text << ' ' << first << " is copied to an aligned layout first.";
+  if (plan.prepare_b == Prepare::pack)
+    text << ' ' << second << " is copied to an aligned layout first.";
   if (schedule.multicast != Multicast::none) {
     text << " Pairs of blocks share their loads of "
          << (schedule.multicast == Multicast::a ? first : second) << '.';
   }
-  if (schedule.tail) text << " A second launch does the last tail in smaller tiles.";
+  if (schedule.tail) text << " A second launch does the last wave in smaller tiles.";
   if (schedule.splits > 1) {
     text << " K is cut into " << schedule.splits << " slices, added in order "
          << (schedule.reduces_in_scratch() ? "by a second kernel." : "within a cluster.");
-  } else if (problem.scaled() &&
-             ends_in_reduce(plan.transpose ? problem.transposed() : problem, plan)) {
-    text << " A second kernel applies the scales.";
+  } else if (plan.finish == Finish::reduce && problem.epilogue != EpilogueKind::linear) {
+    text << " A second kernel applies the " << (problem.scaled() ? "scales." : "gate.");
   }
-  if (plan.mirror) text << " The lower triangle is mirrored.";
+  if (plan.finish == Finish::mirror) text << " The lower triangle is mirrored.";
   if (plan.scratch_bytes > 0) text << " It takes " << plan.scratch_bytes << " bytes of scratch.";
   return text.str();
 }
@@ -165,8 +169,14 @@ Explanation explain(const Problem& problem, const Device& device, const Options&
          {accept, note_refusal});
 
   for (const FamilyRules& rules : all_families()) {
+    const auto is_own = [&](const Candidate& candidate) {
+      return candidate.plan.family == rules.family;
+    };
+    const bool refuses_all =
+        (options.kernel.empty() || options.kernel == rules.name) &&
+        std::none_of(explanation.candidates.begin(), explanation.candidates.end(), is_own);
     for (Refusal& refusal :
-         group_by_family(rules, refusals[static_cast<std::size_t>(rules.family)])) {
+         group_by_family(rules, refusals[static_cast<std::size_t>(rules.family)], refuses_all)) {
       explanation.refusals.push_back(std::move(refusal));
     }
   }

@@ -9,6 +9,7 @@
 #include "kernels/simt/gemv/spec.h"
 #include "kernels/simt/tiny/spec.h"
 #include "layout/lines.h"
+#include "planner/families.h"
 
 namespace mygemm::planner {
 namespace {
@@ -16,8 +17,9 @@ namespace {
 constexpr const char* kTooShort = "cuBLAS starts so short a product sooner";
 constexpr double kShortest16BitUs = 10;
 constexpr double kShortest32BitUs = 4.5;
-constexpr double kShortestInPiecesUs = 16;
+constexpr double kShortestSplitFp32Us = 16;
 constexpr double kShortestPingPongUs = 35;
+constexpr double kShortestTriangleUs = 20;
 
 std::int64_t narrower_side(const Problem& problem) { return std::min(problem.m, problem.n); }
 
@@ -109,9 +111,9 @@ const char* reason_for_gemv(const Problem& problem, const Plan& plan) {
 
 const char* reason_for_32_bits(const Problem& problem, const Plan& plan) {
   if (plan.microseconds < kShortest32BitUs) return kTooShort;
-  if (plan.family == Family::pieces) {
-    const bool is_small = least_extent(problem) < 256 || plan.microseconds < kShortestInPiecesUs;
-    return is_small ? "cutting so small a product into pieces may not pay" : nullptr;
+  if (plan.family == Family::wgmma) {
+    const bool is_small = least_extent(problem) < 256 || plan.microseconds < kShortestSplitFp32Us;
+    return is_small ? "splitting the values of so small a product may not pay" : nullptr;
   }
   if (problem.dtype() == DType::c64) return "complex64 is known to win on wgmma only";
   if ((plan.family == Family::mma_fp32 || plan.family == Family::gemv) && !loads_vectors(problem)) {
@@ -159,6 +161,11 @@ const char* reason_to_decline(const Problem& problem, const Device& device, cons
   if (plan->family == Family::naive || plan->family == Family::tiny ||
       greatest_extent(problem) <= tiny::kSide) {
     return reason_for_tiny_matrices(problem);
+  }
+  const hopper::Variant* variant = hopper_variant(*plan);
+  if (variant != nullptr && variant->form == hopper::Form::triangle &&
+      plan->microseconds >= kShortestTriangleUs) {
+    return nullptr;
   }
   if (is_16_bit_float(dtype)) return reason_for_16_bits(problem, *plan);
   if (options.precision == Precision::tf32) return reason_for_tf32(problem);

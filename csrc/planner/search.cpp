@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "core/math.h"
-#include "kernels/prepare/convert/spec.h"
+#include "kernels/finish/reduce/spec.h"
+#include "kernels/hopper/spec.h"
 #include "kernels/prepare/split_fp32/spec.h"
-#include "kernels/scaled/spec.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
 #include "planner/cost.h"
@@ -49,9 +49,13 @@ class Search {
     return plan.transpose ? transposed_ : problem_;
   }
 
-  bool can_pack(const Plan& plan) const {
-    return (is_16_bit_float(dtype_) || size_of(dtype_) == 1) && problem_.k > 0 &&
-           !converts(problem_, plan);
+  /// Of a gate and up that one kernel multiplies together, neither is packed.
+  bool can_pack(const Plan& plan, bool is_b) const {
+    const hopper::Variant* variant = hopper_variant(plan);
+    if (is_b && variant != nullptr && variant->form == hopper::Form::gated) return false;
+    return problem_.k > 0 &&
+           (is_8_bit_float(dtype_) ? variant != nullptr
+                                   : is_16_bit_float(dtype_) || size_of(dtype_) == 1);
   }
 
   /// A family with no other use for transposing does so to make a column-major D row-major, which
@@ -63,22 +67,31 @@ class Search {
     return order_ && is_complex(dtype_) ? order_->transposed : column_major;
   }
 
+  /// The lower triangle of a transposed product would be the caller's upper one.
+  bool can_orient(const Steps& steps, bool transpose) const {
+    if (problem_.structure == Structure::symmetric) return !transpose;
+    return steps.transpose || transpose == turns_to_rows();
+  }
+
   void try_layouts(Plan plan) {
     const Steps& steps = rules_of(plan.family).steps;
-    const bool may_pack = steps.pack && can_pack(plan);
     const auto may_gain = [](const layout::Lines& lines) {
       return !lines.vectorizable() || (lines.element_bytes == 1 && lines.major != layout::Major::k);
     };
     for (const bool transpose : {false, true}) {
-      if (!steps.transpose && transpose != turns_to_rows()) continue;
+      if (!can_orient(steps, transpose)) continue;
       plan.transpose = transpose;
-      const bool a_may = may_pack && may_gain(layout::lines_of_a(oriented(plan)));
-      const bool b_may = may_pack && may_gain(layout::lines_of_b(oriented(plan)));
+      const bool a_may =
+          steps.pack && can_pack(plan, false) && may_gain(layout::lines_of_a(oriented(plan)));
+      const bool b_may =
+          steps.pack && can_pack(plan, true) && may_gain(layout::lines_of_b(oriented(plan)));
       // Most packing first: its refusal is the one that no step can mend, and so the one to report.
       for (const int packs : {3, 2, 1, 0}) {
-        plan.pack_a = (packs & 1) != 0;
-        plan.pack_b = (packs & 2) != 0;
-        if ((a_may || !plan.pack_a) && (b_may || !plan.pack_b)) try_schedules(plan);
+        const bool packs_a = (packs & 1) != 0;
+        const bool packs_b = (packs & 2) != 0;
+        plan.prepare_a = packs_a ? Prepare::pack : Prepare::none;
+        plan.prepare_b = packs_b ? Prepare::pack : Prepare::none;
+        if ((a_may || !packs_a) && (b_may || !packs_b)) try_schedules(plan);
       }
     }
   }
@@ -99,8 +112,10 @@ class Search {
       return;
     }
 
-    const int least = scaled::least_splits(problem_);
-    if (!try_plan(plain) && !rules.steps.k_panels && least == 1) return;
+    const int least = reduce::least_splits(problem_);
+    // Integers that are split can be cut along K too, and so may fit where the plain plan does not.
+    const bool may_need_split = least > 1 || (plain.family == Family::wgmma && is_integer(dtype_));
+    if (!try_plan(plain) && !may_need_split) return;
     if (rules.steps.clusters) {
       for (const Multicast multicast : {Multicast::a, Multicast::b}) {
         try_schedule(1, Reduction::scratch, multicast);
@@ -132,7 +147,7 @@ class Search {
     const FamilyRules& rules = rules_of(plan.family);
     const bool has_waves = rules.splits_to_fill(oriented(plan), plan.schedule.variant, device_) < 1;
     if (!has_waves || problem_.k < kShortestTailK) return;
-    plan.schedule.tail = true;
+    plan.schedule.tail = Tail{};
     for (const Multicast multicast : {Multicast::none, Multicast::a, Multicast::b}) {
       plan.schedule.multicast = multicast;
       try_plan(plan);
@@ -152,18 +167,27 @@ class Search {
   const char* step_refusal(const Plan& plan) const {
     const Steps& steps = rules_of(plan.family).steps;
     const Schedule& schedule = plan.schedule;
-    const bool packs = plan.pack_a || plan.pack_b;
+    const bool packs_a = plan.prepare_a == Prepare::pack;
+    const bool packs_b = plan.prepare_b == Prepare::pack;
     const bool clusters = schedule.multicast != Multicast::none || schedule.reduces_in_cluster();
-    if ((plan.transpose && !steps.transpose && !turns_to_rows()) || (packs && !steps.pack) ||
+    if (plan.transpose && problem_.structure == Structure::symmetric)
+      return "a symmetric product is not transposed";
+    if ((plan.transpose && !can_orient(steps, true)) || ((packs_a || packs_b) && !steps.pack) ||
         (schedule.splits > 1 && !steps.split) || (clusters && !steps.clusters) ||
         (schedule.tail && !steps.tail)) {
       return "this family does not have one of those steps";
     }
-    if (packs && !can_pack(plan)) {
-      return "only 8- and 16-bit operands that are neither empty nor converted are packed";
+    if (const hopper::Variant* variant = hopper_variant(plan);
+        variant != nullptr && device_.has_wgmma) {
+      if (const char* reason = hopper::kind_refusal(*variant, oriented(plan))) return reason;
+      if (plan.transpose && variant->form == hopper::Form::gated)
+        return "the gate and up must be B";
     }
-    if (problem_.k == 0 && cuts_into_bytes(problem_, plan)) return "there are no bytes when K = 0";
-    if (plan.family != Family::naive && schedule.splits < scaled::least_splits(problem_)) {
+    if ((packs_a && !can_pack(plan, false)) || (packs_b && !can_pack(plan, true))) {
+      return "only 8- and 16-bit operands that are neither empty, converted nor gated are packed";
+    }
+    if (plan.family != Family::naive &&
+        schedule.scratch_slices() < reduce::least_splits(problem_)) {
       return "over so long a slice of K, the 32-bit sums of a scaled product could overflow";
     }
     if (schedule.splits > layout::max_splits(problem_.k))
@@ -175,9 +199,8 @@ class Search {
     if (const auto scheme = scheme_of(plan)) {
       const char* reason = split_fp32::precision_refusal(*scheme, options_.precision);
       if (reason != nullptr) return reason;
-    }
-    if (rules_of(plan.family).summation == Summation::tensor_core && dtype_ == DType::f32 &&
-        options_.precision != Precision::tf32) {
+    } else if (rules_of(plan.family).summation == Summation::tensor_core && dtype_ == DType::f32 &&
+               options_.precision != Precision::tf32) {
       return "this family takes float32 only at precision \"tf32\"";
     }
     if (order_ && !(order_of(plan, problem_, device_) == *order_)) {
@@ -213,18 +236,21 @@ class Search {
     const FamilyRules& rules = rules_of(plan.family);
     if (const char* reason = step_refusal(plan)) return reason;
     const Problem& problem = oriented(plan);
-    if (dtype_ == DType::c128 && converts(problem, plan) &&
+    add_needed_steps(problem, options_, plan);
+    if (problem.k == 0 && plan.prepare() == Prepare::bytes) return "there are no bytes when K = 0";
+    if (is_complex(dtype_) && plan.prepare() != Prepare::none &&
         larger(problem.n, problem.k) > kMaxExtent / 2) {
       return "as a real product, N or K would pass 2^31";
     }
-    // Real sums come out symmetric by themselves. In the invariant mode a row's bits come first.
-    plan.mirror =
-        problem.structure != Structure::dense && is_complex(dtype_) && !options_.batch_invariant;
     std::optional<std::int64_t> panel_k;
     if (order_) panel_k = order_->panel_k == 0 ? problem.k : order_->panel_k;
     const bool fits = fit_panels(problem, options_.scratch_limit, panel_k, plan);
     const Problem panel = first_panel(problem, plan);
     const Problem seen = kernel_problem(panel, plan);
+    if (plan.schedule.tail && panel.batch == problem.batch && panel.m == problem.m &&
+        panel.n == problem.n) {
+      plan.schedule.tail = hopper::tail_of(seen, plan.schedule, device_);
+    }
     if (const char* reason = rules.refusal(seen, plan.schedule, device_)) return reason;
     if (const char* reason = option_refusal(plan)) return reason;
     if (!fits) return "it needs more scratch memory than can be had";
@@ -233,8 +259,9 @@ class Search {
 
     const std::int64_t k_panels = panel.k == problem.k ? 1 : ceil_div(problem.k, panel.k);
     const auto down = static_cast<double>(ceil_div(problem.m, panel.m));
-    const double across =
-        plan.mirror ? (down + 1) / 2 : static_cast<double>(ceil_div(problem.n, panel.n));
+    const double across = plan.finish == Finish::mirror
+                              ? (down + 1) / 2
+                              : static_cast<double>(ceil_div(problem.n, panel.n));
     const double panels =
         static_cast<double>(ceil_div(problem.batch, panel.batch) * k_panels) * down * across;
     plan.microseconds = panels * panel_cost(panel, seen, plan, device_, fitted_constants());
@@ -266,8 +293,9 @@ void search(const Problem& problem, const Device& device, const Options& options
   }
   for (const FamilyRules& rules : all_families()) {
     if (selection.scope == Scope::family && rules.name != options.kernel) continue;
-    if (rules.answers_for != nullptr && !rules.answers_for(problem.compute_dtype())) continue;
     for (std::size_t variant = 0; variant < rules.variants.size(); ++variant) {
+      if (rules.is_meant_for != nullptr && !rules.is_meant_for(problem, static_cast<int>(variant)))
+        continue;
       Plan plan;
       plan.family = rules.family;
       plan.schedule.variant = static_cast<int>(variant);

@@ -19,10 +19,10 @@ constexpr int form_of(split_fp32::Scheme scheme, int teams = 1) {
 int form_of(const Plan& plan, const Device& device) {
   const int variant = plan.schedule.variant;
   if (plan.family == Family::gemv) return variant;
-  if (plan.family == Family::pieces) return form_of(split_fp32::kVariants[variant].scheme);
   if (plan.family == Family::mma_fp32) {
     return form_of(mma_fp32::kVariants[variant].scheme, mma_fp32::kVariants[variant].teams);
   }
+  if (const auto scheme = scheme_of(plan)) return form_of(*scheme);
   // In Turing's code mma adds 8 terms at a time. A later GPU translates its wmma to add 16.
   const bool translated = device.code_capability < 80 && device.capability >= 80;
   return plan.family == Family::wmma && translated ? 1 : 0;
@@ -40,7 +40,8 @@ SumOrder order_of_dot_products(const Problem& problem) {
   constexpr int kLongSlice = 8192;
   const bool is_long = problem.k >= kLongSlice / 2;
   return {Summation::across_lanes, is_long ? gemv::kOrderedByBlock : gemv::kOrderedByWarp,
-          slices_to_fill(problem, 256, gemv::kMaxRows, kLongSlice), 0, is_complex(problem.dtype())};
+          slices_to_fill(problem, 256, gemv::kMaxRows, kLongSlice), 0,
+          is_complex(problem.dtype()) && problem.structure != Structure::symmetric};
 }
 
 SumOrder order_on_tensor_cores(const Problem& problem, DType dtype) {
@@ -55,12 +56,12 @@ SumOrder order_on_tensor_cores(const Problem& problem, DType dtype) {
 }  // namespace
 
 SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device) {
-  // A complex multiply-add treats its factors differently. So does tf32, of which one may be
-  // rounded by TMA and the other by a copy.
-  const bool sides_differ =
-      is_complex(problem.dtype()) || scheme_of(plan) == split_fp32::Scheme::tf32;
-  return {rules_of(plan.family).summation, form_of(plan, device), plan.schedule.splits,
-          plan.panel_k == problem.k ? 0 : plan.panel_k, plan.transpose && sides_differ};
+  const hopper::Variant* variant = hopper_variant(plan);
+  const bool promotes = variant != nullptr && variant->promotes();
+  // A complex multiply-add treats its factors differently.
+  return {promotes ? Summation::promoted : rules_of(plan.family).summation, form_of(plan, device),
+          plan.schedule.splits, plan.panel_k == problem.k ? 0 : plan.panel_k,
+          plan.transpose && is_complex(problem.dtype())};
 }
 
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
@@ -72,7 +73,7 @@ SumOrder invariant_order(const Problem& problem, const Device& device, Precision
   // A row this short may be one of a huge batch of tiny matrices.
   const bool may_be_tiny = problem.n <= tiny::kSide && problem.k <= tiny::kSide;
   if (problem.k == 0 || (needs_copies && problem.k > kDeepestCopy)) return {Summation::in_order};
-  if (is_fp8 && device.has_wgmma) return {Summation::of_pieces, form_of(split_fp32::Scheme::fp8)};
+  if (is_fp8 && device.has_wgmma) return {Summation::promoted};
   if (may_be_tiny) return {Summation::in_order};
   if (problem.n <= gemv::kMaxRows && problem.k > 128 && !needs_copies) {
     return order_of_dot_products(problem);

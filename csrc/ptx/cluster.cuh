@@ -32,16 +32,23 @@ MYGEMM_DEVICE void arrive_at_peer(const std::uint64_t* barriers, int rank, int i
       : "memory");
 }
 
-/// Stores four floats in block `rank`'s copy of `local`, and counts their bytes on its `barrier`.
-MYGEMM_DEVICE void send_to_peer(const void* local, const std::uint64_t* barrier, int rank,
-                                const float* values) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
-      " [%0], {%2, %3, %4, %5}, [%1];"
-      :
-      : "r"(peer_address(local, rank)), "r"(peer_address(barrier, rank)), "f"(values[0]),
-        "f"(values[1]), "f"(values[2]), "f"(values[3])
-      : "memory");
-}
+// clang-format off
+#define MYGEMM_DEFINE_SEND(Word, kind)                                                             \
+  MYGEMM_DEVICE void send_to_peer(const void* local, const std::uint64_t* barrier, int rank,       \
+                                  const Word* words) {                                             \
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"               \
+                 " [%0], {%2, %3, %4, %5}, [%1];"                                                  \
+                 :                                                                                 \
+                 : "r"(peer_address(local, rank)), "r"(peer_address(barrier, rank)),               \
+                   kind(words[0]), kind(words[1]), kind(words[2]), kind(words[3])                  \
+                 : "memory");                                                                      \
+  }
+// clang-format on
+
+// Stores four words in block `rank`'s copy of `local`, and counts their bytes on its `barrier`.
+// Floats must stay floats: sums that the compiler holds as integers serialise every wgmma.
+MYGEMM_DEFINE_SEND(float, "f")
+MYGEMM_DEFINE_SEND(std::int32_t, "r")
+#undef MYGEMM_DEFINE_SEND
 
 }  // namespace mygemm::ptx

@@ -30,8 +30,8 @@ MYGEMM_DEVICE void pin_registers(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i]) : : "memory");
 }
 
-template <int kCount>
-MYGEMM_DEVICE void pin_registers(std::uint32_t (&sums)[kCount]) {
+template <class Integer, int kCount>
+MYGEMM_DEVICE void pin_registers(Integer (&sums)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i]) : : "memory");
 }

@@ -34,7 +34,7 @@ namespace mygemm::ptx {
 
 #define MYGEMM_DEFINE_WGMMA_INT8(width)                                                  \
   template <DType kA, DType kB>                                                          \
-  MYGEMM_DEVICE void wgmma_8bit(std::uint32_t (&sums)[width / 2], std::uint64_t a,       \
+  MYGEMM_DEVICE void wgmma_8bit(std::int32_t (&sums)[width / 2], std::uint64_t a,        \
                                 std::uint64_t b, int accumulate) {                       \
     static_assert(kA == kB);                                                             \
     if constexpr (kA == DType::i8) {                                                     \

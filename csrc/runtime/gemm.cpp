@@ -1,4 +1,4 @@
-// Carries out a plan: for each panel, prepare the operands, multiply, reduce.
+// Carries out a plan: for each panel, prepare the operands, multiply, finish.
 #include "runtime/gemm.h"
 
 #include <cstdint>
@@ -6,8 +6,7 @@
 #include <string>
 
 #include "core/math.h"
-#include "kernels/hopper/pieces/setup.h"
-#include "kernels/hopper/tail.h"
+#include "kernels/hopper/variants.h"
 #include "kernels/launch.h"
 #include "kernels/prepare/bytes/spec.h"
 #include "kernels/prepare/split_fp32/launch.h"
@@ -22,8 +21,7 @@ template <class Pointer>
 void move_start(Matrix& matrix, Pointer& address, std::int64_t entry, std::int64_t row,
                 std::int64_t col) {
   const std::int64_t bytes = matrix.strides.offset(entry, row, col) * size_of(matrix.dtype);
-  if (bytes == 0) return;
-  address = const_cast<char*>(static_cast<const char*>(address)) + bytes;
+  address = moved(address, bytes);
   matrix.aligned = matrix.aligned && bytes % kVectorBytes == 0;
 }
 
@@ -38,114 +36,122 @@ void move_start(Launch& part, std::int64_t entry, std::int64_t row, std::int64_t
   if (problem.scale_b == Scale::vector) part.operands.scale_b += col;
 }
 
-#ifdef MYGEMM_WITH_WGMMA
-void launch_wgmma(const Launch& launch) {
-  hopper::launch(launch);
-  if (!launch.schedule.tail) return;
-  if (const auto tail = hopper::tail_of(launch.problem, launch.schedule, launch.queue.device)) {
-    Launch rest{tail->problem, launch.operands, tail->schedule, launch.queue};
-    move_start(rest, 0, tail->row, tail->col);
-    hopper::launch(rest);
-  }
-}
-
-void launch_in_pieces(const Launch& launch, char* packed_a, char* packed_b) {
-  if (size_of(launch.problem.dtype()) == 1) return hopper::launch_8_bit(launch);
-  const split_fp32::PackedPair packed = split_fp32::split(launch, packed_a, packed_b);
-  hopper::launch_pieces(launch, packed);
-  split_fp32::repair(launch, packed);
-}
-#endif
-
-void launch_naive(const Launch& launch) {
-  launch.problem.scaled() ? scaled::launch_naive(launch) : naive::launch(launch);
-}
-
-void launch_family(Family family, const Launch& launch, [[maybe_unused]] char* packed_a,
-                   [[maybe_unused]] char* packed_b) {
+void launch_family(Family family, const Launch& launch) {
   // clang-format off
   switch (family) {
-    case Family::naive: return launch_naive(launch);
-    case Family::tiled: return tiled::launch(launch);
-    case Family::tiny:  return tiny::launch(launch);
-    case Family::gemv:  return gemv::launch(launch);
-    case Family::outer: return outer::launch(launch);
-    case Family::wmma:  return wmma::launch(launch);
-    case Family::mma:   return mma::launch(launch);
+    case Family::naive:     return naive::launch(launch);
+    case Family::tiled:     return tiled::launch(launch);
+    case Family::tiny:      return tiny::launch(launch);
+    case Family::gemv:      return gemv::launch(launch);
+    case Family::outer:     return outer::launch(launch);
+    case Family::wmma:      return wmma::launch(launch);
+    case Family::mma:       return mma::launch(launch);
     case Family::mma_outer: return mma_outer::launch(launch);
-    case Family::mma_fp32: return mma_fp32::launch(launch);
+    case Family::mma_fp32:  return mma_fp32::launch(launch);
+    case Family::wgmma:
 #ifdef MYGEMM_WITH_WGMMA
-    case Family::wgmma: return launch_wgmma(launch);
-    case Family::pieces: return launch_in_pieces(launch, packed_a, packed_b);
+      return hopper::launch(launch, {});
 #else
-    default: break;
+      break;
 #endif
   }
   // clang-format on
   throw std::logic_error("mygemm: the planner chose a family that is not in this build");
 }
 
-/// A null address leaves that operand where it is.
-void pack_operands(const Launch& panel, char* packed_a, char* packed_b) {
-  if (!is_16_bit_float(panel.problem.dtype())) return bytes::launch(panel, packed_a, packed_b);
-  pack::Copy copy_a;
-  pack::Copy copy_b;
-  if (packed_a != nullptr) copy_a = {panel.operands.a, layout::lines_of_a(panel.problem), packed_a};
-  if (packed_b != nullptr) copy_b = {panel.operands.b, layout::lines_of_b(panel.problem), packed_b};
-  pack::launch(copy_a, copy_b, panel.queue);
+/// In the next two, a null address leaves that operand where it is.
+void pack_operands(const Launch& panel, void* copy_a, void* copy_b) {
+  if (!is_16_bit_float(panel.problem.dtype())) return bytes::launch(panel, copy_a, copy_b);
+  pack::Copy a;
+  pack::Copy b;
+  if (copy_a != nullptr) a = {panel.operands.a, layout::lines_of_a(panel.problem), copy_a};
+  if (copy_b != nullptr) b = {panel.operands.b, layout::lines_of_b(panel.problem), copy_b};
+  pack::launch(a, b, panel.queue);
 }
 
-/// The product of one position of bytes, which has partial sums of its own.
-Launch at_position(int position, int positions, Launch lowest) {
-  const Problem& problem = lowest.problem;
-  const std::int64_t sums = problem.batch * lowest.schedule.splits * problem.d.strides.batch;
-  Operands& operands = lowest.operands;
-  operands.b = static_cast<const char*>(operands.b) + (positions - 1 - position) * problem.k;
-  operands.d = static_cast<std::int32_t*>(operands.d) + position * sums;
-  lowest.problem = bytes::product_at(position, problem);
-  return lowest;
+/// `source` is `product` before its operands are split.
+void multiply_split([[maybe_unused]] Launch source, [[maybe_unused]] const Launch& product,
+                    [[maybe_unused]] void* copy_a, [[maybe_unused]] void* copy_b) {
+#ifdef MYGEMM_WITH_WGMMA
+  const hopper::Variant& variant = hopper::kVariants[product.schedule.variant];
+  const split_fp32::PackedPair terms = split_fp32::split(
+      source, variant.scheme().value_or(split_fp32::Scheme::tf32), copy_a, copy_b);
+  hopper::launch(product, terms);
+  if (!variant.has_terms()) return;
+  source.schedule.splits = source.schedule.scratch_slices();
+  split_fp32::repair(
+      source, terms,
+      variant.form == hopper::Form::triangle && source.problem.structure == Structure::symmetric);
+#endif
+}
+
+/// Where a pass of `product` leaves its sums.
+void* sums_of(int pass, const Launch& product) {
+  const Matrix& sums = product.problem.d;
+  return moved(product.operands.d, pass * product.problem.batch *
+                                       product.schedule.scratch_slices() * sums.strides.batch *
+                                       size_of(sums.dtype));
+}
+
+void multiply_bytes(const Launch& lowest, const Plan& plan) {
+  for (int position = 0; position < plan.passes; ++position) {
+    Launch product = lowest;
+    product.problem = bytes::product_at(position, lowest.problem);
+    product.operands.b = moved(lowest.operands.b, (plan.passes - 1 - position) * lowest.problem.k);
+    product.operands.d = sums_of(position, lowest);
+    launch_family(plan.family, product);
+  }
+}
+
+/// Prepares the operands and runs the kernel. `source` is before_finish of a panel, and `seen` its
+/// kernel_problem.
+void multiply(const Launch& source, const Problem& seen, const Plan& plan, char* scratch) {
+  void* const copy_a = plan.prepare_a == Prepare::none ? nullptr : scratch;
+  void* const copy_b = plan.prepare_b == Prepare::none ? nullptr : scratch + plan.scratch_b;
+  Launch product{seen, source.operands, source.schedule, source.queue};
+  if (copy_a != nullptr) product.operands.a = copy_a;
+  if (copy_b != nullptr) product.operands.b = copy_b;
+  switch (plan.prepare()) {
+    case Prepare::none:
+      break;
+    case Prepare::pack:
+      pack_operands(source, copy_a, copy_b);
+      break;
+    case Prepare::convert:
+      conversion::launch(source, copy_a, copy_b);
+      break;
+    case Prepare::bytes:
+      bytes::launch(source, copy_a, copy_b);
+      return multiply_bytes(product, plan);
+    case Prepare::split_fp32:
+      return multiply_split(source, product, copy_a, copy_b);
+  }
+  launch_family(plan.family, product);
 }
 
 /// `below` is how far the panel's first output lies below the diagonal of D.
 void run_panel(const Launch& panel, std::int64_t below, const Plan& plan, char* scratch) {
-  const planner::ScratchParts parts = planner::scratch_parts(panel.problem, plan);
-  char* const packed_a = scratch;
-  char* const packed_b = packed_a + static_cast<std::int64_t>(parts.packed_a);
-  char* const partial_sums = packed_b + static_cast<std::int64_t>(parts.packed_b);
-  const int positions = planner::positions(panel.problem, plan);
-  const bool packs_a = planner::copies_a(panel.problem, plan);
-  const bool packs_b = planner::copies_b(panel.problem, plan);
-  const bool reduces = planner::ends_in_reduce(panel.problem, plan);
+  const Problem seen = planner::kernel_problem(panel.problem, plan);
+  if (plan.finish == Finish::none) return multiply(panel, seen, plan, scratch);
 
-  Launch product = panel;
-  product.problem = planner::kernel_problem(panel.problem, plan);
-  if (packs_a) product.operands.a = packed_a;
-  if (packs_b) product.operands.b = packed_b;
-  if (reduces) {
-    product.operands.d = partial_sums;
-    product.operands.alpha = kOne;
+  char* const sums = scratch + plan.scratch_sums;
+  Launch source = panel;
+  source.problem = planner::before_finish(panel.problem, plan);
+  source.operands.d = sums;
+  source.operands.alpha = kOne;
+  multiply(source, seen, plan, scratch);
+  if (panel.problem.gated() && plan.passes == 2) {
+    const void*& weight = plan.transpose ? source.operands.a : source.operands.b;
+    weight = moved(weight, source.operands.to_up);
+    source.operands.d = sums_of(1, source);
+    multiply(source, seen, plan, scratch);
   }
-
-  if (packs_a || packs_b) {
-    pack_operands(panel, packs_a ? packed_a : nullptr, packs_b ? packed_b : nullptr);
-  }
-  if (planner::converts(panel.problem, plan)) {
-    product.operands = conversion::launch(
-        {panel.problem, product.operands, panel.schedule, panel.queue}, packed_a, packed_b);
-  }
-  if (positions == 1) {
-    launch_family(plan.family, product, packed_a, packed_b);
-  } else {
-    for (int position = 0; position < positions; ++position) {
-      launch_family(plan.family, at_position(position, positions, product), nullptr, nullptr);
-    }
-  }
-  if (plan.mirror) return reduce::launch_mirrored(panel, partial_sums, below);
-  if (reduces) reduce::launch(panel, partial_sums, positions);
+  plan.finish == Finish::mirror ? reduce::launch_mirrored(panel, sums, below)
+                                : reduce::launch(panel, sums, plan.passes);
 }
 
 /// Each panel of K after the first adds to what the ones before it have left in D.
-void run_k_major(Launch panel, std::int64_t below, const Plan& plan, char* scratch) {
+void run_k_panels(Launch panel, std::int64_t below, const Plan& plan, char* scratch) {
   Problem& problem = panel.problem;
   const Activation activation = problem.activation;
   std::int64_t left = problem.k;
@@ -168,7 +174,7 @@ void run_k_major(Launch panel, std::int64_t below, const Plan& plan, char* scrat
 void run(const Launch& whole, const Plan& plan, char* scratch) {
   for (std::int64_t entry = 0; entry < whole.problem.batch; entry += plan.panel_batch) {
     for (std::int64_t row = 0; row < whole.problem.m; row += plan.panel_m) {
-      const std::int64_t end = plan.mirror ? row + 1 : whole.problem.n;
+      const std::int64_t end = plan.finish == Finish::mirror ? row + 1 : whole.problem.n;
       for (std::int64_t col = 0; col < end; col += plan.panel_n) {
         Launch panel = whole;
         Problem& problem = panel.problem;
@@ -176,7 +182,7 @@ void run(const Launch& whole, const Plan& plan, char* scratch) {
         problem.m = smaller(plan.panel_m, problem.m - row);
         problem.n = smaller(plan.panel_n, problem.n - col);
         move_start(panel, entry, row, col);
-        run_k_major(panel, row - col, plan, scratch);
+        run_k_panels(panel, row - col, plan, scratch);
       }
     }
   }
@@ -190,7 +196,9 @@ void* find_scratch(const Problem& problem, Options options, const Context& conte
     if (void* scratch = context.scratch->allocate(static_cast<std::size_t>(bytes))) return scratch;
     if (bytes <= options.scratch_at_hand) {
       options.scratch_at_hand = smaller(context.scratch->at_hand(), bytes - 1);
-    } else if (context.deterministic || options.batch_invariant || decision.plan.mirror) {
+    } else if (context.deterministic || options.batch_invariant ||
+               decision.plan.finish == Finish::mirror ||
+               problem.structure == Structure::symmetric || problem.gated()) {
       throw NoScratch("there is no room for " + std::to_string(bytes) +
                       " bytes of scratch memory, and with less the result's bits would differ");
     } else {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "devices.h"
+#include "kernels/finish/reduce/spec.h"
 #include "kernels/prepare/bytes/spec.h"
-#include "kernels/scaled/spec.h"
 #include "layout/k_slice.h"
 #include "planner/families.h"
 #include "planner/names.h"
@@ -20,7 +20,7 @@ namespace {
 using planner::choose;
 using planner::explain;
 
-/// Both operands run along K.
+/// Both operands are K-major.
 Problem linear_layer(DType dtype, std::int64_t m, std::int64_t n, std::int64_t k) {
   Problem problem = product(dtype, m, n, k);
   problem.b = row_major(dtype, n, k).transposed();
@@ -37,29 +37,29 @@ Problem with_scales(Problem problem) {
 }
 
 std::int64_t longest_slice(std::int64_t k, const Plan& plan) {
-  return layout::k_slice(k, plan.schedule.splits, 0).end;
+  return layout::k_slice(k, plan.schedule.scratch_slices(), 0).end;
 }
 
-TEST(EightBit, AlignedOperandsAlongKNeedNoScratchFromOneRowUp) {
+TEST(EightBit, AlignedKMajorOperandsNeedNoScratchFromOneRowUp) {
   for (const std::int64_t m : {1, 17, 4096}) {
     for (const Problem& problem : {linear_layer(DType::i8, m, 4096, 4096),
                                    with_scales(linear_layer(DType::i8, m, 4096, 4096)),
                                    with_scales(linear_layer(DType::e5m2, m, 4096, 4096))}) {
       const Plan plan = choose(problem, kH100, forcing("wgmma"));
-      EXPECT_EQ(plan.family, Family::pieces) << describe(problem);
+      EXPECT_EQ(plan.family, Family::wgmma) << describe(problem);
       EXPECT_EQ(plan.scratch_bytes, 0) << describe(problem);
     }
   }
 }
 
-TEST(EightBit, AnOperandAcrossKIsPacked) {
+TEST(EightBit, AnMnMajorOperandIsPacked) {
   Problem problem = product(DType::i8, 4096, 4096, 4000);
   problem.d.dtype = DType::i32;
   const Plan plan = choose(problem, kH100, {});
-  EXPECT_EQ(plan.family, Family::pieces);
-  EXPECT_TRUE(plan.pack_b && !plan.pack_a);
+  EXPECT_EQ(plan.family, Family::wgmma);
+  EXPECT_TRUE(plan.prepare_b == Prepare::pack && plan.prepare_a == Prepare::none);
   EXPECT_EQ(plan.scratch_bytes, 4096 * bytes::plane_length(4000));
-  EXPECT_NE(refusal(problem, kH100, forcing("wgmma_128x256_int8+plain")).find("along K"),
+  EXPECT_NE(refusal(problem, kH100, forcing("wgmma_128x256_int8+plain")).find("K-major"),
             std::string::npos);
 }
 
@@ -70,7 +70,7 @@ TEST(Bytes, LargeProductsOfWideIntegersUseTensorCoresOnEveryGpu) {
       SCOPED_TRACE(describe(problem));
       Options options;
       const Plan plan = choose(problem, gpu.device, options);
-      EXPECT_EQ(planner::positions(problem, plan), size_of(dtype)) << planner::name_of(plan);
+      EXPECT_EQ(plan.passes, size_of(dtype)) << planner::name_of(plan);
       options.scratch_limit = 0;
       EXPECT_EQ(choose(problem, gpu.device, options).family, Family::tiled);
     }
@@ -81,7 +81,7 @@ TEST(Bytes, NoSumOfAnInt64ProductsLowPositionsCanWrap) {
   for (const std::int64_t k : {16384, 16385, 100000, 5000000}) {
     const Problem problem = product(DType::i64, 200, 300, k);
     for (const auto& [name, plan] : explain(problem, kH100, {}).candidates) {
-      if (!planner::cuts_into_bytes(problem, plan)) continue;
+      if (plan.prepare() != Prepare::bytes) continue;
       const Problem lowest = planner::kernel_problem(planner::first_panel(problem, plan), plan);
       EXPECT_LE(longest_slice(bytes::product_at(3, lowest).k, plan) * 255 * 255, UINT32_MAX)
           << name << " at K = " << k;
@@ -90,7 +90,7 @@ TEST(Bytes, NoSumOfAnInt64ProductsLowPositionsCanWrap) {
 }
 
 TEST(Scaled, NoSumOfInt8CanOverflow) {
-  for (const std::int64_t k : {scaled::kLongestInt8Slice + 1, std::int64_t{3000000}}) {
+  for (const std::int64_t k : {reduce::kLongestInt8Slice + 1, std::int64_t{3000000}}) {
     const Problem problem = with_scales(linear_layer(DType::i8, 2048, 2048, k));
     for (const Device& device : {kA100, kH100}) {
       const auto candidates = explain(problem, device, {}).candidates;
@@ -111,7 +111,7 @@ TEST(Scaled, EveryGpuHasAPlanWithOrWithoutScratch) {
       if (dtype == DType::e4m3) problem.b.dtype = DType::e5m2;
       Options options;
       const Family family = choose(problem, gpu.device, options).family;
-      EXPECT_TRUE(gpu.device.has_wgmma ? family == Family::pieces
+      EXPECT_TRUE(gpu.device.has_wgmma ? family == Family::wgmma
                                        : family == Family::mma || family == Family::wmma);
       options.scratch_limit = 0;
       EXPECT_EQ(choose(problem, gpu.device, options).family, Family::naive);

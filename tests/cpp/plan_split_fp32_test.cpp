@@ -1,4 +1,4 @@
-// How the planner treats float32 and complex64 in pieces.
+// How the planner treats split float32 and complex64.
 #include <gtest/gtest.h>
 
 #include <string>
@@ -22,7 +22,7 @@ void expect_the_faster_cores(const Problem& problem, const Gpu& gpu) {
   const Device& device = gpu.device;
   const Plan plan = choose(problem, device, {});
   if (device.has_wgmma) {
-    EXPECT_EQ(plan.family, Family::pieces);
+    EXPECT_EQ(plan.family, Family::wgmma);
   } else if (device.capability == 100) {
     EXPECT_LT(choose(problem, device, forcing("mma")).microseconds, 1.15 * plan.microseconds);
   } else {
@@ -31,7 +31,7 @@ void expect_the_faster_cores(const Problem& problem, const Gpu& gpu) {
   }
 }
 
-TEST(Pieces, LargeProductsUseThemOnlyOnGpusWhereTheyBeatCudaCores) {
+TEST(SplitFp32, LargeProductsUseItOnlyOnGpusWhereItBeatsCudaCores) {
   for (const Gpu& gpu : kGpus) {
     for (const DType dtype : {DType::f32, DType::c64}) {
       expect_the_faster_cores(product(dtype, 4096, 4096, 4096), gpu);
@@ -39,7 +39,7 @@ TEST(Pieces, LargeProductsUseThemOnlyOnGpusWhereTheyBeatCudaCores) {
   }
 }
 
-TEST(Pieces, Fp16x3RunsOnMmaOnlyOnRequest) {
+TEST(SplitFp32, Fp16x3RunsOnMmaOnlyOnRequest) {
   Options options;
   for (const DType dtype : {DType::f32, DType::c64}) {
     for (const Precision precision : {Precision::fp32, Precision::fp16x3}) {
@@ -53,7 +53,7 @@ TEST(Pieces, Fp16x3RunsOnMmaOnlyOnRequest) {
   }
 }
 
-TEST(Pieces, Fp16x3PaysOnEveryDataCentreGpu) {
+TEST(SplitFp32, Fp16x3PaysOnEveryDataCentreGpu) {
   Options options;
   options.precision = Precision::fp16x3;
   for (const Gpu& gpu : kGpus) {
@@ -64,7 +64,7 @@ TEST(Pieces, Fp16x3PaysOnEveryDataCentreGpu) {
   }
 }
 
-TEST(Pieces, FewRowsOrColumnsAreCutInRegisters) {
+TEST(SplitFp32, FewRowsOrColumnsAreSplitInRegisters) {
   for (const Device& device : {kA100, kH100}) {
     for (const std::int64_t few : {8, 16, 32, 64}) {
       const Plan rows = choose(product(DType::f32, few, 8192, 4096), device, {});
@@ -76,28 +76,22 @@ TEST(Pieces, FewRowsOrColumnsAreCutInRegisters) {
   }
 }
 
-TEST(Pieces, EveryVariantFitsAnH100) {
-  for (const split_fp32::Variant& variant : split_fp32::kVariants) {
-    EXPECT_LE(variant.shared_bytes(), kH100.shared_bytes_per_block) << variant.name;
-  }
+TEST(SplitFp32, LargeProductsUseItAndNarrowOnesDoNot) {
+  EXPECT_EQ(choose(product(DType::f32, 2048, 2048, 2048), kH100, {}).family, Family::wgmma);
+  EXPECT_NE(choose(product(DType::f32, 8, 4096, 4096), kH100, {}).family, Family::wgmma);
+  EXPECT_NE(choose(product(DType::f32, 128, 128, 128), kH100, {}).family, Family::wgmma);
 }
 
-TEST(Pieces, LargeProductsUseThemAndNarrowOnesDoNot) {
-  EXPECT_EQ(choose(product(DType::f32, 2048, 2048, 2048), kH100, {}).family, Family::pieces);
-  EXPECT_NE(choose(product(DType::f32, 8, 4096, 4096), kH100, {}).family, Family::pieces);
-  EXPECT_NE(choose(product(DType::f32, 128, 128, 128), kH100, {}).family, Family::pieces);
-}
-
-TEST(Pieces, AnswerToTheNameWgmma) {
+TEST(SplitFp32, AnswersToTheNameWgmma) {
   const planner::Explanation explanation =
       planner::explain(product(DType::c64, 64, 64, 64), kH100, forcing("wgmma"));
   EXPECT_EQ(explanation.family, "wgmma");
-  EXPECT_EQ(explanation.candidates.front().plan.family, Family::pieces);
+  EXPECT_EQ(explanation.candidates.front().plan.family, Family::wgmma);
   EXPECT_NE(refusal(product(DType::f32, 64, 64, 64), kA100, forcing("wgmma")).find("9.0"),
             std::string::npos);
 }
 
-TEST(Pieces, AreCutInRegistersWithoutScratchOrInBatchInvariantMode) {
+TEST(SplitFp32, IsSplitInRegistersWithoutScratchOrInBatchInvariantMode) {
   const Problem problem = product(DType::f32, 4096, 4096, 4096);
   Options no_scratch;
   no_scratch.scratch_limit = 0;
@@ -107,11 +101,11 @@ TEST(Pieces, AreCutInRegistersWithoutScratchOrInBatchInvariantMode) {
   EXPECT_EQ(choose(problem, kH100, invariant).family, Family::mma_fp32);
 }
 
-TEST(Pieces, ALargeProductIsCutAlongKRatherThanSplitTwice) {
+TEST(SplitFp32, ALargeProductIsCutAlongKRatherThanSplitTwice) {
   for (const Problem& problem :
        {product(DType::f32, 2048, 2048, 1000000), product(DType::f32, 8192, 8192, 8192)}) {
     const Plan plan = choose(problem, kH100, {});
-    EXPECT_EQ(plan.family, Family::pieces);
+    EXPECT_EQ(plan.family, Family::wgmma);
     EXPECT_LE(plan.scratch_bytes, kMaxFloat32ScratchBytes);
     EXPECT_LT(plan.panel_k, problem.k);
     EXPECT_EQ(plan.panel_m, problem.m);
@@ -119,7 +113,7 @@ TEST(Pieces, ALargeProductIsCutAlongKRatherThanSplitTwice) {
   }
 }
 
-TEST(Pieces, Tf32ReadsInPlaceOnlyWhatIsAlignedInEveryPanel) {
+TEST(SplitFp32, Tf32ReadsInPlaceOnlyWhatIsAlignedInEveryPanel) {
   Problem problem = product(DType::f32, 512, 512, 512, 2);
   problem.b = problem.b.transposed();
   problem.b.strides.batch = problem.a.strides.batch;
@@ -133,7 +127,7 @@ TEST(Pieces, Tf32ReadsInPlaceOnlyWhatIsAlignedInEveryPanel) {
   EXPECT_EQ(choose(problem, kH100, options).scratch_bytes, options.scratch_limit);
 }
 
-TEST(Pieces, Tf32CopiesAnOperandOnlyIfNeitherRunsAlongK) {
+TEST(SplitFp32, Tf32CopiesAnOperandOnlyIfNeitherIsKMajor) {
   Options options;
   options.precision = Precision::tf32;
   for (const bool turn_a : {false, true}) {
@@ -146,10 +140,10 @@ TEST(Pieces, Tf32CopiesAnOperandOnlyIfNeitherRunsAlongK) {
   }
 }
 
-TEST(Pieces, AnActivationKeepsAProductOnTensorCores) {
+TEST(SplitFp32, AnActivationKeepsAProductOnTensorCores) {
   Problem problem = product(DType::f32, 8192, 3072, 768);
   problem.activation = Activation::gelu;
-  EXPECT_EQ(choose(problem, kH100, {}).family, Family::pieces);
+  EXPECT_EQ(choose(problem, kH100, {}).family, Family::wgmma);
 }
 
 TEST(Conversion, AMixedProductHasAPlanOnEveryGpuWithOrWithoutScratch) {
@@ -165,12 +159,14 @@ TEST(Conversion, AMixedProductHasAPlanOnEveryGpuWithOrWithoutScratch) {
   }
 }
 
-TEST(Conversion, Complex128RunsAsFloat64AndItsCIsAddedAfterwards) {
+TEST(Conversion, Complex128RunsAsFloat64AndComplexFactorsComeAfterwards) {
   Problem problem = product(DType::c128, 512, 256, 128);
   const Options options = forcing("mma_32x64+plain");
   constexpr std::int64_t kBlocksOfB = std::int64_t{4} * 128 * 256 * 8;
   EXPECT_EQ(choose(problem, kH100, options).scratch_bytes, kBlocksOfB);
   problem.has_c = true;
+  EXPECT_EQ(choose(problem, kH100, options).scratch_bytes, kBlocksOfB);
+  problem.complex_factors = true;
   EXPECT_EQ(choose(problem, kH100, options).scratch_bytes,
             kBlocksOfB + std::int64_t{512} * 256 * 16);
 }

@@ -58,7 +58,7 @@ TEST(Routing, LeavesWhatLostBehindAnotherKernel) {
   EXPECT_THAT(reason(product(DType::bf16, 8192, 14336, 4096), kH100), HasSubstr("aligned"));
   EXPECT_THAT(reason(product(DType::bf16, 2229, 3908, 20), kH100), HasSubstr("thin"));
   EXPECT_THAT(reason(product(DType::f32, 170, 6480, 88), kH100, forcing("wgmma")),
-              HasSubstr("pieces"));
+              HasSubstr("splitting"));
   EXPECT_THAT(reason(product(DType::f32, 576, 2184, 40), kH100, forcing("tiled")),
               HasSubstr("tiled"));
 }

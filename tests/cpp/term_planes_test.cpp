@@ -5,24 +5,20 @@
 #include <set>
 
 #include "bank_conflicts.h"
-#include "kernels/prepare/split_fp32/spec.h"
 #include "layout/fed_tile.h"
 #include "layout/wgmma_tile.h"
 
 namespace mygemm::layout {
 namespace {
 
-using split_fp32::planes_of;
-using split_fp32::Scheme;
-
 TEST(TermPlanes, ChunksFillAStepExactly) {
   constexpr int kLines = 24;
-  for (const Scheme scheme : {Scheme::bf16x6, Scheme::fp16x3, Scheme::tf32}) {
-    const TermPlanes planes = planes_of(scheme);
+  for (const int terms : {1, 2, 3}) {
+    const TermPlanes planes{terms};
     std::set<int> offsets;
     for (int line = 0; line < kLines; ++line) {
       for (int term = 0; term < planes.terms; ++term) {
-        for (int chunk = 0; chunk < planes.line_bytes() / kVectorBytes; ++chunk) {
+        for (int chunk = 0; chunk < TermPlanes::kChunks; ++chunk) {
           EXPECT_TRUE(offsets.insert(planes.offset(line, term, chunk)).second);
         }
       }
@@ -33,7 +29,7 @@ TEST(TermPlanes, ChunksFillAStepExactly) {
 }
 
 TEST(TermPlanes, ADescriptorLeadsWgmmaToBothCoreMatrices) {
-  const TermPlanes planes = planes_of(Scheme::bf16x6);
+  const TermPlanes planes{3};
   constexpr int kAddress = 0x30000;
   // The PTX manual's layout without a swizzle: start, leading and stride offsets, in 16 bytes.
   const std::uint64_t descriptor = planes.pair(planes.descriptor(kAddress), 1, 2, 1);
@@ -45,16 +41,6 @@ TEST(TermPlanes, ADescriptorLeadsWgmmaToBothCoreMatrices) {
                 kAddress + planes.offset(line, 1 + half, 2));
     }
   }
-}
-
-TEST(TermPlanes, Tf32LiesAsTheCopyEngineWritesABox) {
-  const TermPlanes planes = planes_of(Scheme::tf32);
-  for (int line = 0; line < 32; ++line) {
-    for (int chunk = 0; chunk < 8; ++chunk) {
-      EXPECT_EQ(planes.offset(line, 0, chunk), swizzled_128(line, chunk));
-    }
-  }
-  EXPECT_EQ(planes.descriptor(2048), (WgmmaTile{Major::k, 32}.descriptor(2048)));
 }
 
 TEST(FedTile, EightWarpsHoldEveryRowOnceAndLoadWithoutConflicts) {

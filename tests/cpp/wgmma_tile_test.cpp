@@ -70,8 +70,8 @@ TEST(SkewedTile, RunsFillEveryLineOnceFromTheirOwnPhase) {
       const SkewedTile::Run run = tile.run(index);
       lines.insert(run.line);
       // An MN-major line of the operand feeds the same line of two boxes.
-      const int operand_line = major == Major::k ? run.line : run.line % WgmmaTile::kDepth;
-      const int skipped_bytes = major == Major::k ? 0 : run.line / WgmmaTile::kDepth * 128;
+      const int operand_line = major == Major::k ? run.line : run.line % SkewedTile::kDepth;
+      const int skipped_bytes = major == Major::k ? 0 : run.line / SkewedTile::kDepth * 128;
       EXPECT_EQ(run.phase, operand_line % 8);
       EXPECT_EQ(run.source, operand_line % 8 * tile.box_bytes() +
                                 operand_line / 8 * tile.line_bytes() + skipped_bytes);

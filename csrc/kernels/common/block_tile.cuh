@@ -30,7 +30,7 @@ struct TileArguments {
   Source<Element> a;
   Source<Element> b;
   Warmup warmup;
-  Epilogue<Element> epilogue;
+  LinearEpilogue<Element> epilogue;
   bool d_rows_have_vectors;
   bool stores_by_columns;  ///< See column_store.cuh.
   layout::KSlices slices;
@@ -97,7 +97,7 @@ TileArguments<Element> tile_arguments(const Launch& launch) {
   return {source(launch.operands.a, layout::lines_of_a(problem)),
           source(launch.operands.b, layout::lines_of_b(problem)),
           Warmup::of(launch),
-          Epilogue<Element>::of(problem, launch.operands),
+          LinearEpilogue<Element>::of(problem, launch.operands),
           d.major == layout::Major::k && d.vectorizable(),
           layout::has_skewed_rows(d, Config::kWidth),
           layout::KSlices::of(problem.k, splits),

@@ -34,6 +34,10 @@ using Accumulator =
                        std::conditional_t<sizeof(Element) == 8, std::uint64_t, std::uint32_t>,
                        std::conditional_t<kIs16BitFloat<Element>, float, Element>>;
 
+/// The unsigned integer that is as long as a 16- or 32-bit T.
+template <class T>
+using BitsOf = std::conditional_t<sizeof(T) == 2, std::uint16_t, std::uint32_t>;
+
 /// Neighbouring values that move in one load or store (in several beyond kVectorBytes).
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount < kVectorBytes ? sizeof(T) * kCount : kVectorBytes) Vector {
@@ -49,12 +53,30 @@ MYGEMM_DEVICE To convert(From value) {
   return static_cast<To>(value);
 }
 
+/// `function` of the vectors' first values, of their second values, and so on.
+template <class Function, int kCount, class... Values>
+MYGEMM_DEVICE auto each(Function function, const Vector<Values, kCount>&... vectors) {
+  Vector<decltype(function(vectors[0]...)), kCount> results;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) results[i] = function(vectors[i]...);
+  return results;
+}
+
 template <class To, class From, int kCount>
 MYGEMM_DEVICE Vector<To, kCount> convert_each(const Vector<From, kCount>& from) {
-  Vector<To, kCount> to;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) to[i] = convert<To>(from[i]);
-  return to;
+  return each([](From value) { return convert<To>(value); }, from);
+}
+
+/// Two values as 16-bit floats in one word, by one instruction.
+template <class To>
+MYGEMM_DEVICE std::uint32_t round_pair(float first, float second) {
+  if constexpr (std::is_same_v<To, __half>) {
+    const __half2 pair = __floats2half2_rn(first, second);
+    return reinterpret_cast<const std::uint32_t&>(pair);
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
+    return reinterpret_cast<const std::uint32_t&>(pair);
+  }
 }
 
 /// a * b + c. Spelled as fused operations so that the compiler has no contraction to choose, and

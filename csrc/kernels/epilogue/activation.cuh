@@ -23,15 +23,16 @@ MYGEMM_DEVICE float normal_tail(float x) {
   return ptx::approximate_exp2(logarithm);
 }
 
-/// Applies an activation other than `none`. The choice is made once for all the values.
+/// The choice is made once for all the values.
 template <int kCount>
-MYGEMM_DEVICE void activate(Activation activation, float (&values)[kCount]) {
+MYGEMM_DEVICE void activate(Activation activation, Vector<float, kCount>& vector) {
+  if (activation == Activation::none) return;
   if (activation == Activation::relu) {
 #pragma unroll
-    for (float& x : values) x = x < 0 ? 0 : x;  // Keeps a NaN.
+    for (float& x : vector.values) x = x < 0 ? 0 : x;  // Keeps a NaN.
   } else if (activation == Activation::gelu) {
 #pragma unroll
-    for (float& x : values) {
+    for (float& x : vector.values) {
       const float tail = normal_tail(::fabsf(x));
       x *= x < 0 ? tail : 1 - tail;
     }
@@ -43,7 +44,7 @@ MYGEMM_DEVICE void activate(Activation activation, float (&values)[kCount]) {
     const float linear = is_silu ? kMinusLog2E : kMinusLog2E * 1.59576912F;
     const float cubic = is_silu ? 0 : kMinusLog2E * 0.07135481F;
 #pragma unroll
-    for (float& x : values) {
+    for (float& x : vector.values) {
       // The square is bounded, or silu would meet 0 * Inf.
       const float power = ptx::approximate_exp2(x * ::fmaf(cubic, ::fminf(x * x, 1e30F), linear));
       x *= ptx::approximate_reciprocal(1 + power);

@@ -18,12 +18,12 @@ inline constexpr bool kGainsByColumns = sizeof(Accumulator<Element>) == 4;
 
 /// A thread finishes the kRows outputs from (first_row, col) downwards, given their `sum_at(row)`.
 template <int kRows, class Element, class SumAt>
-MYGEMM_DEVICE void store_column(const Epilogue<Element>& epilogue, std::int64_t entry,
+MYGEMM_DEVICE void store_column(const LinearEpilogue<Element>& epilogue, std::int64_t entry,
                                 std::int64_t first_row, std::int64_t col, const SumAt& sum_at) {
   using Sum = Accumulator<Element>;
   constexpr int kRun = 4;
   static_assert(kRows % kRun == 0);
-  if (epilogue.wide_d || epilogue.activation != Activation::none ||
+  if (epilogue.wide_d() || epilogue.activation != Activation::none ||
       (epilogue.c != nullptr && epilogue.c_strides.row != 0)) {
 #pragma unroll 1
     for (int row = 0; row < kRows; row += kRun) {

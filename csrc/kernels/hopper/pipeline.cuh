@@ -1,144 +1,233 @@
-// The pipeline of stages between the producers and the consumers, and the barriers that guard it.
+// A block's warps, its shared memory, and the pipeline of stages between producers and consumers.
 #pragma once
 
 #include <cstdint>
 #include <cuda/ptx>
+#include <type_traits>
 
-#include "kernels/hopper/config.cuh"
+#include "kernels/hopper/spec.h"
+#include "kernels/launch.h"
 #include "ptx/cluster.cuh"
 #include "ptx/warpgroup.cuh"
 
 namespace mygemm::hopper {
 
-/// A place in the ring. Every role keeps its own and passes through the same sequence.
-template <int kStages>
+enum class Side : std::uint8_t { a, b };
+
+/// Named barriers. Consumer i has kTurnBarrier + i, if it plays ping-pong, and kStoreBarrier + i.
+inline constexpr int kStartBarrier = 1;
+inline constexpr int kLoadBarrier = 2;
+inline constexpr int kConsumerBarrier = 3;
+inline constexpr int kRealignBarrier = 4;
+inline constexpr int kTurnBarrier = 5;
+inline constexpr int kStoreBarrier = 7;
+
+/// A row of the table as compile-time constants. The defaults spell the tile out in a profile.
+template <int kIndex, int kTileM = kVariants[kIndex].tile_m, int kTileN = kVariants[kIndex].tile_n>
+struct TileConfig {
+  static constexpr Variant kVariant = kVariants[kIndex];
+  static constexpr Math kMath = kVariant.math;
+  static constexpr int kM = kTileM;
+  static constexpr int kN = kTileN;
+  static constexpr int kOutputCols = kVariant.output_cols();
+  static constexpr int kStages = kVariant.stages;
+  static constexpr int kStepK = kVariant.step_k();
+  static constexpr int kUnitSteps = kVariant.unit_k() / kStepK;
+  static constexpr int kTermsOfA = kVariant.terms_of_a();
+  static constexpr int kTermsOfB = kVariant.terms_of_b();
+  static constexpr int kBlocksPerSm = kVariant.blocks_per_sm;
+  static constexpr bool kPingPong = kVariant.style == Style::ping_pong;
+  static constexpr bool kRealigns = kVariant.style == Style::realigning;
+  static constexpr bool kFeedsA = kVariant.feeds_a();
+  static constexpr bool kHasTerms = kVariant.has_terms();
+  static constexpr bool kPromotes = kVariant.promotes();
+  static constexpr bool kHasStaging = kVariant.staging_bytes() > 0;
+  static constexpr bool kCanReduceInCluster = kVariant.can_reduce_in_cluster();
+
+  static constexpr int kConsumersPerTile = kPingPong ? 1 : kVariant.consumers();
+  /// A consumer's rows are this many instructions, one below the other.
+  static constexpr int kRowBlocks = kM / kConsumersPerTile / kInstructionRows;
+  static_assert(kM % kInstructionRows == 0 && kN % 16 == 0 && kN <= 256);
+
+  /// A thread's part of the consumer's rows.
+  using Sum = std::conditional_t<kMath == Math::int8, std::int32_t, float>;
+  using Sums = Sum[kRowBlocks][kN / 2];
+
+  // Warps in order: the consumers, the realigners, the two producers. When an even share of the
+  // register file is too little for a consumer, the others give up theirs. Only whole warpgroups
+  // can, so the producers then bring two idle warps.
+  static constexpr bool kTradesRegisters =
+      kVariant.consumers() == 2 && (kRealigns || kPromotes || kRowBlocks * kN / 2 > 96);
+  static constexpr int kConsumerWarps = 4 * kVariant.consumers();
+  static constexpr int kProducerWarp = kConsumerWarps + (kRealigns ? 4 : 0);
+  static constexpr int kThreads = (kProducerWarp + (kTradesRegisters ? 4 : 2)) * kWarpSize;
+  // These add up to one SM's file.
+  static constexpr int kConsumerRegisters = kRealigns ? 200 : kRowBlocks * kN > 256 ? 240 : 232;
+  static constexpr int kRealignerRegisters = 72;
+  static constexpr int kProducerRegisters = kConsumerRegisters == 240 ? 24 : 40;
+
+  /// A block of a cluster adds up at most half of the tile's squares, a warp one in each round.
+  static constexpr int kSumRounds =
+      ceil_div(kM * kN / (kSquareSide * kSquareSide), 2 * kConsumerWarps);
+
+  struct Stage {
+    alignas(1024) unsigned char a[kVariant.a_stage_bytes()];
+    alignas(1024) unsigned char b[kVariant.b_stage_bytes()];
+  };
+
+  struct Shared {
+    Stage stages[kStages];
+    std::uint64_t full[kStages];    ///< The stage can be multiplied.
+    std::uint64_t empty[kStages];   ///< Every block that it is multicast to has finished with it.
+    std::uint64_t landed[kStages];  ///< A skewed tile of A waits to be realigned.
+    std::uint64_t received[kSumRounds];  ///< That round's squares are in ClusterSum's inbox.
+
+    /// It follows this structure, if there is any.
+    MYGEMM_DEVICE unsigned char* staging(int warp) {
+      return reinterpret_cast<unsigned char*>(this + 1) + warp * kStagingBytes;
+    }
+  };
+  static_assert(sizeof(Shared) + kVariant.staging_bytes() == kVariant.shared_bytes());
+
+  /// Of a consumer warp's warpgroup, within the tile.
+  static MYGEMM_DEVICE int first_row(int warp) {
+    return kConsumersPerTile == 1 ? 0 : warp / 4 * kRowBlocks * kInstructionRows;
+  }
+};
+
+/// A place in the pipeline. Every role keeps its own and passes through the same sequence.
+template <class Tile>
 struct Cursor {
   int stage = 0;
   std::uint32_t lap = 0;  ///< Odd or even; a barrier tells its phases apart by parity alone.
 
   MYGEMM_DEVICE void advance() {
-    if (++stage == kStages) {
+    if (++stage == Tile::kStages) {
       stage = 0;
       lap ^= 1;
     }
   }
 
   MYGEMM_DEVICE void skip(int steps) {
-    lap ^= (stage + steps) / kStages % 2;
-    stage = (stage + steps) % kStages;
+    lap ^= (stage + steps) / Tile::kStages % 2;
+    stage = (stage + steps) % Tile::kStages;
   }
 };
 
-/// Called by a whole warp, before or in Pipeline::start_initializing.
-template <int kCount>
-MYGEMM_DEVICE void initialize(std::uint64_t (&barriers)[kCount], int arrivals) {
-  if (!ptx::elect_one()) return;
-#pragma unroll
-  for (std::uint64_t& barrier : barriers) cuda::ptx::mbarrier_init(&barrier, arrivals);
-  // This is the release that the relaxed arrival after it lacks.
-  cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
+/// An arrival after which the phase cannot end until `bytes` more have been copied.
+MYGEMM_DEVICE void expect(std::uint64_t& barrier, std::uint32_t bytes) {
+  cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta,
+                                       cuda::ptx::space_shared, &barrier, bytes);
 }
 
-template <class Config>
-struct Pipeline {
-  using Position = Cursor<Config::kStages>;
+template <class Tile>
+class Pipeline {
+ public:
+  typename Tile::Shared& shared = ptx::shared_storage<typename Tile::Shared>();
 
-  typename Config::Shared& shared;
-  int blocks;       ///< That receive a stage's data: two with multicast, else one.
-  int first_block;  ///< The rank of the first of those.
-  bool in_cluster;  ///< Of more than this block.
+  MYGEMM_DEVICE Pipeline(const JobList& jobs, int rank)
+      : blocks_(jobs.blocks_per_slice()),
+        first_block_(rank & -blocks_),
+        in_cluster_(jobs.cluster_size > 1) {}
 
   /// Called by every warp. Barriers can only be made one at a time, so each kind has its own warp.
   MYGEMM_DEVICE void start_initializing(int warp) const {
     // Full: B's producer, and A's or else each realigning warp. Empty: each multiplying warp.
-    if (warp == 0) initialize(shared.full, Config::kRealigns ? 5 : 2);
-    if (warp == 1) initialize(shared.empty, 4 * Config::kConsumersPerTile * blocks);
-    if constexpr (Config::kRealigns) {
-      if (warp == 2) initialize(shared.landed, 1);
-    }
-    if (in_cluster) cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed);
+    if (warp == 0) initialize(shared.full, Tile::kRealigns ? 5 : 2);
+    if (warp == 1) initialize(shared.empty, 4 * Tile::kConsumersPerTile * blocks_);
+    if (Tile::kRealigns && warp == 2) initialize(shared.landed, 1);
+    if (Tile::kCanReduceInCluster && warp == 3) initialize(shared.received, 1);
+    if (warp < kInitializingWarps) ptx::barrier_arrive(kLoadBarrier, kLoadThreads);
+    if (in_cluster_) cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed);
   }
 
-  /// Called by every warp, as late as it can. Neither this block's barriers nor, with multicast,
-  /// the other's may be touched before.
+  /// The producers' warps wait only for those that make the barriers which they use, and not for
+  /// the whole block. With multicast, some of these are the other block's.
+  MYGEMM_DEVICE void wait_until_loadable() const {
+    ptx::barrier_sync(kLoadBarrier, kLoadThreads);
+    if (blocks_ > 1) cuda::ptx::barrier_cluster_wait();
+  }
+
+  /// A producer does not leave with its warp's arrival at the cluster's barrier still open.
+  MYGEMM_DEVICE void finish_loading() const {
+    if (in_cluster_ && blocks_ == 1) cuda::ptx::barrier_cluster_wait();
+  }
+
+  /// Called by every other warp, as late as it can. No block's barriers may be touched before.
   MYGEMM_DEVICE void wait_until_initialized() const {
     // The cluster's barrier would serve a lone block too, but as a __syncthreads in each role's
     // branch, which compute-sanitizer takes for a fault.
-    if (in_cluster) {
+    if (in_cluster_) {
       cuda::ptx::barrier_cluster_wait();
     } else {
-      ptx::barrier_sync_from_anywhere(kStartBarrier, Config::kThreads);
+      ptx::barrier_sync_from_anywhere(kStartBarrier, Tile::kThreads - 2 * kWarpSize);
     }
   }
 
   /// Called by one producer after its last load. The other block's consumers arrive on this block's
   /// barriers, so it must outlive them.
-  MYGEMM_DEVICE void outlive_peer(Position at) const {
-    if (blocks == 1) return;
+  MYGEMM_DEVICE void outlive_peer(Cursor<Tile> at) const {
+    if (blocks_ == 1) return;
 #pragma unroll 1
-    for (int i = 0; i < Config::kStages; ++i, at.advance()) wait_empty(at);
+    for (int i = 0; i < Tile::kStages; ++i, at.advance()) wait_empty(at);
   }
 
-  MYGEMM_DEVICE void wait_full(Position at) const { wait(shared.full[at.stage], at.lap); }
-  MYGEMM_DEVICE void wait_landed(Position at) const { wait(shared.landed[at.stage], at.lap); }
+  MYGEMM_DEVICE void wait_full(Cursor<Tile> at) const { wait(shared.full[at.stage], at.lap); }
+  MYGEMM_DEVICE void wait_landed(Cursor<Tile> at) const { wait(shared.landed[at.stage], at.lap); }
 
   /// Waits for the previous lap's readers. A new barrier counts its "previous" phase as complete,
   /// so the first lap does not wait.
-  MYGEMM_DEVICE void wait_empty(Position at) const { wait(shared.empty[at.stage], at.lap ^ 1); }
+  MYGEMM_DEVICE void wait_empty(Cursor<Tile> at) const { wait(shared.empty[at.stage], at.lap ^ 1); }
 
   /// Called by a whole warp whose multiplies have finished reading the stage. With multicast each
   /// producer writes into both blocks, so both must hear of it.
   MYGEMM_DEVICE void release(int stage, int lane, bool wanted = true) const {
-    ptx::arrive_at_peer(shared.empty, first_block + (lane & (blocks - 1)), stage,
-                        wanted && lane < blocks);
-  }
-
-  /// A producer's arrival: the phase cannot end until `bytes` more have been copied.
-  static MYGEMM_DEVICE void expect(std::uint64_t& barrier, std::uint32_t bytes) {
-    cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta,
-                                         cuda::ptx::space_shared, &barrier, bytes);
+    ptx::arrive_at_peer(shared.empty, first_block_ + (lane & (blocks_ - 1)), stage,
+                        wanted && lane < blocks_);
   }
 
  private:
+  static constexpr int kInitializingWarps = Tile::kRealigns ? 3 : 2;
+  static constexpr int kLoadThreads = (kInitializingWarps + 2) * kWarpSize;
+
+  template <int kCount>
+  static MYGEMM_DEVICE void initialize(std::uint64_t (&barriers)[kCount], int arrivals) {
+    if (ptx::elect_one()) {
+#pragma unroll
+      for (std::uint64_t& barrier : barriers) cuda::ptx::mbarrier_init(&barrier, arrivals);
+      // This is the release that the relaxed arrival after it lacks.
+      cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
+    }
+    __syncwarp();
+  }
+
   static MYGEMM_DEVICE void wait(std::uint64_t& barrier, std::uint32_t parity) {
     while (!cuda::ptx::mbarrier_try_wait_parity(&barrier, parity)) {
     }
   }
+
+  int blocks_;       ///< That receive a stage's data: two with multicast, else one.
+  int first_block_;  ///< The rank of the first of those.
+  bool in_cluster_;  ///< Of more than this block.
 };
 
-/// The shuffle shows the compiler that the index is the same across the warp.
-MYGEMM_DEVICE int uniform_warp_index() {
-  return __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpSize, 0);
-}
+/// A consumer warp's end of the pipeline.
+template <class Tile>
+struct Reader {
+  const Pipeline<Tile>& pipeline;
+  int warp;
+  Cursor<Tile> at{};
+  bool passes_turn = false;  ///< The other consumer has a job to come.
 
-/// What every role of a block starts from.
-template <class Config>
-struct Block {
-  const typename Config::Arguments& arguments;
-  Pipeline<Config> pipeline;
-  int cluster;  ///< Counted from JobList::first, so also the index of its first job.
-  int rank;
-
-  static MYGEMM_DEVICE Block of(const typename Config::Arguments& arguments) {
-    const JobList& jobs = arguments.setup.jobs;
-    const auto [cluster, rank] = jobs.blocks_per_cluster.divide(static_cast<int>(blockIdx.x));
-    const int blocks = jobs.blocks_per_slice();
-    return {arguments,
-            {ptx::shared_storage<typename Config::Shared>(), blocks, rank & -blocks,
-             jobs.cluster_size > 1},
-            jobs.first + cluster,
-            rank};
+  MYGEMM_DEVICE void wait_for_turn() const {
+    if (Tile::kPingPong) ptx::barrier_sync(kTurnBarrier + warp / 4, 2 * kWarpgroupSize);
   }
 
-  /// Unsigned, because the index after the last job may pass 2^31.
-  MYGEMM_DEVICE bool has_job(unsigned index) const {
-    return index < static_cast<unsigned>(arguments.setup.jobs.count);
-  }
-  MYGEMM_DEVICE unsigned next(unsigned index) const {
-    return index + arguments.setup.jobs.clusters;
-  }
-  MYGEMM_DEVICE Job job(unsigned index) const {
-    return arguments.setup.jobs.job(static_cast<int>(index), rank, Config::kTileM, Config::kTileN);
+  /// A main loop calls this once it has issued its last instruction.
+  MYGEMM_DEVICE void pass_turn() const {
+    if (Tile::kPingPong && passes_turn) {
+      ptx::barrier_arrive(kTurnBarrier + 1 - warp / 4, 2 * kWarpgroupSize);
+    }
   }
 };
 

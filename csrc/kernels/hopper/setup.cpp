@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "kernels/hopper/tensor_map.h"
-#include "kernels/launch.h"
 
 namespace mygemm::hopper {
 namespace {
@@ -12,33 +11,33 @@ using layout::Lines;
 using layout::Major;
 using layout::SkewedTile;
 
+constexpr std::int64_t kL2Bytes = 50 << 20;  // Of every GPU that has wgmma, near enough.
 /// About what memory could deliver in the gap between two kernels.
 constexpr std::int64_t kPrefetchBytes = 4 << 20;
 constexpr int kMaxPrefetches = 16;           // Steps, by one block.
 constexpr std::int64_t kLatePrefetches = 4;  // Steps, by all the blocks that share a tile.
 
-Source plain_source(const void* base, const Lines& lines, int tile_extent, bool multicast,
-                    CUtensorMap& map) {
-  const layout::WgmmaTile tile{lines.major, tile_extent};
+Source source_of(DType dtype, const Lines& lines, bool multicast) {
+  return {dtype, lines.major, multicast, lines.entries > 1, false, 0, 0, 0, {}, 0};
+}
+
+/// Adds a matrix that fills `tile_extent` of each stage.
+CUtensorMap describe_boxes(const void* base, const Lines& lines, int tile_extent, Source& source) {
+  const layout::WgmmaTile tile{lines.major, tile_extent, lines.element_bytes};
   // An operand narrower than the tile fills only part of it. What lies in the rest reaches only
   // outputs that are never stored.
   const auto extent = static_cast<int>(smaller<std::int64_t>(lines.extent(), tile_extent));
-  Source source{};
-  source.major = lines.major;
-  source.multicast = multicast;
-  source.batched = lines.entries > 1;
   source.boxes = lines.major == Major::k ? 1 : ceil_div(extent, tile.line_elements());
   // Half a box must be a whole number of the swizzle's eight-line periods.
   const int lines_needed = lines.major == Major::k ? extent : tile.box_lines();
-  const int lines_loaded = multicast ? round_up(lines_needed, 16) : lines_needed;
-  source.box_lines = multicast ? lines_loaded / 2 : lines_loaded;
-  source.bytes = source.boxes * lines_loaded * tile.line_bytes();
-  map = encode_tensor_map(base, lines, {tile.line_elements(), source.box_lines, true});
-  return source;
+  const int lines_loaded = source.multicast ? round_up(lines_needed, 16) : lines_needed;
+  source.box_lines = source.multicast ? lines_loaded / 2 : lines_loaded;
+  source.bytes += source.boxes * lines_loaded * tile.line_bytes();
+  return encode_tensor_map(base, lines, {tile.line_elements(), source.box_lines, true});
 }
 
-Source skewed_source(const void* base, const Lines& lines, CUtensorMap* maps,
-                     std::uint8_t* skew_bytes) {
+void describe_skewed(const void* base, const Lines& lines, CUtensorMap* maps,
+                     std::uint8_t* skew_bytes, Source& source) {
   const SkewedTile tile{lines.major};
   for (int phase = 0; phase < SkewedTile::kPhases; ++phase) {
     // Stepping back to the boundary stays inside the allocation, which starts on one.
@@ -52,19 +51,13 @@ Source skewed_source(const void* base, const Lines& lines, CUtensorMap* maps,
         encode_tensor_map(first - skew, of_phase, {tile.line_elements(), tile.box_lines(), false});
     skew_bytes[phase] = static_cast<std::uint8_t>(skew);
   }
-  Source source{};
-  source.major = lines.major;
-  source.batched = lines.entries > 1;
-  source.boxes = SkewedTile::kPhases;
-  source.box_lines = tile.box_lines();
   source.bytes = tile.bytes();
-  return source;
 }
 
 /// Prefetches delay a block's first loads. Many pay if it has started early, beside the previous
 /// kernel's blocks, or if memory is what the product waits for. Otherwise it has only to wait for
 /// the slowest of those blocks.
-void plan_prefetches(const Division& division, Setup& setup) {
+void plan_prefetches(const Division& division, int steps, Setup& setup) {
   const JobList& jobs = setup.jobs;
   const std::int64_t blocks = std::int64_t{jobs.clusters} * jobs.cluster_size;
   setup.a.sharers = layout::Divisor::of(division.sharers_of_a);
@@ -76,14 +69,14 @@ void plan_prefetches(const Division& division, Setup& setup) {
   }
   // A product that starts early has only the gap to fill, and if it is short, more would take the
   // memory from the product before it. Otherwise there is its own start to fill too.
-  const std::int64_t bytes = bytes_per_step * jobs.slices.units_each;
+  const std::int64_t bytes = bytes_per_step * steps;
   const bool is_short = division.starts_early && bytes < 10 * kPrefetchBytes;
   const std::int64_t budget = is_short ? kPrefetchBytes : 2 * kPrefetchBytes;
   for (Source* source : {&setup.a, &setup.b}) {
-    const std::int64_t steps = smaller<std::int64_t>(
+    const std::int64_t ahead = smaller<std::int64_t>(
         budget / bytes_per_step, std::int64_t{kMaxPrefetches} * source->sharers.divisor);
     source->lookahead = static_cast<int>(
-        division.starts_early || source->read_once ? steps : smaller(steps, kLatePrefetches));
+        division.starts_early || source->read_once ? ahead : smaller(ahead, kLatePrefetches));
   }
   // While memory is busy with one wave of streaming, the next product's prefetches would only
   // delay it. The shortest are over before a late launch could be.
@@ -91,74 +84,125 @@ void plan_prefetches(const Division& division, Setup& setup) {
       division.waves == 1 && (setup.a.read_once || setup.b.read_once) && bytes > 4 * kPrefetchBytes;
 }
 
-}  // namespace
-
-JobList list_jobs(const Launch& launch, const Division& division) {
-  const Schedule& schedule = launch.schedule;
-  JobList jobs{};
-  jobs.order = division.order();
-  jobs.count = static_cast<int>(division.jobs);
-  jobs.clusters = static_cast<int>(division.clusters);
-  jobs.cluster_size = division.cluster_size;
-  jobs.splits = schedule.splits;
-  jobs.reduces_in_cluster = schedule.reduces_in_cluster();
-  jobs.multicast = schedule.multicast;
-  jobs.slices = layout::KSlices::of(launch.problem.k, schedule.splits);
-  jobs.jobs_per_entry = layout::Divisor::of(jobs.order.count());
-  jobs.scratch_slices = layout::Divisor::of(jobs.reduces_in_cluster ? 1 : schedule.splits);
-  jobs.blocks_per_cluster = layout::Divisor::of(jobs.cluster_size);
-  return jobs;
+int steps_of(const Variant& variant, const JobList& jobs) {
+  return jobs.units_each * (variant.unit_k() / variant.step_k());
 }
 
-bool d_outgrows_l2(const Launch& launch) {
-  constexpr std::int64_t kL2Bytes = 50 << 20;  // Of every GPU that has wgmma, near enough.
-  const Problem& problem = launch.problem;
-  const std::int64_t entries = problem.batch * launch.schedule.splits;
-  return problem.m * problem.n > kL2Bytes / size_of(problem.d.dtype) / entries;
-}
-
-Setup prepare(const Launch& launch, CUtensorMap* maps_a) {
-  const Problem& problem = launch.problem;
-  const Operands& operands = launch.operands;
-  const Schedule& schedule = launch.schedule;
-  const Variant& variant = kVariants[schedule.variant];
-  const Division division = divide(problem, schedule, launch.queue.device);
-
-  Setup setup{};
-  setup.jobs = list_jobs(launch, division);
-
+void prepare_loads(const Variant& variant, Prepared& prepared) {
+  const auto& [problem, operands, schedule, queue] = prepared.launch;
+  Setup& setup = prepared.setup;
   const Lines a = layout::lines_of_a(problem);
   const Lines b = layout::lines_of_b(problem);
-  setup.a = variant.style == Style::realigning
-                ? skewed_source(operands.a, a, maps_a, setup.skew_bytes)
-                : plain_source(operands.a, a, variant.tile_m, schedule.multicast == Multicast::a,
-                               maps_a[0]);
-  setup.b =
-      plain_source(operands.b, b, variant.tile_n, schedule.multicast == Multicast::b, setup.map_b);
-  setup.a.read_once =
-      division.job_cols == 1 && a.entries == problem.batch && variant.style != Style::realigning;
-  setup.b.read_once = division.job_rows == 1 && b.entries == problem.batch;
-  plan_prefetches(division, setup);
+  setup.a = source_of(problem.a.dtype, a, schedule.multicast == Multicast::a);
+  setup.b = source_of(problem.b.dtype, b, schedule.multicast == Multicast::b);
+  if (variant.has_terms()) return;
 
-  setup.route = route_of(problem, schedule);
-  setup.quads = quads_of(problem);
-  setup.stores_by_tma = setup.route == Route::transposed ||
-                        (setup.route == Route::tensor_store && variant.tile_n >= kStoreColumns);
-  if (setup.stores_by_tma) {
-    setup.map_d = encode_tensor_map(operands.d, layout::lines_of_output(problem.d, problem),
-                                    {kStoreColumns, kWarpRows, true});
+  const Division& division = prepared.division;
+  if (variant.style == Style::realigning) {
+    describe_skewed(operands.a, a, prepared.maps_a, setup.skew_bytes, setup.a);
+  } else {
+    prepared.maps_a[0] = describe_boxes(operands.a, a, variant.tile_m, setup.a);
+    setup.a.read_once = problem.n <= division.job_width && a.entries == problem.batch;
   }
-  setup.d_outgrows_l2 = d_outgrows_l2(launch);
-  setup.addend = addend_of(problem, schedule);
-  const auto rows = static_cast<int>(smaller<std::int64_t>(problem.m, variant.tile_m));
-  setup.inbox_is_ring = variant.inbox_bytes(rows, schedule.splits) > variant.staging_bytes();
-  setup.by_squares_down = layout::Divisor::of(ceil_div(rows, kSquareSide));
-  setup.by_splits = layout::Divisor::of(schedule.splits);
-  return setup;
+  for (int i = 0; i < variant.tile_n / variant.output_cols(); ++i) {
+    prepared.maps_b[i] =
+        describe_boxes(moved(operands.b, i * operands.to_up), b, variant.output_cols(), setup.b);
+  }
+  setup.b.read_once = problem.m <= division.job_height && b.entries == problem.batch;
+  plan_prefetches(division, steps_of(variant, setup.jobs), setup);
 }
 
-void launch(const Launch& launch) {
-  launch.problem.dtype() == DType::f16 ? launch_f16(launch) : launch_bf16(launch);
+void prepare_store(const Variant& variant, Prepared& prepared) {
+  const auto& [problem, operands, schedule, queue] = prepared.launch;
+  Setup& setup = prepared.setup;
+  setup.route = route_of(variant, problem);
+  setup.addend = addend_of(problem);
+  const std::int64_t streamed = prepared.division.clusters * prepared.division.cluster_size *
+                                (variant.pipeline_bytes() / variant.stages);
+  // Of what the blocks load, about an eighth is new to L2.
+  setup.prefetches_c_late = steps_of(variant, setup.jobs) > 8 * kL2Bytes / streamed;
+
+  if (schedule.reduces_in_cluster()) {
+    const int rows = summed_rows(variant, problem);
+    setup.quads = quads_of(problem);
+    setup.inbox_is_pipeline = variant.inbox_bytes(rows, schedule.splits) > variant.staging_bytes();
+    setup.by_squares_down = layout::Divisor::of(ceil_div(rows, kSquareSide));
+    setup.by_splits = layout::Divisor::of(schedule.splits);
+    if (problem.has_c) setup.addend = Addend::any;
+    return;
+  }
+  setup.has_map_d = setup.route == Route::tma_columns ||
+                    (setup.route == Route::tma_rows && variant.output_cols() >= kPatchCols);
+  if (setup.has_map_d) {
+    prepared.map_d = encode_tensor_map(operands.d, layout::lines_of_output(problem.d, problem),
+                                       {kPatchCols, kWarpRows, true});
+  }
+  const Strides& d = problem.d.strides;
+  setup.in_sectors = reinterpret_cast<std::uintptr_t>(operands.d) % 32 == 0 && problem.n % 2 == 0 &&
+                     (d.row | d.batch) % 8 == 0;
+  setup.d_outgrows_l2 = problem.m * problem.n >
+                        kL2Bytes / size_of(problem.d.dtype) / (problem.batch * schedule.splits);
+  setup.is_simple =
+      is_staged(setup.route) && problem.activation == Activation::none &&
+      (!problem.has_c || (problem.c.dtype == problem.d.dtype && setup.addend != Addend::any));
+}
+
+void launch_jobs(const Prepared& prepared) {
+  switch (prepared.launch.problem.compute_dtype()) {
+    case DType::f16:
+      return launch_instance<DType::f16>(prepared);
+    case DType::bf16:
+      return launch_instance<DType::bf16>(prepared);
+    case DType::f32:
+      return launch_instance<DType::f32>(prepared);
+    case DType::e4m3:
+    case DType::e5m2:
+      return launch_instance<DType::e4m3>(prepared);
+    default:
+      return launch_instance<DType::i8>(prepared);
+  }
+}
+
+/// Does the part of D from (`row`, `col`) on.
+///
+/// Blocks that share a tile of an operand find it in L2 only while they keep pace, and over many
+/// jobs they drift apart: ten milliseconds in one launch read twice as much from memory. A new
+/// launch lines them up again, for a few microseconds.
+void launch_from(int row, int col, const Launch& launch, const split_fp32::PackedPair& terms) {
+  const Variant& variant = kVariants[launch.schedule.variant];
+  Problem part = launch.problem;
+  part.m -= row;
+  part.n -= col;
+  const Division division = divide(part, launch.schedule, launch.queue.device);
+  Prepared prepared{{}, {}, {}, launch, terms, division, {{part, launch.schedule, division}}};
+  prepare_loads(variant, prepared);
+  prepare_store(variant, prepared);
+
+  JobList& jobs = prepared.setup.jobs;
+  jobs.first_row = row;
+  jobs.first_col = col;
+  constexpr double kWorkOfABlock = 8192.0 * 128 * 256;  // Instructions times outputs; about 1.2 ms.
+  const int count = jobs.count;
+  const int waves = ceil_div(count, jobs.clusters);
+  const double work = static_cast<double>(waves) * steps_of(variant, jobs) *
+                      variant.instructions() * variant.tile_m * variant.tile_n;
+  const int parts = static_cast<int>(smaller<double>(larger(work / kWorkOfABlock, 1.0), waves));
+  const int jobs_each = ceil_div(waves, parts) * jobs.clusters;
+  for (jobs.first = 0; jobs.first < count; jobs.first += jobs_each) {
+    jobs.count = smaller(jobs.first + jobs_each, count);
+    launch_jobs(prepared);
+  }
+}
+
+}  // namespace
+
+void launch(const Launch& launch, const split_fp32::PackedPair& terms) {
+  launch_from(0, 0, launch, terms);
+  if (const std::optional<Tail>& tail = launch.schedule.tail) {
+    Launch rest{launch.problem, launch.operands, schedule_of(*tail), launch.queue};
+    rest.problem.n = tail->col + tail->n;
+    launch_from(tail->row, tail->col, rest, terms);
+  }
 }
 
 }  // namespace mygemm::hopper

@@ -1,5 +1,6 @@
 // reduce: adds the slices of a split K in their order and runs the epilogue. The fixed order is why
-// results repeat bit for bit, as atomics' would not.
+// results repeat bit for bit, as atomics' would not. With one slice, it lends a kernel an epilogue
+// that the kernel lacks.
 //
 // A thread owns one vector of sums. With many slices there are few outputs, and the time goes on
 // round trips to L2: a thread then owns one sum, and has four times the slices in flight.
@@ -11,7 +12,6 @@
 #include "kernels/epilogue/epilogue.cuh"
 #include "kernels/finish/reduce/spec.h"
 #include "kernels/launch.h"
-#include "kernels/scaled/epilogue.cuh"
 #include "ptx/dependent_launch.cuh"
 
 namespace mygemm::reduce {
@@ -28,37 +28,37 @@ struct Arguments {
   const Partial* partials;
   unsigned pitch;
   unsigned slice_stride;
-  unsigned position_stride;
+  unsigned pass_stride;
   unsigned runs_per_row;
   unsigned runs_per_entry;
   unsigned runs;
   int splits;
-  int positions;
+  int passes;
   Finisher epilogue;
 };
 
 /// A Finisher that stores each sum in both halves of D.
 template <class Element>
 struct Mirrored {
-  Epilogue<Element> own;
-  Epilogue<Element> image;  ///< Takes the same rows and columns to their mirror images.
+  static constexpr int kProducts = 1;
+
+  LinearEpilogue<Element> own;
+  LinearEpilogue<Element> image;  ///< Takes the same rows and columns to their mirror images.
   std::int64_t n;
   std::int64_t below;
-  bool conjugates;
+  Structure structure;
 
   static Mirrored of(const Problem& problem, const Operands& operands, std::int64_t below) {
     const auto turn = [below](Matrix& matrix, auto*& address) {
-      const std::int64_t offset = matrix.strides.offset(0, -below, below);
-      address =
-          const_cast<char*>(static_cast<const char*>(address)) + offset * size_of(matrix.dtype);
+      address = moved(address, matrix.strides.offset(0, -below, below) * size_of(matrix.dtype));
       matrix = matrix.transposed();
     };
     Problem turned = problem;
-    Operands moved = operands;
-    if (problem.has_c) turn(turned.c, moved.c);
-    turn(turned.d, moved.d);
-    return {Epilogue<Element>::of(problem, operands), Epilogue<Element>::of(turned, moved),
-            problem.n, below, problem.structure == Structure::hermitian};
+    Operands images = operands;
+    if (problem.has_c) turn(turned.c, images.c);
+    turn(turned.d, images.d);
+    return {LinearEpilogue<Element>::of(problem, operands),
+            LinearEpilogue<Element>::of(turned, images), problem.n, below, problem.structure};
   }
 
   /// How many of a row's sums, from `col` on, are stored.
@@ -68,19 +68,26 @@ struct Mirrored {
 
   template <class Sum, int kCount>
   MYGEMM_DEVICE void store(std::int64_t entry, std::int64_t row, std::int64_t col,
-                           Vector<Sum, kCount> sums) const {
+                           const Vector<Sum, kCount> (&products)[kProducts]) const {
+    const Vector<Sum, kCount>& sums = products[0];
+    using One = Vector<Sum, 1>;
+    const Vector<Sum, kCount> c = own.template load_c<kCount>(entry, row, col);
     const bool under_diagonal = col + kCount <= row + below;
-    if (under_diagonal) own.store(entry, row, col, sums);
+    if (under_diagonal) own.store(entry, row, col, sums, c);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       if (i >= left(row, col)) break;
       const bool on_diagonal = col + i == row + below;
       Sum reflected = sums[i];
       if constexpr (kIsComplex<Sum>) {
-        if (conjugates) reflected.imag = on_diagonal ? 0 : -reflected.imag;
+        if (structure == Structure::hermitian) reflected.imag = on_diagonal ? 0 : -reflected.imag;
       }
-      if (!under_diagonal && !on_diagonal) own.store(entry, row, col + i, sums[i]);
-      image.store(entry, row, col + i, reflected);
+      if (!under_diagonal && !on_diagonal)
+        own.store(entry, row, col + i, One{{sums[i]}}, One{{c[i]}});
+      image.store(entry, row, col + i, One{{reflected}},
+                  structure == Structure::symmetric
+                      ? One{{c[i]}}
+                      : image.template load_c<1>(entry, row, col + i));
     }
   }
 };
@@ -147,25 +154,29 @@ __global__ void __launch_bounds__(kThreads, kWidth == 1 ? 1 : 0)
   ptx::let_next_kernel_start();
   if (index >= arguments.runs || (kMirrors<Finisher> && left <= 0)) return;
 
-  // Only the products of an integer's bytes have more positions than one.
-  Vector<Total, kWidth> total = {};
+  // A pass is one of the epilogue's products, or one position of an integer's bytes.
+  Vector<Total, kWidth> totals[Finisher::kProducts] = {};
+  if constexpr (std::is_unsigned_v<Total>) {
 #pragma unroll 1
-  for (int position = std::is_unsigned_v<Total> ? arguments.positions : 1; position-- > 0;) {
-    if constexpr (std::is_unsigned_v<Total>) {
+    for (int pass = arguments.passes; pass-- > 0;) {
 #pragma unroll
-      for (Total& value : total.values) value <<= 8;
+      for (Total& value : totals[0].values) value <<= 8;
+      add_slices<kLoadsInFlight>(totals[0], first + pass * arguments.pass_stride, left, arguments);
     }
-    add_slices<kLoadsInFlight>(total, first + position * arguments.position_stride, left,
-                               arguments);
+  } else {
+#pragma unroll
+    for (int pass = 0; pass < Finisher::kProducts; ++pass) {
+      add_slices<kLoadsInFlight>(totals[pass], first + pass * arguments.pass_stride, left,
+                                 arguments);
+    }
   }
-  arguments.epilogue.store(entry, row, col, total);
+  arguments.epilogue.store(entry, row, col, totals);
 }
 
 template <class Partial, class Total, class Finisher, int kWidth, int kLoadsInFlight>
-void launch_runs(const Launch& launch, const void* partials, int positions,
-                 const Finisher& finisher) {
+void launch_runs(const Launch& launch, const void* partials, int passes, const Finisher& finisher) {
   const Problem& problem = launch.problem;
-  const int splits = launch.schedule.splits;
+  const int splits = launch.schedule.scratch_slices();
   const std::int64_t pitch = pitch_of(problem, sizeof(Partial));
   const std::int64_t runs_per_row = ceil_div(problem.n, kWidth);
   const std::int64_t rows = round_up(problem.m, kRowGroup<Finisher>);
@@ -178,43 +189,47 @@ void launch_runs(const Launch& launch, const void* partials, int positions,
       static_cast<unsigned>(rows * runs_per_row),
       static_cast<unsigned>(problem.batch * rows * runs_per_row),
       splits,
-      positions,
+      passes,
       finisher};
   launch_kernel<reduce_kernel<Partial, Total, Finisher, kWidth, kLoadsInFlight>>(
       {ceil_div(arguments.runs, kThreads), kThreads}, launch.queue, arguments);
 }
 
 template <class Partial, class Total, class Finisher>
-void run(const Launch& launch, const void* partials, int positions) {
-  // Integer and scaled products come here even with one slice. Then the output is large, and it is
-  // better to save registers for more threads.
+void run(const Launch& launch, const void* partials, int passes) {
+  // Integer, scaled and gated products come here even with one slice. Then the output is large, and
+  // it is better to save registers for more threads.
   constexpr bool kOftenWhole =
-      std::is_integral_v<Partial> || std::is_same_v<Finisher, scaled::Epilogue>;
+      std::is_integral_v<Partial> || Finisher::kReadsScales || Finisher::kProducts > 1;
   constexpr int kWidth = kVectorBytes / sizeof(Partial);
   const auto finisher = Finisher::of(launch.problem, launch.operands);
-  if (launch.schedule.splits > kVectorsInFlight) {
-    launch_runs<Partial, Total, Finisher, 1, kWidth * kVectorsInFlight>(launch, partials, positions,
+  if (launch.schedule.scratch_slices() > kVectorsInFlight) {
+    launch_runs<Partial, Total, Finisher, 1, kWidth * kVectorsInFlight>(launch, partials, passes,
                                                                         finisher);
   } else {
     launch_runs<Partial, Total, Finisher, kWidth, kOftenWhole ? 4 : kVectorsInFlight>(
-        launch, partials, positions, finisher);
+        launch, partials, passes, finisher);
   }
 }
 
 }  // namespace
 
-void launch(const Launch& launch, const void* partials, int positions) {
+void launch(const Launch& launch, const void* partials, int passes) {
   const DType dtype = launch.problem.dtype();
   if (launch.problem.scaled()) {
-    is_integer(dtype) ? run<std::int32_t, std::int64_t, scaled::Epilogue>(launch, partials, 1)
-                      : run<float, float, scaled::Epilogue>(launch, partials, 1);
-  } else if (dtype == DType::i64 && positions > 1) {
-    run<std::uint32_t, std::uint64_t, Epilogue<std::int64_t>>(launch, partials, positions);
+    is_integer(dtype) ? run<std::int32_t, std::int64_t, Epilogue<Scaled>>(launch, partials, 1)
+                      : run<float, float, Epilogue<Scaled>>(launch, partials, 1);
+  } else if (launch.problem.gated()) {
+    dtype == DType::f16
+        ? run<float, float, Epilogue<Gated<__half>>>(launch, partials, passes)
+        : run<float, float, Epilogue<Gated<__nv_bfloat16>>>(launch, partials, passes);
+  } else if (dtype == DType::i64 && passes > 1) {
+    run<std::uint32_t, std::uint64_t, LinearEpilogue<std::int64_t>>(launch, partials, passes);
   } else {
     dispatch_dtype(dtype, [&](auto tag) {
       using Element = typename decltype(tag)::Type;
       using Sum = Accumulator<Element>;
-      run<Sum, Sum, Epilogue<Element>>(launch, partials, positions);
+      run<Sum, Sum, LinearEpilogue<Element>>(launch, partials, passes);
     });
   }
 }
@@ -223,7 +238,7 @@ void launch_mirrored(const Launch& launch, const void* partials, std::int64_t be
   dispatch_dtype(launch.problem.dtype(), [&](auto tag) {
     using Element = typename decltype(tag)::Type;
     using Sum = Accumulator<Element>;
-    if constexpr (kIsComplex<Sum>) {
+    if constexpr (!std::is_integral_v<Sum>) {
       launch_runs<Sum, Sum, Mirrored<Element>, kVectorBytes / sizeof(Sum), 4>(
           launch, partials, 1, Mirrored<Element>::of(launch.problem, launch.operands, below));
     }

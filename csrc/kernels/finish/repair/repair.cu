@@ -1,8 +1,8 @@
 // repair: computes again, with fused multiply-adds in the order of K, the rows and columns of D
-// whose products include an odd value. With none, as is usual, every block leaves at once.
+// whose products include an outlier. With none, as is usual, every block leaves at once.
 //
-// A few odd rows are gathered from the ledger's list, so the work grows with their number and not
-// with how they are scattered. A block owns 64 odd rows by 64 columns, or 64 rows by 64 odd
+// A few such rows are gathered from the ledger's list, so the work grows with their number and not
+// with how they are scattered. A block owns 64 listed rows by 64 columns, or 64 rows by 64 listed
 // columns, of one slice of K; a thread owns 8 x 4 of those. With many, as under a mask, the Tensor
 // Cores have done nothing, and the tiled kernel's code does all of D.
 #include <cstdint>
@@ -40,7 +40,7 @@ struct Operand {
     return static_cast<int>(packed.ledger.outlier_counts[packed.ledger_entry(entry)]);
   }
 
-  /// Row `index` of all rows, or of the odd ones.
+  /// Row `index` of all rows, or of the listed ones.
   MYGEMM_DEVICE int mn(int entry, int index, bool listed) const {
     if (index >= (listed ? outlier_count(entry) : view.extent)) return kNoRow;
     if (!listed) return index;
@@ -56,6 +56,7 @@ struct Arguments {
   int batch;
   int k;
   int splits;
+  bool mirrors;
   TileArguments<Element> whole;
 };
 
@@ -136,7 +137,7 @@ MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entr
     __syncthreads();
     a.fetch(arguments.a, entry, k + kDepth, end, next_a);
     b.fetch(arguments.b, entry, k + kDepth, end, next_b);
-    // With few odd rows, most warps have nothing to multiply.
+    // With few listed rows, most warps have nothing to multiply.
     if (a.rows[down * kPatch] != kNoRow && b.rows[across * kPatch] != kNoRow) {
 #pragma unroll 4
       for (int i = 0; i < kDepth; ++i) {
@@ -156,19 +157,23 @@ MYGEMM_DEVICE void multiply(const Arguments<Element>& arguments, int output_entr
   for (int j = 0; j < kRows * kPatch; ++j) {
     const int row = a.rows[down * kPatch + j / kPatch];
     const int col = b.rows[across * kPatch + j % kPatch];
-    // Where an odd row meets an odd column, two blocks store the same value.
-    if (row != kNoRow && col != kNoRow) {
-      arguments.whole.epilogue.store(output_entry, row, col, sums[j / kPatch][j % kPatch]);
-    }
+    if (row == kNoRow || col == kNoRow || (arguments.mirrors && row < col)) continue;
+    // Where a listed row meets a listed column, two blocks store the same value.
+    const Vector<Element, 1> sum{{sums[j / kPatch][j % kPatch]}};
+    const LinearEpilogue<Element>& epilogue = arguments.whole.epilogue;
+    const Vector<Element, 1> c = epilogue.template load_c<1>(output_entry, row, col);
+    epilogue.store(output_entry, row, col, sum, c);
+    if (!kIsComplex<Element> && arguments.mirrors) epilogue.store(output_entry, col, row, sum, c);
   }
 }
 
-/// With `all_rows`, every row counts as odd and no column does.
+/// With `all_rows`, every row counts as listed and no column does.
 template <class Element>
 MYGEMM_DEVICE void gather(const Arguments<Element>& arguments, bool all_rows) {
   __shared__ Tile<Element> a;
   __shared__ Tile<Element> b;
-  // Every tile that there could be is visited, odd rows first; those past a list's end are skipped.
+  // Every tile that there could be is visited, listed rows first; those past a list's end are
+  // skipped.
   const int m = arguments.a.view.extent;
   const int n = arguments.b.view.extent;
   const std::int64_t tiles = std::int64_t{ceil_div(m, kSide)} * ceil_div(n, kSide);
@@ -205,10 +210,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   if ((*a.ledger.outlier_total | *b.ledger.outlier_total) == 0) return;
 
   const bool is_all = a.has_too_many() || b.has_too_many();
-  // tiled reads no mixed operands, and on complex ones it is no faster.
+  // tiled neither mirrors nor reads mixed operands, and on complex ones it is no faster.
   if constexpr (!kIsComplex<Element>) {
     static_assert(Tiled::kThreads == kThreads);
-    if (is_all && !arguments.a.is_bfloat16 && !arguments.b.is_bfloat16) {
+    if (is_all && !arguments.mirrors && !arguments.a.is_bfloat16 && !arguments.b.is_bfloat16) {
       const unsigned tiles = arguments.whole.order.count() * arguments.batch * arguments.splits;
 #pragma unroll 1
       for (unsigned tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
@@ -223,7 +228,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 }
 
 template <DType kDType, int kTiledVariant>
-void launch_repair(const Launch& launch, const PackedPair& packed) {
+void launch_repair(const Launch& launch, const PackedPair& packed, bool mirrors) {
   using Tiled = tiled::Configuration<kDType, kTiledVariant>;
   const Problem& problem = launch.problem;
   const Arguments<ElementOf<kDType>> arguments{
@@ -234,6 +239,7 @@ void launch_repair(const Launch& launch, const PackedPair& packed) {
       static_cast<int>(problem.batch),
       static_cast<int>(problem.k),
       launch.schedule.splits,
+      mirrors,
       tile_arguments<Tiled>(launch)};
   const Grid grid{kBlocksPerSm * launch.queue.device.sm_count, kThreads,
                   kDType == DType::f32 ? Tiled::kSharedBytes : 0};
@@ -242,17 +248,17 @@ void launch_repair(const Launch& launch, const PackedPair& packed) {
 
 }  // namespace
 
-void repair(const Launch& launch, const PackedPair& packed) {
-  if (!keeps_ledger(kVariants[launch.schedule.variant].scheme)) return;
+void repair(const Launch& launch, const PackedPair& packed, bool mirrors) {
   constexpr int kSmall = 2;
   constexpr int kLarge = 5;
   const Problem& problem = launch.problem;
-  if (is_complex(problem.dtype())) return launch_repair<DType::c64, 0>(launch, packed);
+  if (is_complex(problem.dtype())) return launch_repair<DType::c64, 0>(launch, packed, mirrors);
   const std::int64_t large_tiles = problem.batch * launch.schedule.splits *
                                    ceil_div(problem.m, tiled::kVariants[kLarge].tile_m) *
                                    ceil_div(problem.n, tiled::kVariants[kLarge].tile_n);
-  large_tiles > launch.queue.device.sm_count ? launch_repair<DType::f32, kLarge>(launch, packed)
-                                             : launch_repair<DType::f32, kSmall>(launch, packed);
+  large_tiles > launch.queue.device.sm_count
+      ? launch_repair<DType::f32, kLarge>(launch, packed, mirrors)
+      : launch_repair<DType::f32, kSmall>(launch, packed, mirrors);
 }
 
 }  // namespace mygemm::split_fp32

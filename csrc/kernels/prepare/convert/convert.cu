@@ -29,8 +29,7 @@ struct Arguments {
   unsigned count;
   unsigned elements;
   bool k_major;
-  DType dtype;             ///< Of the source.
-  Complex<double> factor;  ///< Of a block.
+  DType dtype;  ///< Of the source.
 };
 
 template <Kind kKind>
@@ -56,7 +55,7 @@ MYGEMM_DEVICE void write(const Arguments& arguments, const Place& place, Source<
   const unsigned k = arguments.k_major ? place.position : place.line;
   if constexpr (kKind == Kind::to_float16) {
     static_cast<__half*>(arguments.destination)[to.offset(place.entry, mn, k)] =
-        scaled::widen(value, arguments.dtype);
+        widen(value, arguments.dtype);
   } else if constexpr (kKind == Kind::to_float32) {
     static_cast<float*>(arguments.destination)[to.offset(place.entry, mn, k)] =
         static_cast<float>(value);
@@ -68,7 +67,6 @@ MYGEMM_DEVICE void write(const Arguments& arguments, const Place& place, Source<
     using Pair = Vector<double, 2>;
     double* first =
         static_cast<double*>(arguments.destination) + to.offset(place.entry, 2 * mn, 2 * k);
-    value = scale_add(arguments.factor, value, {});
     const double imag = arguments.k_major ? -value.imag : value.imag;
     *reinterpret_cast<Pair*>(first) = {{value.real, imag}};
     *reinterpret_cast<Pair*>(first + (arguments.k_major ? to.row : to.col)) = {{-imag, value.real}};
@@ -97,10 +95,10 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 /// Returns where the operand is to be read.
-const void* run(const Conversion& conversion, const void* source, DType dtype, void* scratch,
-                const Scalar& factor, const Queue& queue) {
+void run(const Conversion& conversion, const void* source, DType dtype, void* scratch,
+         const Queue& queue) {
   const layout::Lines& lines = conversion.source;
-  if (conversion.kind == Kind::unchanged || conversion.bytes == 0) return source;
+  if (conversion.kind == Kind::unchanged || conversion.bytes == 0) return;
   const bool k_major = lines.major == layout::Major::k;
   const bool doubles =
       conversion.kind == Kind::block || (conversion.kind == Kind::parts && k_major);
@@ -115,8 +113,7 @@ const void* run(const Conversion& conversion, const void* source, DType dtype, v
                             static_cast<unsigned>(lines.count),
                             static_cast<unsigned>(lines.entries * lines.count * length),
                             k_major,
-                            dtype,
-                            scalar_as<Complex<double>>(factor)};
+                            dtype};
   const Grid grid{ceil_div(arguments.elements, kThreads * kLoadsInFlight), kThreads};
   if (conversion.kind == Kind::to_float16) {
     launch_kernel<convert_kernel<Kind::to_float16>>(grid, queue, arguments);
@@ -127,22 +124,14 @@ const void* run(const Conversion& conversion, const void* source, DType dtype, v
   } else {
     launch_kernel<convert_kernel<Kind::block>>(grid, queue, arguments);
   }
-  return scratch;
 }
 
 }  // namespace
 
-Operands launch(const Launch& launch, void* scratch_a, void* scratch_b) {
+void launch(const Launch& launch, void* scratch_a, void* scratch_b) {
   const Problem& problem = launch.problem;
-  Operands operands = launch.operands;
-  // A real kernel cannot apply a complex alpha, so B takes it.
-  const Scalar factor = operands.alpha.imag == 0 ? kOne : operands.alpha;
-  if (operands.alpha.imag != 0) operands.alpha = kOne;
-  operands.a =
-      run(conversion_of_a(problem), operands.a, problem.a.dtype, scratch_a, kOne, launch.queue);
-  operands.b =
-      run(conversion_of_b(problem), operands.b, problem.b.dtype, scratch_b, factor, launch.queue);
-  return operands;
+  run(conversion_of_a(problem), launch.operands.a, problem.a.dtype, scratch_a, launch.queue);
+  run(conversion_of_b(problem), launch.operands.b, problem.b.dtype, scratch_b, launch.queue);
 }
 
 }  // namespace mygemm::conversion

@@ -44,9 +44,27 @@ constexpr Conversion conversion(Kind kind, const Matrix& matrix, const layout::L
               static_cast<double>(pitch) * size_of(dtype)};
 }
 
-/// A complex128 matrix whose columns are neighbours, as a float64 one of twice as many.
+/// A complex matrix whose columns are neighbours, as a real one of twice as many.
 constexpr Matrix as_real(const Matrix& matrix) {
-  return {DType::f64, {2 * matrix.strides.batch, 2 * matrix.strides.row, 1}, matrix.aligned};
+  return {matrix.dtype == DType::c64 ? DType::f32 : DType::f64,
+          {2 * matrix.strides.batch, 2 * matrix.strides.row, 1},
+          matrix.aligned};
+}
+
+/// The sizes, C and D of a complex product as a real one. The caller supplies A and B.
+constexpr Problem as_real(Problem problem) {
+  problem.n *= 2;
+  problem.k *= 2;
+  problem.c = as_real(problem.c);
+  problem.d = as_real(problem.d);
+  problem.structure = Structure::dense;
+  return problem;
+}
+
+/// Whether a real epilogue can finish that product.
+constexpr bool finishes_as_real(const Problem& problem) {
+  const bool in_rows = problem.d.strides.col == 1 && (!problem.has_c || problem.c.strides.col == 1);
+  return !problem.complex_factors && (in_rows || problem.n == 1);
 }
 
 constexpr Conversion conversion_of_a(const Problem& problem) {
@@ -65,17 +83,11 @@ constexpr Conversion conversion_of_b(const Problem& problem) {
   return conversion(Kind::block, problem.b.transposed(), layout::lines_of_b(problem));
 }
 
-/// The product of the converted operands. A complex one must have no C, and a row-major D.
+/// The product of the converted operands.
 constexpr Problem converted(const Problem& problem) {
-  Problem result = problem;
+  Problem result = problem.dtype() == DType::c128 ? as_real(problem) : problem;
   result.a = conversion_of_a(problem).result;
   result.b = conversion_of_b(problem).result.transposed();
-  if (problem.dtype() == DType::c128) {
-    result.n *= 2;
-    result.k *= 2;
-    result.d = as_real(problem.d);
-    result.c = result.d;
-  }
   return result;
 }
 

@@ -9,11 +9,11 @@
 #include "core/dtype.h"
 #include "core/macros.h"
 
-namespace mygemm::scaled {
+namespace mygemm::conversion {
 
 MYGEMM_DEVICE __half widen(std::uint8_t bits, DType dtype) {
   return dtype == DType::e4m3 ? __nv_cvt_fp8_to_halfraw(bits, __NV_E4M3)
                               : __nv_cvt_fp8_to_halfraw(bits, __NV_E5M2);
 }
 
-}  // namespace mygemm::scaled
+}  // namespace mygemm::conversion

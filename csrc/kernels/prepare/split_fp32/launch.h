@@ -12,9 +12,10 @@ namespace mygemm::split_fp32 {
 struct Ledger {
   std::uint32_t* outlier_total;
   std::uint32_t* outlier_counts;  ///< By entry.
-  /// By entry and row, the bits of the largest magnitude. bf16x6 records odd ones only.
+  /// By entry and row, the bits of the largest magnitude. bf16x6 records outliers only.
   std::uint32_t* peaks;
-  /// By entry, its odd rows. Their order varies from run to run, and no result depends on it.
+  /// By entry, its rows with outliers. Their order varies from run to run, and no result depends on
+  /// it.
   std::uint32_t* outlier_rows;
 };
 
@@ -27,7 +28,8 @@ struct Packed {
   int source_extent;
   int groups;
   int steps;
-  /// With more odd rows than this, the Tensor Cores leave the whole product to the repair step. It
+  int row_shift;  ///< From a real row to the one of the source: 1 for a complex B.
+  /// With more such rows than this, the Tensor Cores leave the whole product to the repair step. It
   /// is 0 if C is D, since that step could not read C again.
   std::uint32_t most_outliers;
 
@@ -45,11 +47,12 @@ struct PackedPair {
   Packed b;
 };
 
-/// Cuts the operands into terms. Each address has room for that operand's Footprint.
-PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b);
+/// Splits the operands into terms. Each address has room for that operand's Footprint, or is null
+/// to leave it out.
+PackedPair split(const Launch& launch, Scheme scheme, void* scratch_a, void* scratch_b);
 
-/// Overwrites the rows and columns of D that have an odd value among their products. If an operand
-/// is has_too_many, computes all of D.
-void repair(const Launch& launch, const PackedPair& packed);
+/// Overwrites the rows and columns of D that have an outlier among their products, or all of D if
+/// an operand has_too_many. With `mirrors`, the lower triangle serves both halves.
+void repair(const Launch& launch, const PackedPair& packed, bool mirrors);
 
 }  // namespace mygemm::split_fp32

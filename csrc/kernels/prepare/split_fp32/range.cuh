@@ -13,8 +13,8 @@ namespace mygemm::split_fp32 {
 /// float32, however small, is exactly the sum of three bfloat16 terms.
 inline constexpr float kBf16Lift = 0x1p16F;
 
-/// Magnitudes from 2^44 on are odd. Below that, neither a step's 32
-/// lifted products nor any K of true ones can overflow.
+/// Magnitudes from 2^44 on are outliers. Below that, neither a step's 32 lifted products nor any K
+/// of true ones can overflow.
 inline constexpr std::uint32_t kOutlierBits = (127U + 44U) << 23;
 inline constexpr float kOutlierMagnitude = 0x1p44F;
 

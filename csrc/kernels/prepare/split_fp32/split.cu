@@ -1,5 +1,5 @@
-// split: cuts both operands into terms, in the layout that the product's stages have, and notes
-// the rows that hold odd values. reader.cuh says what a block, a warp and a thread own.
+// split: splits both operands into terms, in the layout that the product's stages have, and notes
+// the rows that hold outliers. reader.cuh says what a block, a warp and a thread own.
 #include <cstdint>
 
 #include "kernels/common/chunk.cuh"
@@ -9,9 +9,7 @@
 #include "kernels/prepare/split_fp32/range.cuh"
 #include "kernels/prepare/split_fp32/reader.cuh"
 #include "kernels/prepare/split_fp32/take_term.cuh"
-#include "ptx/capability.cuh"
 #include "ptx/dependent_launch.cuh"
-#include "ptx/mma.cuh"
 
 namespace mygemm::split_fp32 {
 namespace {
@@ -55,7 +53,7 @@ MYGEMM_DEVICE std::uint32_t peak_of(const Run (&runs)[kRuns], bool counts_infini
   return __float_as_uint(peak);
 }
 
-/// Only the thread that first raises a row's peak to an odd value lists the row.
+/// Only the thread that first raises a row's peak to an outlier's lists the row.
 MYGEMM_DEVICE void note_outlier(const Operand& operand, const Place& place, std::uint32_t peak) {
   if (atomicMax(operand.peak(place), peak) >= kOutlierBits) return;
   const Ledger& ledger = operand.packed.ledger;
@@ -68,37 +66,26 @@ MYGEMM_DEVICE void note_outlier(const Operand& operand, const Place& place, std:
 template <Scheme kScheme>
 MYGEMM_DEVICE void write_step(unsigned char* step, const Planes& planes, const Place& place,
                               bool falling, float lift, Run low, Run high) {
-  if constexpr (kScheme != Scheme::tf32) {
-    const auto value = [&](int i) { return i < kRunLength ? low[i] : high[i - kRunLength]; };
-    // Of three terms the last meets only the other operand's first, which has that value's sign
-    // and is 0 only if the value is. So an infinity goes there, and leaves its sign in the first.
-    const auto is_moved = [&](int i) { return kScheme == Scheme::bf16x6 && ::isinf(value(i)); };
-    float rest[2 * kRunLength];
+  const auto value = [&](int i) { return i < kRunLength ? low[i] : high[i - kRunLength]; };
+  // Of three terms the last meets only the other operand's first, which has that value's sign
+  // and is 0 only if the value is. So an infinity goes there, and leaves its sign in the first.
+  const auto is_moved = [&](int i) { return kScheme == Scheme::bf16x6 && ::isinf(value(i)); };
+  float rest[2 * kRunLength];
+#pragma unroll
+  for (int i = 0; i < 2 * kRunLength; ++i) {
+    rest[i] = is_moved(i) ? ::copysignf(1, value(i)) : value(i) * lift;
+  }
+#pragma unroll
+  for (int term = 0; term < terms_of(kScheme) && term < planes.terms; ++term) {
+    Chunk chunk;
 #pragma unroll
     for (int i = 0; i < 2 * kRunLength; ++i) {
-      rest[i] = is_moved(i) ? ::copysignf(1, value(i)) : value(i) * lift;
+      if (term == 2 && is_moved(i)) rest[i] = value(i);
+      if (i % 2 == 1) chunk[i / 2] = take_term<kScheme>(rest[i - 1], rest[i]);
     }
-#pragma unroll
-    for (int term = 0; term < planes_of(kScheme).terms && term < planes.terms; ++term) {
-      Chunk chunk;
-#pragma unroll
-      for (int i = 0; i < 2 * kRunLength; ++i) {
-        if (term == 2 && is_moved(i)) rest[i] = value(i);
-        if (i % 2 == 1) chunk[i / 2] = take_term<kScheme>(rest[i - 1], rest[i]);
-      }
-      store_chunk(
-          step + planes.offset(place.mn, falling ? planes.terms - 1 - term : term, place.quarter),
-          chunk);
-    }
-  } else if constexpr (ptx::kCodeCapability >= 80) {
-    Chunk chunks[2];
-#pragma unroll
-    for (int i = 0; i < kRunLength; ++i) {
-      chunks[0][i] = ptx::round_to_tf32(__float_as_uint(low[i]));
-      chunks[1][i] = ptx::round_to_tf32(__float_as_uint(high[i]));
-    }
-    store_chunk(step + planes.offset(place.mn, 0, place.quarter), chunks[0]);
-    store_chunk(step + planes.offset(place.mn, 0, place.quarter + kThreadsPerRow), chunks[1]);
+    store_chunk(
+        step + planes.offset(place.mn, falling ? planes.terms - 1 - term : term, place.quarter),
+        chunk);
   }
 }
 
@@ -157,13 +144,21 @@ __global__ void __launch_bounds__(kThreads)
     if (peak >= kOutlierBits) note_outlier(operand, place, peak);
   }
 
-  const Planes planes{packed.terms, planes_of(kScheme).term_bytes};
-  const int step_bytes = packed.groups * planes.group_bytes();
-  const int first_step = place.entry * packed.steps + place.first_k / Planes::kDepth;
+  if constexpr (kScheme == Scheme::tf32) {
+    const int row = place.entry * packed.groups * Planes::kGroupRows + place.mn;
+    Run* const first = reinterpret_cast<Run*>(packed.planes) +
+                       (row * packed.steps * Planes::kDepth + place.first_k) / kRunLength;
 #pragma unroll
-  for (int i = 0; i < kRuns / 2; ++i) {
-    write_step<kScheme>(packed.planes + (first_step + i) * step_bytes, planes, place,
-                        arguments.is_b(), lift, runs[2 * i], runs[2 * i + 1]);
+    for (int i = 0; i < kRuns; ++i) first[i * kThreadsPerRow + place.quarter] = runs[i];
+  } else {
+    const Planes planes{packed.terms};
+    const int step_bytes = packed.groups * planes.group_bytes();
+    const int first_step = place.entry * packed.steps + place.first_k / Planes::kDepth;
+#pragma unroll
+    for (int i = 0; i < kRuns / 2; ++i) {
+      write_step<kScheme>(packed.planes + (first_step + i) * step_bytes, planes, place,
+                          arguments.is_b(), lift, runs[2 * i], runs[2 * i + 1]);
+    }
   }
 }
 
@@ -174,17 +169,16 @@ Packed place_in(void* scratch, const Footprint& footprint, bool c_is_d) {
   packed.most_outliers = c_is_d ? 0
                                 : static_cast<std::uint32_t>(
                                       footprint.entries * footprint.source_extent / kGatheredShare);
-  packed.terms = footprint.planes.terms;
+  packed.terms = footprint.terms;
   packed.entries = static_cast<int>(footprint.entries);
   packed.source_extent = static_cast<int>(footprint.source_extent);
   packed.groups = static_cast<int>(footprint.groups);
   packed.steps = static_cast<int>(footprint.steps);
-  if (footprint.in_place) return packed;
   packed.planes = static_cast<unsigned char*>(scratch);
   if (footprint.ledger_bytes == 0) return packed;
   Ledger& ledger = packed.ledger;
   ledger.outlier_total = reinterpret_cast<std::uint32_t*>(
-      packed.planes + static_cast<std::int64_t>(footprint.plane_bytes));
+      packed.planes + static_cast<std::int64_t>(footprint.term_bytes));
   ledger.outlier_counts = ledger.outlier_total + 1;
   ledger.peaks = ledger.outlier_counts + footprint.entries;
   ledger.outlier_rows = ledger.peaks + footprint.entries * footprint.source_extent;
@@ -192,14 +186,15 @@ Packed place_in(void* scratch, const Footprint& footprint, bool c_is_d) {
 }
 
 Operand operand_of(const Problem& problem, const void* source, const layout::Lines& lines,
-                   Reading if_complex, const Packed& packed) {
+                   Reading if_complex, Packed packed) {
   Reader reader{};
   reader.source = source;
   reader.view = OperandView::of(lines);
   reader.in_vectors = reader.view.k_major && lines.has_vectors(kRunLength);
   reader.reading = lines.element_bytes == 2 ? Reading::bfloat16 : Reading::float32;
   if (is_complex(problem.dtype())) reader.reading = if_complex;
-  reader.real_k = static_cast<int>(real_sizes(problem).k);
+  packed.row_shift = reader.reading == Reading::complex_b ? 1 : 0;
+  reader.real_k = static_cast<int>(problem.k * parts_of(problem));
   reader.blocks = OperandBlocks::of(packed.planes == nullptr ? 0 : packed.entries,
                                     ceil_div(packed.groups, kBlockExtent / Planes::kGroupRows),
                                     ceil_div(reader.real_k, kBlockDepth));
@@ -208,9 +203,8 @@ Operand operand_of(const Problem& problem, const void* source, const layout::Lin
 
 }  // namespace
 
-PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b) {
+PackedPair split(const Launch& launch, Scheme scheme, void* scratch_a, void* scratch_b) {
   const Problem& problem = launch.problem;
-  const Scheme scheme = kVariants[launch.schedule.variant].scheme;
   const bool c_is_d = problem.has_c && launch.operands.c == launch.operands.d;
   const Operand a =
       operand_of(problem, launch.operands.a, layout::lines_of_a(problem), Reading::complex_a,
@@ -226,12 +220,10 @@ PackedPair split(const Launch& launch, void* scratch_a, void* scratch_b) {
     launch_kernel<clear_kernel>({ceil_div(words, kThreads), kThreads}, launch.queue, arguments);
   }
   if (scheme == Scheme::fp16x3) launch_kernel<survey_kernel>(grid, launch.queue, arguments);
-  if (grid.blocks > 0) {
-    dispatch_index<kCuttingSchemes>(static_cast<int>(scheme), [&](auto index) {
-      constexpr auto kScheme = static_cast<Scheme>(decltype(index)::value);
-      launch_kernel<split_kernel<kScheme>>(grid, launch.queue, arguments);
-    });
-  }
+  dispatch_index<kSchemeCount>(static_cast<int>(scheme), [&](auto index) {
+    constexpr auto kScheme = static_cast<Scheme>(decltype(index)::value);
+    launch_kernel<split_kernel<kScheme>>(grid, launch.queue, arguments);
+  });
   return {a.packed, b.packed};
 }
 

@@ -1,4 +1,4 @@
-// The step that cuts float32 values into 16-bit terms.
+// The step that splits float32 values into 16-bit terms.
 #pragma once
 
 #include <cstdint>

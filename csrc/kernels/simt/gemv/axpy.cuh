@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   constexpr int kRunsInFlight = (kRows * kWidth<Element>) > 16 ? 2 : kLoadsInFlight;
   __shared__ Sum warp_sums[kWarps][kRows][kWarpSize * kWidth<Element>];
 
-  const Epilogue<Element>& epilogue = arguments.epilogue;
+  const LinearEpilogue<Element>& epilogue = arguments.epilogue;
   const auto share = Share<Element>::of(arguments);
   // Without vectors, a thread's columns lie `lanes` apart, so that a warp's loads still coalesce.
   const int spread = arguments.b_in_vectors ? 1 : arguments.lanes;

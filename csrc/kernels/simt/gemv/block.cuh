@@ -32,7 +32,7 @@ struct Arguments {
   bool a_in_vectors;  ///< Along K.
   bool b_in_vectors;  ///< Along its lines.
   bool ordered;
-  Epilogue<Element> epilogue;
+  LinearEpilogue<Element> epilogue;
 };
 
 /// A strip of columns, over one slice of K, of one entry.

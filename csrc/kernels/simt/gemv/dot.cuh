@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(Element) < 16 ? 2 : 1)
   constexpr int kOutputs = kRows * kTeamColumns;
   __shared__ Sum warp_sums[kWarps][kOutputs];
 
-  const Epilogue<Element>& epilogue = arguments.epilogue;
+  const LinearEpilogue<Element>& epilogue = arguments.epilogue;
   const auto share = Share<Element>::of(arguments);
   const int member = threadIdx.x % arguments.lanes;
   const std::int64_t col = share.col + threadIdx.x / arguments.lanes * kTeamColumns;

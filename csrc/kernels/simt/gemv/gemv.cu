@@ -24,7 +24,7 @@ void launch_rows(const Launch& launch) {
                                      in_vectors(layout::lines_of_a(problem), layout::Major::k),
                                      in_vectors(layout::lines_of_b(problem), variant.major),
                                      variant.ordered,
-                                     Epilogue<Element>::of(problem, launch.operands)};
+                                     LinearEpilogue<Element>::of(problem, launch.operands)};
   const Grid grid{problem.batch * arguments.splits * arguments.strips, kThreads};
   if (variant.major == layout::Major::k) {
     launch_kernel<dot_kernel<Element, kRows>>(grid, launch.queue, arguments);

@@ -6,12 +6,14 @@
 //
 // Every multiply-add costs two loads, so the load units set the pace and the arithmetic idles.
 #include <cstdint>
+#include <type_traits>
 
 #include "core/math.h"
 #include "kernels/common/dispatch.cuh"
 #include "kernels/common/launch_kernel.cuh"
 #include "kernels/epilogue/epilogue.cuh"
 #include "kernels/launch.h"
+#include "kernels/prepare/convert/widen.cuh"
 #include "kernels/simt/naive/spec.h"
 #include "ptx/dependent_launch.cuh"
 
@@ -20,22 +22,40 @@ namespace {
 
 constexpr int kThreads = kVariants[0].threads;
 
-/// B's elements differ from A's only in a mixed product.
-template <class Element, class ElementB>
-struct Arguments {
-  const Element* a;
-  const ElementB* b;
-  Strides a_strides;
-  Strides b_strides;
-  std::int64_t k;
-  std::int64_t outputs;
-  Epilogue<Element> epilogue;
+/// Either 8-bit float; the operand's dtype says which.
+struct Float8 {
+  std::uint8_t bits;
 };
 
-template <class Element, class ElementB>
+template <class Element>
+struct Operand {
+  const Element* data;
+  Matrix matrix;
+
+  template <class Sum>
+  MYGEMM_DEVICE Sum read(std::int64_t entry, std::int64_t row, std::int64_t col) const {
+    const Element value = data[matrix.strides.offset(entry, row, col)];
+    if constexpr (std::is_same_v<Element, Float8>) {
+      return convert<Sum>(conversion::widen(value.bits, matrix.dtype));
+    } else {
+      return convert<Sum>(value);
+    }
+  }
+};
+
+/// B's elements differ from A's only in a mixed product.
+template <class ElementA, class ElementB, class Functor>
+struct Arguments {
+  Operand<ElementA> a;
+  Operand<ElementB> b;
+  std::int64_t k;
+  std::int64_t outputs;
+  Epilogue<Functor> epilogue;
+};
+
+template <class Sum, class ElementA, class ElementB, class Functor>
 __global__ void __launch_bounds__(kThreads)
-    naive_kernel(const __grid_constant__ Arguments<Element, ElementB> arguments) {
-  using Sum = Accumulator<Element>;
+    naive_kernel(const __grid_constant__ Arguments<ElementA, ElementB, Functor> arguments) {
   const std::int64_t m = arguments.epilogue.m;
   const std::int64_t n = arguments.epilogue.n;
   ptx::wait_for_previous_kernel();
@@ -47,34 +67,37 @@ __global__ void __launch_bounds__(kThreads)
     const std::int64_t entry = output / n / m;
     Sum sum{};
     for (std::int64_t k = 0; k < arguments.k; ++k) {
-      const Element a = arguments.a[arguments.a_strides.offset(entry, row, k)];
-      const ElementB b = arguments.b[arguments.b_strides.offset(entry, k, col)];
-      sum = multiply_add(convert<Sum>(a), convert<Sum>(b), sum);
+      sum = multiply_add(arguments.a.template read<Sum>(entry, row, k),
+                         arguments.b.template read<Sum>(entry, k, col), sum);
     }
-    arguments.epilogue.store(entry, row, col, sum);
+    arguments.epilogue.store(entry, row, col, Vector<Sum, 1>{{sum}});
   }
 }
 
-template <class Element, class ElementB = Element>
+template <class ElementA, class ElementB = ElementA, class Functor = Linear<ElementA>,
+          class Sum = typename Functor::Result>
 void launch_elements(const Launch& launch) {
   const Problem& problem = launch.problem;
   const std::int64_t outputs = problem.batch * problem.m * problem.n;
-  const Arguments<Element, ElementB> arguments{static_cast<const Element*>(launch.operands.a),
-                                               static_cast<const ElementB*>(launch.operands.b),
-                                               problem.a.strides,
-                                               problem.b.strides,
-                                               problem.k,
-                                               outputs,
-                                               Epilogue<Element>::of(problem, launch.operands)};
+  const Arguments<ElementA, ElementB, Functor> arguments{
+      {static_cast<const ElementA*>(launch.operands.a), problem.a},
+      {static_cast<const ElementB*>(launch.operands.b), problem.b},
+      problem.k,
+      outputs,
+      Epilogue<Functor>::of(problem, launch.operands)};
   const Grid grid{smaller(ceil_div(outputs, kThreads), kMaxExtent), kThreads};
-  launch_kernel<naive_kernel<Element, ElementB>>(grid, launch.queue, arguments);
+  launch_kernel<naive_kernel<Sum, ElementA, ElementB, Functor>>(grid, launch.queue, arguments);
 }
 
 }  // namespace
 
 void launch(const Launch& launch) {
   const DType dtype = launch.problem.dtype();
-  if (launch.problem.b.dtype == dtype) {
+  if (is_8_bit_float(dtype)) {
+    launch_elements<Float8, Float8, Scaled>(launch);
+  } else if (launch.problem.scaled()) {
+    launch_elements<std::int8_t, std::int8_t, Scaled, std::int64_t>(launch);
+  } else if (!launch.problem.is_mixed()) {
     dispatch_dtype(dtype, [&](auto tag) { launch_elements<typename decltype(tag)::Type>(launch); });
   } else if (dtype == DType::bf16) {
     launch_elements<__nv_bfloat16, float>(launch);

@@ -26,7 +26,7 @@ struct Arguments {
   Source<Element> a;  ///< It has vectors only if they run along K and fill it.
   Source<Element> b;
   Warmup warmup;
-  Epilogue<Element> epilogue;
+  LinearEpilogue<Element> epilogue;
   bool stores_vectors;
   int k;
   int tile_m;
@@ -60,7 +60,7 @@ MYGEMM_DEVICE void load_line(Run* to, const Source<Element>& source, int entry, 
 /// A thread's columns of D, `spread` apart from `col` on.
 template <class Element>
 struct Columns {
-  const Epilogue<Element>& epilogue;
+  const LinearEpilogue<Element>& epilogue;
   int entry;
   std::int64_t col;
   int spread;
@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     outer_kernel(const __grid_constant__ Arguments<Element> arguments) {
   __shared__ Run extent[kSharedFloats / kPitch][kPitch / kRun];  // B's columns, then A's rows.
   arguments.warmup.template start<kThreads>();
-  const Epilogue<Element>& epilogue = arguments.epilogue;
+  const LinearEpilogue<Element>& epilogue = arguments.epilogue;
   const auto thread = static_cast<int>(threadIdx.x);
   const auto team_size = static_cast<int>(arguments.team.divisor);
   const int tile_n = team_size * kThreadColumns;
@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     }
     return sums;
   };
-  if (epilogue.only_scales() && !epilogue.wide_d && epilogue.d_strides.col == 1) {
+  if (epilogue.is_plain() && !epilogue.wide_d() && epilogue.d_strides.col == 1) {
     Element* first = static_cast<Element*>(epilogue.d) +
                      epilogue.d_strides.offset(entry, std::int64_t{first_row} + team, columns.col);
     const std::int64_t step = arguments.teams * epilogue.d_strides.row;
@@ -172,7 +172,7 @@ void launch_variant(const Launch& launch) {
   const Arguments<Element> arguments{source(launch.operands.a, layout::lines_of_a(problem)),
                                      source(launch.operands.b, layout::lines_of_b(problem)),
                                      Warmup::of(launch),
-                                     Epilogue<Element>::of(problem, launch.operands),
+                                     LinearEpilogue<Element>::of(problem, launch.operands),
                                      stores_vectors(problem),
                                      static_cast<int>(problem.k),
                                      division.tile_m,

@@ -103,7 +103,7 @@ class RegisterTile {
 
   /// Unrolled, the epilogue would be several times the size of the main loop. Registers cannot be
   /// indexed at run time, so the loop always stores the top row and then moves the others up.
-  MYGEMM_DEVICE void store(const Epilogue<typename Config::Element>& epilogue,
+  MYGEMM_DEVICE void store(const LinearEpilogue<typename Config::Element>& epilogue,
                            const BlockTile& tile) {
 #pragma unroll 1
     for (int i = 0; i < kRows; ++i) {
@@ -120,7 +120,8 @@ class RegisterTile {
   }
 
   /// The same for rows of D that have no vectors, a strip at a time.
-  MYGEMM_DEVICE void store_through(Strip& strip, const Epilogue<typename Config::Element>& epilogue,
+  MYGEMM_DEVICE void store_through(Strip& strip,
+                                   const LinearEpilogue<typename Config::Element>& epilogue,
                                    const BlockTile& tile) const {
     constexpr int kAcross = kCols / kWidth;
     static_assert(kStripCols == kWarpSize);

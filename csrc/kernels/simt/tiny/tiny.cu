@@ -68,7 +68,7 @@ struct Arguments {
   int entries_per_block;
   Divisor patches_across;
   Divisor patches_down;
-  Epilogue<Element> epilogue;
+  LinearEpilogue<Element> epilogue;
 };
 
 template <int kCount, class Element>
@@ -200,7 +200,7 @@ void launch_variant(const Launch& launch) {
       entries_per_block(kVariant, problem, launch.queue.device),
       Divisor::of(ceil_div(problem.n, kVariant.thread_n)),
       Divisor::of(ceil_div(problem.m, kVariant.thread_m)),
-      Epilogue<Element>::of(problem, launch.operands)};
+      LinearEpilogue<Element>::of(problem, launch.operands)};
   const Grid grid{ceil_div(problem.batch, arguments.entries_per_block), kThreads, kSharedBytes};
   launch_kernel<tiny_kernel<Element, kVariant.thread_m, kVariant.thread_n>>(grid, launch.queue,
                                                                             arguments);

@@ -16,14 +16,14 @@ namespace mygemm::mma {
 template <class Config, class Element>
 MYGEMM_DEVICE bool can_store_directly(const TileArguments<Element>& arguments,
                                       const BlockTile& block) {
-  const Epilogue<Element>& epilogue = arguments.epilogue;
+  const LinearEpilogue<Element>& epilogue = arguments.epilogue;
   if constexpr (sizeof(Element) == 1) {
     // Bytes would be stored in pairs, and the lines of a transposed operand are interleaved.
-    if (!epilogue.wide_d || !arguments.a.view.k_major || !arguments.b.view.k_major) {
+    if (!epilogue.wide_d() || !arguments.a.view.k_major || !arguments.b.view.k_major) {
       return false;
     }
   }
-  return epilogue.only_scales() && arguments.d_rows_have_vectors &&
+  return epilogue.is_plain() && arguments.d_rows_have_vectors &&
          epilogue.m - block.row >= Config::kTileM && epilogue.n - block.col >= Config::kTileN;
 }
 
@@ -46,7 +46,7 @@ MYGEMM_DEVICE void transpose_among_four(Vector<std::uint32_t, 4>& words, int lan
 /// `row`. Four lanes share that row, and together always fill whole 32-byte sectors.
 template <class Output, class Element, class Sum, int kInstructions>
 MYGEMM_DEVICE void store_row(Output* row, const Sum (&sums)[kInstructions][4], int first, int lane,
-                             const Epilogue<Element>& epilogue) {
+                             const LinearEpilogue<Element>& epilogue) {
   using Pair = Vector<Output, 2>;
   const auto pair = [&](int j) {
     return convert_each<Output>(
@@ -76,7 +76,7 @@ MYGEMM_DEVICE void store_row(Output* row, const Sum (&sums)[kInstructions][4], i
 /// `origin` is the warp's first output.
 template <class Output, class Element, class Sum, int kFragments, int kInstructions>
 MYGEMM_DEVICE void store_rows(Output* origin, const Sum (&sums)[kFragments][kInstructions][4],
-                              int lane, const Epilogue<Element>& epilogue) {
+                              int lane, const LinearEpilogue<Element>& epilogue) {
 #pragma unroll
   for (int i = 0; i < kFragments; ++i) {
 #pragma unroll

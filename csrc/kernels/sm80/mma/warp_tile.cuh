@@ -60,12 +60,12 @@ class WarpTile {
   }
 
   /// For a block that can_store_directly.
-  MYGEMM_DEVICE void store_directly(const Epilogue<Element>& epilogue,
+  MYGEMM_DEVICE void store_directly(const LinearEpilogue<Element>& epilogue,
                                     const BlockTile& block) const {
     const std::int64_t origin =
         epilogue.d_strides.offset(block.d_entry, block.row + row(), block.col + col());
     if constexpr (kIs16BitFloat<Element>) {
-      if (!epilogue.wide_d) {
+      if (!epilogue.wide_d()) {
         return store_rows(static_cast<Element*>(epilogue.d) + origin, sums_, lane(), epilogue);
       }
     }
@@ -129,7 +129,7 @@ class WarpTile {
     }
   }
 
-  static MYGEMM_DEVICE void drain(const Strip& strip, const Epilogue<Element>& epilogue,
+  static MYGEMM_DEVICE void drain(const Strip& strip, const LinearEpilogue<Element>& epilogue,
                                   std::int64_t entry, int first_row, int first_col) {
     constexpr int kChunk = kVectorBytes / sizeof(Sum);
     constexpr int kRun = smaller(Config::kWidth, 2 * kChunk);

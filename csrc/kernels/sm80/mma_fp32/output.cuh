@@ -27,7 +27,8 @@ class Output {
     // Runs go down where D's rows have no vectors (see common/column_store.cuh). From here on, a
     // row is what a run lies in.
     const bool down = arguments.stores_by_columns;
-    const Epilogue<Element> epilogue = down ? arguments.epilogue.transposed() : arguments.epilogue;
+    const LinearEpilogue<Element> epilogue =
+        down ? arguments.epilogue.transposed() : arguments.epilogue;
 #pragma unroll 1
     for (int i = 0; i < kRuns; ++i) {
       const Place place = place_of(i * Config::kThreads + threadIdx.x, arguments);

@@ -56,7 +56,7 @@ constexpr int shared_bytes(const Variant& variant) {
 
 /// The Tensor Cores' multiply-adds for one of the problem's.
 constexpr int products(const Variant& variant) {
-  const int count = split_fp32::planes_of(variant.scheme).terms;
+  const int count = split_fp32::terms_of(variant.scheme);
   return count * (count + 1) / 2 * (is_complex(variant.dtype) ? 4 : 1);
 }
 

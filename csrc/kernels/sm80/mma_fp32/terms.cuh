@@ -18,7 +18,7 @@ namespace mygemm::mma_fp32 {
 inline constexpr int kValueSteps = kShortSum / layout::step_depth(sizeof(float));
 using Values = float[kValueSteps][layout::kQuadrants];
 
-/// Makes a zero of each odd element (kernels/prepare/split_fp32/range.cuh) in the fragment's first
+/// Makes a zero of each outlier (kernels/prepare/split_fp32/range.cuh) in the fragment's first
 /// `extent`, and says whether there was one. The other rows hold anything. A NaN needs no such
 /// care, since its terms are NaN.
 template <layout::Side kSide, int kParts>
@@ -52,7 +52,7 @@ MYGEMM_DEVICE bool take_out_outliers(Values (&values)[kParts], int extent, int l
 template <Scheme kScheme, layout::Side kSide>
 struct Cut {
   using Term = std::conditional_t<kScheme == Scheme::bf16x6, __nv_bfloat16, __half>;
-  static constexpr int kTerms = split_fp32::planes_of(kScheme).terms;
+  static constexpr int kTerms = split_fp32::terms_of(kScheme);
   static constexpr int kSteps = kValueSteps / 2;
 
   mma::Fragment<Term> fragments[kTerms][kSteps];

@@ -43,7 +43,7 @@ struct Arguments {
   Source<Element> a;
   Source<Element> b;
   Warmup warmup;
-  Epilogue<Element> epilogue;
+  LinearEpilogue<Element> epilogue;
   bool stores_plainly;
   int k;
   int tile_m;
@@ -111,7 +111,7 @@ MYGEMM_DEVICE void multiply(Strip& strip, const Fragment (&shared_a)[kSteps][kWa
 /// A warp scales and rounds the first `cols` of a row of sums.
 template <class Element>
 MYGEMM_DEVICE void store_plainly(Element* to, const float* sums, int cols,
-                                 const Epilogue<Element>& epilogue) {
+                                 const LinearEpilogue<Element>& epilogue) {
   const auto skew =
       static_cast<int>(reinterpret_cast<std::uintptr_t>(to) % kSectorBytes / sizeof(Element));
   const int own_col = lane() - skew;
@@ -129,7 +129,7 @@ template <class Element, int kDepth>
 MYGEMM_DEVICE void compute_tile(const Arguments<Element>& arguments) {
   constexpr int kSteps = kDepth / kStepDepth;
   auto& shared = ptx::shared_storage<SharedMemory<kSteps>>();
-  const Epilogue<Element>& epilogue = arguments.epilogue;
+  const LinearEpilogue<Element>& epilogue = arguments.epilogue;
   const auto across = arguments.tiles_across.divide(static_cast<int>(blockIdx.x));
   const auto [entry, down] = arguments.tiles_down.divide(across.quotient);
   const std::int64_t first_row = down * arguments.tile_m;
@@ -206,7 +206,7 @@ void launch_variant(const Launch& launch) {
   const Arguments<Element> arguments{source(launch.operands.a, layout::lines_of_a(problem)),
                                      source(launch.operands.b, layout::lines_of_b(problem)),
                                      Warmup::of(launch),
-                                     Epilogue<Element>::of(problem, launch.operands),
+                                     LinearEpilogue<Element>::of(problem, launch.operands),
                                      stores_plainly(problem),
                                      static_cast<int>(problem.k),
                                      division.tile_m,

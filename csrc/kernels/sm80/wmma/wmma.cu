@@ -124,7 +124,7 @@ MYGEMM_DEVICE void main_loop(const TileArguments<typename Config::Element>& argu
 /// Sends the sums to D through `strip`, 16 rows at a time.
 template <class Element>
 MYGEMM_DEVICE void store(const WarpTile& tile, const BlockTile& block,
-                         const Epilogue<Element>& epilogue, float* strip) {
+                         const LinearEpilogue<Element>& epilogue, float* strip) {
   constexpr int kRun = 4;
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   const int col = lane * kRun % kWarpSide;

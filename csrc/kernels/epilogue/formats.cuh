@@ -1,12 +1,43 @@
-// Loads and stores of a run of neighbours in a row of C or D: as one vector where memory allows it,
-// and otherwise element by element. `left` counts the row's elements from `first` to its end.
+// The types that C and D may have in memory, and how their values are read and written.
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
+#include "core/dtype.h"
 #include "kernels/common/numeric.cuh"
 
 namespace mygemm {
+
+/// A list of types. A kernel is told which one a matrix has by its index.
+template <class First, class... Rest>
+struct Formats {
+  using Narrowest = First;
+  static constexpr int kCount = 1 + sizeof...(Rest);
+  static constexpr bool kAllWide = sizeof(First) > 2;
+
+  static std::uint8_t index_of([[maybe_unused]] DType dtype) {
+    if constexpr (kCount > 1) {
+      if (size_of(dtype) != sizeof(First) ||
+          (dtype == DType::f16) != std::is_same_v<First, __half>) {
+        return 1 + Formats<Rest...>::index_of(dtype);
+      }
+    }
+    return 0;
+  }
+
+  /// Returns `visitor(T{})` for that type.
+  template <class Visitor>
+  static MYGEMM_DEVICE auto visit([[maybe_unused]] int index, Visitor visitor) {
+    if constexpr (kCount > 1) {
+      if (index != 0) return Formats<Rest...>::visit(index - 1, visitor);
+    }
+    return visitor(First{});
+  }
+};
+
+// A run of neighbours in a row moves as one vector where memory allows it, and otherwise element by
+// element. `left` counts the row's elements from `first` to its end.
 
 template <int kCount, class T>
 MYGEMM_DEVICE bool is_one_vector(const T* first, std::int64_t stride, std::int64_t left) {

@@ -1,0 +1,71 @@
+// Puts the kernel together for each row of the table, and launches it.
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/common/dispatch.cuh"
+#include "kernels/common/launch_kernel.cuh"
+#include "kernels/hopper/gemm.cuh"
+#include "kernels/hopper/loads.cuh"
+#include "kernels/hopper/mainloop/direct.cuh"
+#include "kernels/hopper/mainloop/from_registers.cuh"
+#include "kernels/hopper/mainloop/promoted.cuh"
+
+namespace mygemm::hopper {
+
+template <DType kDType, int kIndex, class Functor>
+void launch_kernel_of(const Prepared& prepared) {
+  using Tile = TileConfig<kIndex>;
+  using std::conditional_t;
+  constexpr Variant kVariant = kVariants[kIndex];
+
+  using Scheduler = conditional_t<kVariant.form == Form::triangle, Triangle, Dense>;
+  using LoadA = conditional_t<kVariant.has_terms(), Terms<Tile, Side::a>,
+                              conditional_t<Tile::kRealigns, Realign<Tile>, Tma<Tile, Side::a>>>;
+  using LoadB = conditional_t<kVariant.has_terms(), Terms<Tile, Side::b>,
+                              Tma<Tile, Side::b, Functor::kProducts>>;
+  using Mainloop =
+      conditional_t<Tile::kPromotes, Promoted<Tile>,
+                    conditional_t<kVariant.feeds_a(), FromRegisters<Tile>, Direct<Tile, kDType>>>;
+
+  const Launch& launch = prepared.launch;
+  const Division& division = prepared.division;
+  const JobList& jobs = prepared.setup.jobs;
+  const Arguments<Scheduler, LoadA, LoadB, Functor> arguments{
+      prepared.map_d,
+      LoadA::arguments(prepared),
+      LoadB::arguments(prepared),
+      prepared.setup,
+      {launch.problem.m, division.job_height, division.job_width},
+      Epilogue<Functor>::of(launch.problem, launch.operands)};
+  const std::int64_t clusters = smaller(jobs.clusters, jobs.count - jobs.first);
+  launch_kernel<gemm<Tile, Scheduler, LoadA, LoadB, Mainloop, Functor>>(
+      {clusters * jobs.cluster_size, Tile::kThreads, kVariant.shared_bytes(), jobs.cluster_size},
+      launch.queue, arguments);
+}
+
+/// i8 stands for both signs, and e4m3 for both 8-bit floats.
+template <DType kDType>
+void launch_instance(const Prepared& prepared) {
+  dispatch_index<kVariantCount>(prepared.launch.schedule.variant, [&](auto index) {
+    constexpr int kIndex = decltype(index)::value;
+    constexpr Variant kVariant = kVariants[kIndex];
+    if constexpr (is_16_bit_float(kDType)) {
+      using Element = ElementOf<kDType>;
+      using Functor =
+          std::conditional_t<kVariant.form == Form::gated, Gated<Element>, Linear<Element>>;
+      if constexpr (kVariant.math == Math::half)
+        launch_kernel_of<kDType, kIndex, Functor>(prepared);
+    } else if constexpr (kVariant.scheme() && kDType == DType::f32) {
+      launch_kernel_of<kDType, kIndex, Linear<float>>(prepared);
+    } else if constexpr (kVariant.math == Math::fp8 && kDType == DType::e4m3) {
+      launch_kernel_of<kDType, kIndex, Scaled>(prepared);
+    } else if constexpr (kVariant.math == Math::int8 && kDType == DType::i8) {
+      prepared.launch.problem.scaled()
+          ? launch_kernel_of<kDType, kIndex, Scaled>(prepared)
+          : launch_kernel_of<kDType, kIndex, Linear<std::int32_t>>(prepared);
+    }
+  });
+}
+
+}  // namespace mygemm::hopper

@@ -1,0 +1,253 @@
+// The ways to fill one operand's part of a stage. Each is used by one producer, and has
+//   Arguments, arguments()  what it needs of the host,
+//   barriers()              where its bytes are counted,
+//   prefetch_maps()         for the whole warp to call first,
+//   prefetch(job)           which may run before the previous kernel has ended,
+//   open(job, loop)         which returns loop(bytes of a step, copy(step, stage, barrier)).
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cuda/ptx>
+#include <type_traits>
+
+#include "kernels/common/chunk.cuh"
+#include "kernels/hopper/pipeline.cuh"
+#include "kernels/hopper/setup.h"
+#include "ptx/tma.cuh"
+
+namespace mygemm::hopper {
+
+using layout::Major;
+
+/// Returns `visit(std::bool_constant<value>{})`. A loop inside it exists twice, without the test.
+template <class Visitor>
+MYGEMM_DEVICE auto as_constant(bool value, Visitor visit) {
+  return value ? visit(std::true_type{}) : visit(std::false_type{});
+}
+
+/// What the loads through tensor maps share. Their Boxes say which ones make up a step.
+template <class Tile, Side kOwnSide, int kMaps, class Boxes>
+struct ThroughMaps {
+  static constexpr Side kSide = kOwnSide;
+  static constexpr bool kIsA = kSide == Side::a;
+
+  struct Arguments {
+    CUtensorMap maps[kMaps];
+  };
+
+  const Arguments& own;
+  const Source& source;
+  int rank;
+
+  MYGEMM_DEVICE ThroughMaps(const Arguments& own_arguments, const Source& own_source, int own_rank)
+      : own(own_arguments), source(own_source), rank(own_rank) {}
+
+  static Arguments arguments(const Prepared& prepared) {
+    Arguments result;
+    std::copy_n(kIsA ? prepared.maps_a : prepared.maps_b, kMaps, result.maps);
+    return result;
+  }
+
+  static MYGEMM_DEVICE std::uint64_t* barriers(typename Tile::Shared& shared) {
+    return Boxes::kSkewed ? shared.landed : shared.full;
+  }
+
+  MYGEMM_DEVICE void prefetch_maps() const {
+    if (!ptx::elect_one()) return;
+    for (const CUtensorMap& map : own.maps) ptx::prefetch_map(map);
+  }
+
+  /// The clusters that read one tile at the same time take its steps in turn.
+  MYGEMM_DEVICE void prefetch(const Job& job) const {
+    const layout::Divisor& sharers = source.sharers;
+    const int across = kIsA ? job.col / Tile::kOutputCols : job.row / Tile::kM;
+    with_major([&](auto major) {
+#pragma unroll 1
+      for (int step = sharers.divide(source.multicast ? across / 2 : across).remainder;
+           step < smaller(job.steps, source.lookahead); step += static_cast<int>(sharers.divisor)) {
+        for_each_box<decltype(major)::value>(job, job.first_step + step, source.multicast,
+                                             [&](int map, ptx::BoxOrigin origin, int) {
+                                               ptx::prefetch_box_to_l2(own.maps[map], origin);
+                                             });
+      }
+      return true;
+    });
+  }
+
+  template <class Loop>
+  MYGEMM_DEVICE bool open(const Job& job, Loop loop) const {
+    return with_major([&](auto major) {
+      return as_constant(!Boxes::kSkewed && source.multicast, [&](auto multicast) {
+        return as_constant(!Boxes::kSkewed && source.read_once, [&](auto once) {
+          return loop(
+              source.bytes, [&](int step, typename Tile::Stage& stage, std::uint64_t& barrier) {
+                for_each_box<decltype(major)::value>(
+                    job, step, decltype(multicast)::value,
+                    [&](int map, ptx::BoxOrigin origin, int offset) {
+                      ptx::load_box<decltype(multicast)::value,
+                                    decltype(once)::value ? ptx::Reuse::once : ptx::Reuse::often>(
+                          (kIsA ? stage.a : stage.b) + offset, own.maps[map], origin, &barrier,
+                          rank & -2);
+                    });
+              });
+        });
+      });
+    });
+  }
+
+ private:
+  template <class Visitor>
+  MYGEMM_DEVICE bool with_major(Visitor visit) const {
+    if constexpr (kIsA ? Tile::kMath == Math::half || Tile::kFeedsA
+                       : Tile::kMath == Math::half && kMaps == 1) {
+      if (source.major == Major::mn) return visit(std::integral_constant<Major, Major::mn>{});
+    }
+    return visit(std::integral_constant<Major, Major::k>{});
+  }
+
+  /// Calls `visit(map, origin, offset in the stage)` for this block's boxes of one step.
+  template <Major kMajor, class Visitor>
+  MYGEMM_DEVICE void for_each_box(const Job& job, int step, bool multicast, Visitor visit) const {
+    const int mn = kIsA ? job.row : job.col;
+    const int k = step * Tile::kStepK;
+    const ptx::BoxOrigin origin{kMajor == Major::k ? k : mn, kMajor == Major::k ? mn : k,
+                                source.batched ? job.entry : 0};
+    Boxes::template for_each<kMajor>(source, multicast ? (rank & 1) * source.box_lines : 0, origin,
+                                     visit);
+  }
+};
+
+/// kMatrices of layout::WgmmaTile, one after another.
+template <int kExtent, int kElementBytes, int kMatrices>
+struct SwizzledBoxes {
+  static constexpr bool kSkewed = false;
+
+  template <Major kMajor, class Visitor>
+  static MYGEMM_DEVICE void for_each(const Source& source, int first_line, ptx::BoxOrigin origin,
+                                     Visitor visit) {
+    constexpr layout::WgmmaTile kTile{kMajor, kExtent, kElementBytes};
+#pragma unroll
+    for (int matrix = 0; matrix < kMatrices; ++matrix) {
+#pragma unroll
+      for (int box = 0; box < kTile.bytes() / kTile.box_bytes(); ++box) {
+        if (box > 0 && box >= source.boxes) break;
+        visit(matrix,
+              {origin.along_line + box * kTile.line_elements(), origin.line + first_line,
+               origin.entry},
+              matrix * kTile.bytes() + box * kTile.box_bytes() + first_line * kTile.line_bytes());
+      }
+    }
+  }
+};
+
+/// An aligned operand, as wgmma reads it. With two matrices, the gate and up share the tile.
+template <class Tile, Side kSide, int kMatrices = 1>
+using Tma = ThroughMaps<Tile, kSide, kMatrices,
+                        SwizzledBoxes<kSide == Side::a ? Tile::kM : Tile::kOutputCols,
+                                      layout::WgmmaTile::kDepthBytes / Tile::kStepK, kMatrices>>;
+
+struct SkewedBoxes {
+  static constexpr bool kSkewed = true;
+
+  template <Major kMajor, class Visitor>
+  static MYGEMM_DEVICE void for_each(const Source& /*source*/, int /*first_line*/,
+                                     ptx::BoxOrigin origin, Visitor visit) {
+    constexpr layout::SkewedTile kTile{kMajor};
+    origin.line /= kTile.kPhases;
+#pragma unroll
+    for (int phase = 0; phase < kTile.kPhases; ++phase)
+      visit(phase, origin, phase * kTile.box_bytes());
+  }
+};
+
+/// A 16-bit A at any address or pitch. It lands as a layout::SkewedTile, which a warpgroup of its
+/// own turns, in place, into one that wgmma reads.
+template <class Tile>
+struct Realign : ThroughMaps<Tile, Side::a, layout::SkewedTile::kPhases, SkewedBoxes> {
+  using Realign::ThroughMaps::ThroughMaps;
+
+  template <class Jobs>
+  static MYGEMM_DEVICE void realign(const Setup& setup, const Pipeline<Tile>& pipeline, Jobs jobs) {
+    using layout::SkewedTile;
+    static_assert(SkewedTile::kExtent == Tile::kM && SkewedTile::kRuns == kWarpgroupSize);
+    const int thread = static_cast<int>(threadIdx.x) % kWarpgroupSize;
+    const SkewedTile::Run run = SkewedTile{setup.a.major}.run(thread);
+    const int skew = setup.skew_bytes[run.phase];
+
+    for (Cursor<Tile> at; jobs.has_more(); jobs.advance()) {
+      for (int steps = jobs.current().steps; steps > 0; --steps, at.advance()) {
+        unsigned char* tile = pipeline.shared.stages[at.stage].a;
+        pipeline.wait_landed(at);
+        Chunk chunks[SkewedTile::kRunChunks + 1];
+#pragma unroll
+        for (int i = 0; i <= SkewedTile::kRunChunks; ++i) {
+          chunks[i] = load_chunk(tile + run.source + i * kVectorBytes);
+        }
+        // A run's new place overlaps other runs' old ones.
+        ptx::barrier_sync(kRealignBarrier, kWarpgroupSize);
+#pragma unroll
+        for (int i = 0; i < SkewedTile::kRunChunks; ++i) {
+          store_chunk(tile + layout::swizzled_128(run.line, i),
+                      shifted_chunk(chunks[i], chunks[i + 1], skew));
+        }
+        // wgmma reads through the asynchronous proxy, which ordinary stores reach only by this
+        // fence.
+        cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);
+        __syncwarp();
+        if (thread % kWarpSize == 0) cuda::ptx::mbarrier_arrive(&pipeline.shared.full[at.stage]);
+      }
+    }
+  }
+};
+
+/// The terms of split float32. They lie in scratch memory as a stage has them, so a step is one run
+/// of bytes. The kernel before has only just written them, so there is nothing to prefetch.
+template <class Tile, Side kOwnSide>
+struct Terms {
+  static constexpr Side kSide = kOwnSide;
+  static constexpr bool kIsA = kSide == Side::a;
+  using Arguments = split_fp32::Packed;
+
+  const Arguments& own;
+  const Source& source;
+  int rank;
+
+  static Arguments arguments(const Prepared& prepared) {
+    return kIsA ? prepared.terms.a : prepared.terms.b;
+  }
+  static MYGEMM_DEVICE std::uint64_t* barriers(typename Tile::Shared& shared) {
+    return shared.full;
+  }
+  MYGEMM_DEVICE void prefetch_maps() const {}
+  MYGEMM_DEVICE void prefetch(const Job& /*job*/) const {}
+
+  /// A tile at the edge is filled only in part, and a pair's second tile may lie wholly outside.
+  /// What the rest of the stage holds reaches only outputs that are never stored.
+  template <class Loop>
+  MYGEMM_DEVICE bool open(const Job& job, Loop loop) const {
+    using Planes = layout::TermPlanes;
+    constexpr int kGroupBytes = Planes{kIsA ? Tile::kTermsOfA : Tile::kTermsOfB}.group_bytes();
+    constexpr int kGroups = (kIsA ? Tile::kM : Tile::kN) / Planes::kGroupRows;
+    const int first_group = (kIsA ? job.row : job.col) / Planes::kGroupRows;
+    const int bytes = larger(smaller(own.groups - first_group, kGroups), 0) * kGroupBytes;
+    const std::uint32_t share = source.multicast ? bytes / 2 : bytes;
+    const int start = source.multicast ? (rank & 1) * bytes / 2 : 0;
+    const int first =
+        (own.ledger_entry(job.entry) * own.steps * own.groups + first_group) * kGroupBytes + start;
+    return loop(bytes, [&](int step, typename Tile::Stage& stage, std::uint64_t& barrier) {
+      unsigned char* to = (kIsA ? stage.a : stage.b) + start;
+      const unsigned char* from = own.planes + (first + step * own.groups * kGroupBytes);
+      if (share == 0) return;
+      if (source.multicast) {
+        cuda::ptx::cp_async_bulk(cuda::ptx::space_cluster, cuda::ptx::space_global, to, from, share,
+                                 &barrier, static_cast<std::uint16_t>(0b11 << (rank & -2)));
+      } else {
+        cuda::ptx::cp_async_bulk(cuda::ptx::space_cluster, cuda::ptx::space_global, to, from, share,
+                                 &barrier);
+      }
+    });
+  }
+};
+
+}  // namespace mygemm::hopper

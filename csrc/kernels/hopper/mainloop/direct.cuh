@@ -1,0 +1,145 @@
+// The main loop in which the Tensor Cores keep the whole sum.
+//
+// A main loop's `run` multiplies a job's steps into `sums`, releases each stage when it has been
+// read, and passes the turn. What the instructions of one step are is up to a Step.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/common/element.cuh"
+#include "kernels/hopper/pipeline.cuh"
+#include "kernels/hopper/setup.h"
+#include "ptx/wgmma_8bit.cuh"
+#include "ptx/wgmma_tf32.cuh"
+
+namespace mygemm::hopper {
+
+using layout::Major;
+
+/// The Step of two layout::WgmmaTile.
+template <class Tile, DType kA, DType kB = kA, Major kMajorA = Major::k, Major kMajorB = Major::k>
+class PlainStep {
+ public:
+  using Sum = typename Tile::Sum;
+  static constexpr float kDrop = 1;  ///< What a sum must be multiplied by.
+
+  MYGEMM_DEVICE explicit PlainStep(const Reader<Tile>& reader) {
+    const typename Tile::Stage& first = reader.pipeline.shared.stages[0];
+    a_ = tile_a().descriptor(ptx::shared_address(first.a) +
+                             tile_a().offset(Tile::first_row(reader.warp), 0));
+    b_ = tile_b().descriptor(ptx::shared_address(first.b));
+  }
+
+  /// Starts a stage's instructions, for the columns from `first_col` on that `sums` stand for.
+  template <int kBlocks, int kCount>
+  MYGEMM_DEVICE void issue(Sum (&sums)[kBlocks][kCount], int stage, int accumulate,
+                           int first_col = 0) const {
+    // One instruction's sums must fit the registers that a thread has at launch, before any trade.
+    constexpr int kCols = Tile::kRealigns && kCount > 96 ? kCount : 2 * kCount;
+    const int stage_offset = stage * static_cast<int>(sizeof(typename Tile::Stage));
+    const std::uint64_t a = layout::moved(a_, stage_offset);
+    const std::uint64_t b = layout::moved(b_, stage_offset);
+#pragma unroll
+    for (int k = 0; k < Tile::kStepK; k += Tile::kStepK / layout::WgmmaTile::kInstructions) {
+#pragma unroll
+      for (int i = 0; i < kBlocks; ++i) {
+#pragma unroll
+        for (int col = 0; col < 2 * kCount; col += kCols) {
+          multiply(reinterpret_cast<Sum(&)[kCols / 2]>(sums[i][col / 2]),
+                   layout::moved(a, tile_a().offset(i * kInstructionRows, k)),
+                   layout::moved(b, tile_b().offset(first_col + col, k)), k > 0 ? 1 : accumulate);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kBytes = layout::WgmmaTile::kDepthBytes / Tile::kStepK;
+
+  static MYGEMM_DEVICE constexpr layout::WgmmaTile tile_a() { return {kMajorA, Tile::kM, kBytes}; }
+  static MYGEMM_DEVICE constexpr layout::WgmmaTile tile_b() { return {kMajorB, Tile::kN, kBytes}; }
+
+  template <int kCount>
+  static MYGEMM_DEVICE void multiply(Sum (&sums)[kCount], std::uint64_t a, std::uint64_t b,
+                                     int accumulate) {
+    if constexpr (kBytes == 2) {
+      ptx::wgmma<ElementOf<kA>, kMajorA == Major::mn, kMajorB == Major::mn>(sums, a, b, accumulate);
+    } else if constexpr (kBytes == 1) {
+      ptx::wgmma_8bit<kA, kB>(sums, a, b, accumulate);
+    } else {
+      ptx::wgmma_tf32(sums, a, b, accumulate);
+    }
+  }
+
+  std::uint64_t a_;  ///< The descriptors of stage 0.
+  std::uint64_t b_;
+};
+
+/// Sums `steps` steps in the Tensor Cores.
+template <class Tile, class Step>
+MYGEMM_DEVICE void multiply_chain(const Step& step, int steps, Reader<Tile>& reader, int lane,
+                                  typename Tile::Sums& sums) {
+  const Pipeline<Tile>& pipeline = reader.pipeline;
+  int previous_stage = 0;
+  int done = 0;
+#pragma unroll 1
+  do {
+    pipeline.wait_full(reader.at);
+    ptx::wgmma_fence();
+    step.issue(sums, reader.at.stage, /*accumulate=*/done);
+    ptx::wgmma_commit();
+    if constexpr (Tile::kRealigns) {
+      // Realigning lengthens a stage's round trip, so it is best to free the stage at once.
+      ptx::wgmma_wait<0>();
+      pipeline.release(reader.at.stage, lane);
+    } else if (!Tile::kPromotes || done > 0) {
+      // One group stays in flight, so the Tensor Cores never wait for this warp. The group before
+      // it has then finished, and its stage is free.
+      ptx::wgmma_wait<1>();
+      pipeline.release(previous_stage, lane, done > 0);
+    }
+    previous_stage = reader.at.stage;
+    reader.at.advance();
+  } while (++done < steps);
+
+  reader.pass_turn();
+  ptx::wgmma_wait<0>();
+#pragma unroll
+  for (auto& row_block : sums) ptx::pin_registers(row_block);
+  if (!Tile::kRealigns) pipeline.release(previous_stage, lane);
+}
+
+template <class Tile, DType kDType>
+struct Direct {
+  /// Operand order and sign are part of the instruction, so the loop exists up to four times.
+  /// Choosing here rather than among kernels lets them share the store, which is most of the code.
+  template <class Arguments>
+  static MYGEMM_DEVICE void run(const Arguments& arguments, const Job& job, Reader<Tile>& reader,
+                                typename Tile::Sums& sums) {
+    const Setup& setup = arguments.setup;
+    if constexpr (Tile::kMath == Math::half) {
+      const bool b_is_k_major = Tile::kOutputCols < Tile::kN || setup.b.major == Major::k;
+      if (setup.a.major == Major::k && b_is_k_major)
+        return run<kDType, Major::k, Major::k>(job, reader, sums);
+      if (setup.a.major == Major::k) return run<kDType, Major::k, Major::mn>(job, reader, sums);
+      if (b_is_k_major) return run<kDType, Major::mn, Major::k>(job, reader, sums);
+      run<kDType, Major::mn, Major::mn>(job, reader, sums);
+    } else if constexpr (Tile::kMath == Math::int8) {
+      setup.a.dtype == DType::i8 ? run<DType::i8>(job, reader, sums)
+                                 : run<DType::u8>(job, reader, sums);
+    } else {
+      run<kDType>(job, reader, sums);
+    }
+  }
+
+ private:
+  template <DType kOperands, Major kMajorA = Major::k, Major kMajorB = Major::k>
+  static MYGEMM_DEVICE void run(const Job& job, Reader<Tile>& reader, typename Tile::Sums& sums) {
+#pragma unroll
+    for (auto& row_block : sums) ptx::define_registers(row_block);
+    multiply_chain(PlainStep<Tile, kOperands, kOperands, kMajorA, kMajorB>(reader), job.steps,
+                   reader, ptx::fresh_lane(), sums);
+  }
+};
+
+}  // namespace mygemm::hopper

@@ -1,0 +1,120 @@
+// The ways out straight from registers. Four lanes' pairs of 4-byte results are as long as a
+// sector, so those need no shared memory, which leaves all of it to the stages.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/hopper/store/output.cuh"
+
+namespace mygemm::hopper {
+
+/// For a row that starts anywhere. L2 takes several times as long over part of a sector as over a
+/// whole one, so the pairs are regrouped until each store of the four lanes is one sector.
+template <class Word, int kCount>
+MYGEMM_DEVICE void write_skewed(Word* start, int cols, const Vector<Word, kCount>& words,
+                                int lane) {
+  using Pair = Vector<Word, 2>;
+  constexpr int kPairs = kCount / 2;
+  const int place = lane % 4;
+  const auto skew = static_cast<int>(reinterpret_cast<std::uintptr_t>(start) / sizeof(Word) % 8);
+  // At an odd address, a lane pairs its first word with the word to the left of that.
+  const bool odd = skew % 2 == 1;
+  const int first_col = 2 * place - skew % 2;
+  // A lane whose pair falls into the next sector holds it back for one store.
+  const bool late = first_col + skew >= 8;
+  Pair held = {};
+#pragma unroll
+  for (int j = 0; j <= kPairs; ++j) {
+    const Word first = words[smaller(2 * j, kCount - 2)];
+    const Word second = words[smaller(2 * j + 1, kCount - 1)];
+    const Word left = __shfl_sync(0xFFFFFFFF, place == 3 ? words[larger(2 * j - 1, 0)] : second,
+                                  (place + 3) % 4, 4);
+    const Pair own{{odd ? left : first, odd ? first : second}};
+    const Pair pair{{late ? held[0] : own[0], late ? held[1] : own[1]}};
+    held = own;
+    const int col = 8 * j + (late ? first_col - 8 : first_col);
+    const bool has_first = (j > 0 || col >= 0) && col < cols;
+    const bool has_second = (j > 0 || col + 1 >= 0) && col + 1 < cols;
+    if (has_first && has_second) *reinterpret_cast<Pair*>(start + col) = pair;
+    if (has_first && !has_second) start[col] = pair[0];
+    if (j == 0 && !has_first && has_second) start[col + 1] = pair[1];
+  }
+}
+
+/// A patch of 4-byte results, to a row-major D.
+template <class Output, class Word, int kCount>
+MYGEMM_DEVICE void write_word_rows(const Output& output, const Vector<Word, kCount>& results,
+                                   int block, int patch) {
+  const auto& e = output.epilogue;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    Vector<Word, kCount / 2> words;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) words[i] = results[i / 2 * 4 + 2 * half + i % 2];
+    const int row = output.row(block, half);
+    Word* const start = static_cast<Word*>(e.d) +
+                        e.d_strides.offset(output.job.output_entry, row, 0) + output.job.col +
+                        patch * kPatchCols;
+    const int cols = output.rows_from(row) > 0 ? output.cols() - patch * kPatchCols : 0;
+    const auto write_sectors = [&](auto store) {
+      const int first_col = output.lane % 4 * 2;
+#pragma unroll
+      for (int j = 0; j < kCount / 4; ++j) {
+        if (8 * j < cols - first_col) {
+          store(reinterpret_cast<uint2*>(start + first_col + 8 * j),
+                reinterpret_cast<const uint2&>(words[2 * j]));
+        }
+      }
+    };
+    if (!output.setup.in_sectors) {
+      write_skewed(start, smaller(cols, 2 * kCount), words, output.lane);
+    } else if (output.setup.d_outgrows_l2) {
+      write_sectors([](uint2* address, uint2 pair) { __stcs(address, pair); });
+    } else {
+      write_sectors([](uint2* address, uint2 pair) { *address = pair; });
+    }
+  }
+}
+
+/// The same to a column-major D, if the lane's two rows are neighbours.
+template <class Output, class Word, int kCount>
+MYGEMM_DEVICE void write_column_pairs(const Output& output, const Vector<Word, kCount>& results,
+                                      int block, int patch) {
+  const auto& e = output.epilogue;
+  const int row = output.row(block, 0);
+  const int own_col = patch * kPatchCols + output.lane % 4 * 2;
+  const int cols = output.rows_from(row) > 0 ? output.cols() - own_col : 0;
+  Word* const first = static_cast<Word*>(e.d) +
+                      e.d_strides.offset(output.job.output_entry, row, output.job.col + own_col);
+#pragma unroll
+  for (int i = 0; i < kCount / 2; ++i) {
+    const int col = i / 2 * 8 + i % 2;
+    const int upper = i / 2 * 4 + i % 2;
+    if (col < cols) {
+      *reinterpret_cast<Vector<Word, 2>*>(first + col * e.d_strides.col) = {
+          {results[upper], results[upper + 2]}};
+    }
+  }
+}
+
+/// A patch of any values, to a D with any `strides`. With kLowerOnly, none above the diagonal.
+template <bool kLowerOnly, class Output, class Value, int kCount>
+MYGEMM_DEVICE void scatter(const Output& output, const Strides& strides,
+                           const Vector<Value, kCount>& values, int block, int patch) {
+  const int own_col = patch * kPatchCols + output.lane % 4 * 2;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = output.row(block, half);
+    const int end = kLowerOnly ? smaller(output.cols(), row + 1 - output.job.col) : output.cols();
+    const int cols = output.rows_from(row) > 0 ? end - own_col : 0;
+    Value* to = static_cast<Value*>(output.epilogue.d) +
+                strides.offset(output.job.output_entry, row, output.job.col + own_col);
+#pragma unroll
+    for (int j = 0; j < kCount / 4; ++j, to += 8 * strides.col) {
+      if (8 * j < cols) to[0] = values[4 * j + 2 * half];
+      if (8 * j + 1 < cols) to[strides.col] = values[4 * j + 2 * half + 1];
+    }
+  }
+}
+
+}  // namespace mygemm::hopper
