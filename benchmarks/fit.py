@@ -42,7 +42,7 @@ _AT_LEAST = {
     "multiply": 0.95,
     "read_slowdown": 1.0,
     "write_slowdown": 1.0,
-    "odd_write_slowdown": 1.0,
+    "unaligned_write_slowdown": 1.0,
     # A sweep with --back-to-back hides most of this. Behind one of PyTorch's kernels, as in a
     # model, multicast made 1024^3 and 1536^3 about 1.4 us slower.
     "late_multicast_us": 0.9,

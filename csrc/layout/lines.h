@@ -1,5 +1,5 @@
 // An operand as memory holds it: lines of neighbouring elements, a pitch apart. Whether a matrix is
-// row- or column-major matters to a kernel only as "do the lines run along K or across it".
+// row- or column-major matters to a kernel only as K-major or MN-major.
 #pragma once
 
 #include <cstdint>

@@ -19,13 +19,13 @@ struct TilePlace {
 
 /// How threads share out a tile, in chunks of `width` elements.
 enum class Chunks : std::uint8_t {
-  /// Each is a vector of an operand that runs along K, and is transposed as it is stored. A warp
+  /// Each is a vector of a K-major operand, and is transposed as it is stored. A warp
   /// takes just two from each row: a whole sector, and all the banks once.
   k_major,
   /// Each is neighbouring rows at one k, and neighbouring threads take the next rows.
   mn_major,
-  /// The same chunks, but neighbouring threads take the next k. This is for an operand that runs
-  /// along K without vectors: a warp's load then touches 2 to 4 of its rows, rather than 16.
+  /// The same chunks, but neighbouring threads take the next k. This is for a K-major
+  /// operand without vectors: a warp's load then touches 2 to 4 of its rows, rather than 16.
   crosswise
 };
 

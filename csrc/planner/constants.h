@@ -31,7 +31,7 @@ struct ScratchConstants {
   double reduce_us_per_slice;
 };
 
-/// tiled, wmma, mma and its pieces.
+/// tiled, wmma, mma and mma_fp32.
 struct TileConstants {
   double start_us;
   double multiply;  ///< Over the unit's rate.
@@ -47,8 +47,8 @@ struct TileConstants {
   double mn_major_latency;  ///< For each operand whose every step is new cache lines.
   double warps_to_saturate;
   double store;  ///< An output.
-  double odd_store;
-  double odd_write_slowdown;  ///< In memory.
+  double unaligned_store;
+  double unaligned_write_slowdown;  ///< In memory.
   double edge_bytes;          ///< What the ends of such a row of a tile add.
   double store_latency;       ///< For each of a thread's outputs.
   double block;               ///< What starting a block takes of its SM.
@@ -95,8 +95,8 @@ struct OuterConstants {
   double load;      ///< An element of A or B.
   double multiply;  ///< Over the unit's rate.
   double store;     ///< A thread's four outputs.
-  double odd_store;
-  double odd_write_slowdown;  ///< In memory.
+  double unaligned_store;
+  double unaligned_write_slowdown;  ///< In memory.
   double edge_bytes;          ///< What the ends of such a row of a tile add.
   double block;
   double block_latency;
@@ -108,11 +108,11 @@ struct OuterConstants {
 struct MmaOuterConstants {
   double start_us;
   double load;          ///< An element of A or B,
-  double k_major_load;  ///< and what it adds if its line runs along K.
+  double k_major_load;  ///< and what it adds if its line is K-major.
   double strip;
   double store;               ///< An output.
   double general_store;       ///< Set by hand, since the sweeps have no epilogue.
-  double odd_write_slowdown;  ///< In memory.
+  double unaligned_write_slowdown;  ///< In memory.
   double block;               ///< For each k of the variant's depth, used or not.
   double block_latency;
   double depth_latency;  ///< Likewise.
@@ -134,15 +134,15 @@ struct WgmmaConstants {
   double operand_line;     ///< 128 bytes that wgmma reads from shared memory.
   double load_line;        ///< A line of a box, issued by TMA.
   double receive_line;     ///< A line that arrives, whichever block asked for it.
-  double odd_pitch;        ///< Extra requests when lines straddle cache lines.
-  double odd_sector;       ///< And more when they straddle its 32-byte sectors.
+  double unaligned_pitch;        ///< Extra requests when lines straddle cache lines.
+  double unaligned_sector;       ///< And more when they straddle its 32-byte sectors.
   double short_line;       ///< And when TMA fills the end of each with zeros.
-  double odd_traffic;      ///< The effect of these on L2, over that on TMA.
+  double unaligned_traffic;      ///< The effect of these on L2, over that on TMA.
   double hot_line;         ///< A request for a cache line that every block asks for.
   double request_bytes;    ///< The least that a request costs L2, however short its line.
   double merging_groups;   ///< Groups of SMs, within which requests for one line can merge.
   double unmerged;         ///< The share of such requests that come too far apart to.
-  double odd_unmerged;     ///< More, for each extra request of an odd line.
+  double unaligned_unmerged;     ///< More, for each extra request of an unaligned line.
   double second_half;      ///< Memory time, over the usual, of bytes that both halves of L2 need.
   double realign_step;
   double step_latency;
@@ -162,8 +162,8 @@ struct WgmmaConstants {
   double slice_streams;  ///< And for each slice of K, which is a stream of its own.
   double
       megabytes_in_flight;   ///< With only so many requested at a time, memory runs at half speed.
-  double edge_bytes;         ///< What the ends of an odd row of a tile cost in memory.
-  double odd_column_writes;  ///< More memory time for a column-major D on the general route.
+  double edge_bytes;         ///< What the ends of an unaligned row of a tile cost in memory.
+  double unaligned_column_writes;  ///< More memory time for a column-major D on the general route.
   double crowding;           ///< Two blocks that could have had an SM each share one.
   // For each patch that a warp stores.
   double tensor_store;
@@ -190,7 +190,7 @@ struct WgmmaConstants {
   double tail_us;          ///< What the tail step costs beyond its launch alone.
 };
 
-/// wgmma on pieces and on 8-bit values, and the kernels that prepare operands for other families.
+/// wgmma on float32 and on 8-bit values, and the steps that prepare and finish those.
 struct FormatConstants {
   double start_us;
   double late_start_us;  ///< If the block cannot start beside the previous kernel's.
@@ -203,7 +203,7 @@ struct FormatConstants {
   double direct_ping_pong;  ///< These two are over the same multiplies in a cooperative tile.
   double promoted_ping_pong;
   double loaded_kilobyte;  ///< Into one SM.
-  double odd_pitch;        ///< More, when lines that are read in place straddle cache lines.
+  double unaligned_pitch;        ///< More, when lines that are read in place straddle cache lines.
   double stage_latency;
   double short_sum_latency;  ///< For each column, if a consumer has no other to take turns with.
   double load_latency;       ///< Shared among the stages in flight.

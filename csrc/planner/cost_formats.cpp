@@ -24,7 +24,7 @@ Traffic traffic_of(const hopper::Variant& variant, const layout::Lines& lines, i
   const bool straddles = !variant.has_terms() && lines.pitch * lines.element_bytes % 128 != 0;
   return {bytes_of(lines) * variant.row_bytes(terms) / (variant.step_k() * lines.element_bytes),
           std::min(real(tile_extent), real(lines.extent())) * variant.row_bytes(terms) *
-              (straddles ? 1 + c.odd_pitch : 1) / (multicast ? 2 : 1)};
+              (straddles ? 1 + c.unaligned_pitch : 1) / (multicast ? 2 : 1)};
 }
 
 /// Cycles for which one step keeps the Tensor Cores busy.

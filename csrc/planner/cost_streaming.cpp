@@ -147,7 +147,7 @@ double outer_cost(const Problem& problem, const Schedule& schedule, const Device
   const double arithmetic =
       outer::kThreadColumns * variant.depth / cuda_core_rate(problem.dtype(), device);
   const double rows = real(division.tile_m) * division.team *
-                      (arithmetic * c.multiply + (vectors ? c.store : c.odd_store));
+                      (arithmetic * c.multiply + (vectors ? c.store : c.unaligned_store));
   const Blocks blocks{real(problem.batch) * real(division.tiles_down) * real(division.tiles_across),
                       real(variant.blocks_per_sm),
                       lines * real(problem.k) * c.load + rows + c.block,
@@ -155,7 +155,7 @@ double outer_cost(const Problem& problem, const Schedule& schedule, const Device
                           ceil_ratio(division.tile_m, division.teams()) * c.row_latency +
                           variant.depth * c.depth_latency + c.block_latency};
   const double row_bytes = division.tile_n() * size_of(problem.d.dtype);
-  const double writes = vectors ? 1 : c.odd_write_slowdown + c.edge_bytes / row_bytes;
+  const double writes = vectors ? 1 : c.unaligned_write_slowdown + c.edge_bytes / row_bytes;
   return c.start_us + with_memory(blocks,
                                   memory_us(problem, schedule, device, constants.memory, writes),
                                   device, constants.memory);
@@ -181,7 +181,7 @@ double mma_outer_cost(const Problem& problem, const Schedule& schedule, const De
       work + strips * c.strip + variant.depth * c.block,
       work + strips * c.strip_latency + variant.depth * c.depth_latency + c.block_latency};
   const bool in_sectors = problem.d.strides.col == 1 && problem.d.strides.row % 16 == 0;
-  const double writes = in_sectors ? 1 : c.odd_write_slowdown;
+  const double writes = in_sectors ? 1 : c.unaligned_write_slowdown;
   return c.start_us + with_memory(blocks,
                                   memory_us(problem, schedule, device, constants.memory, writes),
                                   device, constants.memory);

@@ -1,4 +1,4 @@
-// The cost of tiled, wmma, mma and its pieces, which differ only in what multiplies a tile.
+// The cost of tiled, wmma, mma and mma_fp32, which differ only in what multiplies a tile.
 #include <utility>
 
 #include "kernels/simt/tiled/spec.h"
@@ -56,8 +56,8 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
       (rows < tile.m || cols < tile.n ? c.ragged_latency : 0) +
       (gathered * c.gather_latency + waited_for * c.narrow_latency) / tile.threads +
       mn_major * c.mn_major_latency;
-  const bool odd_rows = problem.d.strides.col != 1 || problem.d.strides.row % 4 != 0;
-  const double stores = rows * cols * (odd_rows ? c.odd_store : c.store);
+  const bool unaligned_rows = problem.d.strides.col != 1 || problem.d.strides.row % 4 != 0;
+  const double stores = rows * cols * (unaligned_rows ? c.unaligned_store : c.store);
 
   Blocks blocks{};
   blocks.count = real(problem.batch) * ceil_ratio(real(problem.m), tile.m) *
@@ -72,7 +72,7 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
              {blocks.microseconds(device, memory),
               l2_us(blocks.count * depth * (rows + cols) * bytes, device, memory),
               memory_us(problem, schedule, device, memory,
-                        odd_rows ? c.odd_write_slowdown + c.edge_bytes / (cols * bytes) : 1) *
+                        unaligned_rows ? c.unaligned_write_slowdown + c.edge_bytes / (cols * bytes) : 1) *
                   (gathered > 0 ? 1 + c.gather_slowdown : 1)},
              memory.overlap);
 }

@@ -34,11 +34,11 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
                                                  : ceil_ratio(extent, tile.line_elements()) *
                                                        (depth + (kStepK - depth) * c.empty_line);
   const double bytes = extent * depth * 2;
-  double odd = operand.pitch * 2 % 32 != 0 ? c.odd_sector : 0;
+  double excess = operand.pitch * 2 % 32 != 0 ? c.unaligned_sector : 0;
   if (operand.length < tile.line_elements()) {
-    odd += c.short_line;
+    excess += c.short_line;
   } else if (operand.pitch % tile.line_elements() != 0) {
-    odd += c.odd_pitch;
+    excess += c.unaligned_pitch;
   }
   const double share = multicast ? 0.5 + c.multicast_request : 1;
   constexpr double kL2Slices = 80;
@@ -47,15 +47,15 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
   // Readers are scattered over the groups, so few of them seldom meet and many mostly do.
   const double groups_reached =
       1 + (c.merging_groups - 1) * (1 - std::exp((1 - sharers) / c.merging_groups));
-  const double unmerged = c.unmerged + odd * c.odd_unmerged;
+  const double unmerged = c.unmerged + excess * c.unaligned_unmerged;
   const double requests = unmerged + (1 - unmerged) * groups_reached / sharers;
   const bool straddles = operand.pitch % kStepK != 0;
   const double line_excess = c.narrow_line + (straddles ? c.straddling_line : 0);
   const double memory_excess = (cuts_lines ? line_excess / (2 * tile_extent) : 0) +
                                c.second_half * (1 - std::pow(0.5, sharers - 1));
-  return {lines * (1 + odd) * (share * c.load_line + c.receive_line),
+  return {lines * (1 + excess) * (share * c.load_line + c.receive_line),
           std::max(bytes, lines * c.request_bytes) * share * requests *
-              (1 + odd * c.odd_traffic + (cuts_lines ? c.narrow_request / (2 * tile_extent) : 0)),
+              (1 + excess * c.unaligned_traffic + (cuts_lines ? c.narrow_request / (2 * tile_extent) : 0)),
           bytes / (multicast ? 2 : 1) / sharers,
           std::min(lines, real(operand.count)) * share * (1 / slices - 1 / kL2Slices),
           bytes_of(operand) * memory_excess};
@@ -119,10 +119,10 @@ double write_factor(const Problem& problem, const Schedule& schedule, const Wgmm
       d.major == Major::k ? variant.output_cols() : variant.tile_m, d.length);
   const bool cuts_lines = run < d.length && (d.pitch | run) % hopper::kPatchCols != 0;
   const Route route = schedule.splits > 1 ? Route::scatter : hopper::route_of(variant, problem);
-  const bool odd_columns = route == Route::scatter && d.major == Major::mn;
+  const bool unaligned_columns = route == Route::scatter && d.major == Major::mn;
   const double ends =
       (cuts_lines ? c.cut_line_bytes : 0) + (route == Route::copied_rows ? c.edge_bytes : 0);
-  return 1 + ends / real(2 * run) + (odd_columns ? c.odd_column_writes : 0);
+  return 1 + ends / real(2 * run) + (unaligned_columns ? c.unaligned_column_writes : 0);
 }
 
 double start_us(const Problem& problem, const Schedule& schedule, const hopper::Variant& variant,

@@ -38,7 +38,7 @@ constexpr double mma_rate(DType dtype, const Device& device) {
   return sixteen_bit * 2 / size_of(dtype) / device.tensor_slowdown;
 }
 
-/// mma_rate for the pieces of float32, which unlike 16-bit operands have CUDA cores as a near
+/// mma_rate for the terms of split float32, which unlike 16-bit operands have CUDA cores as a near
 /// rival. So it matters that GeForce cards halve the rate again for float32 sums. Their capability
 /// does not tell them from their workstation twins, and they are by far the more common.
 constexpr double split_fp32_rate(const Device& device) {

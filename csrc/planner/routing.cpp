@@ -106,7 +106,7 @@ const char* reason_for_gemv(const Problem& problem, const Plan& plan) {
   const bool takes_dots = gemv::kVariants[plan.schedule.variant].major == layout::Major::k;
   return takes_dots && problem.batch == 1
              ? nullptr
-             : "float32 gemv is known to win only on one matrix that runs along K";
+             : "float32 gemv is known to win only on one K-major matrix";
 }
 
 const char* reason_for_32_bits(const Problem& problem, const Plan& plan) {

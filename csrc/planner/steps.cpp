@@ -29,7 +29,7 @@ double aligned_bytes(double elements, DType dtype) {
   return std::ceil(elements * size_of(dtype) / kScratchAlignment) * kScratchAlignment;
 }
 
-/// The pack step keeps the direction of 16-bit lines, and turns 8-bit ones along K.
+/// The pack step keeps the direction of 16-bit lines, and makes 8-bit ones K-major.
 Matrix packed_matrix(DType dtype, const layout::Lines& source) {
   return is_16_bit_float(dtype) ? pack::packed_matrix(dtype, source)
                                 : bytes::planes_of(dtype, source);

@@ -152,8 +152,8 @@ def mismatch(result, expected, dtype, bound=None):
 
 def locate(wrong):
     """How many elements are wrong, and in which entries, rows and columns."""
-    # In pieces, since counting widens every element to 64 bits.
-    count = sum(int(piece.sum()) for piece in wrong.reshape(-1).split(2**26))
+    # In parts, since counting widens every element to 64 bits.
+    count = sum(int(part.sum()) for part in wrong.reshape(-1).split(2**26))
     parts = [f"{count} of {wrong.numel()} wrong"]
     for axis, label in enumerate(("entries", "rows", "columns")[-wrong.dim() :]):
         others = tuple(other for other in range(wrong.dim()) if other != axis)

@@ -1,4 +1,4 @@
-"""The ways in which float32 results leave the kernel that multiplies pieces."""
+"""The ways in which float32 results leave wgmma."""
 
 import math
 
@@ -17,9 +17,9 @@ each_precision = pytest.mark.parametrize("precision", ["fp32", "fp16x3", "tf32"]
 
 
 @pytest.fixture(autouse=True)
-def has_pieces():
+def splits_float32():
     if not every_plan(*pair((8, 8, 8), torch.float32, "cuda"), "wgmma"):
-        pytest.skip("float32 in pieces needs wgmma, which this GPU or build lacks")
+        pytest.skip("split float32 needs wgmma, which this GPU or build lacks")
 
 
 def with_odd_lines(shape):

@@ -72,7 +72,7 @@ def test_grid_limits(shape):
         check_each_family(checker, a, b, shape[-1], select=each_step_kind)
 
 
-def product_in_pieces(a, b):
+def product_in_parts(a, b):
     """Spares an fp64 copy of all of A."""
     return torch.cat([exact_product(rows, b) for rows in a.split(1024)])
 
@@ -82,7 +82,7 @@ def test_scratch_stays_within_a_gibibyte(huge):
     require_memory(4)
     a, b = pair((17001, 520, 32771), torch.bfloat16, "cuda")
     assert a.nbytes > GIB
-    expected = product_in_pieces(a, b)
+    expected = product_in_parts(a, b)
     if huge == "b":
         a, b, expected = b.mT, a.mT, expected.mT
     plans = every_plan(a, b, None)
@@ -106,7 +106,7 @@ def test_a_product_succeeds_without_scratch():
     torch.cuda.empty_cache()
     # Both pitches are odd, since a kernel may realign one operand without a copy.
     a, b = pair((2047, 2047, 32767), torch.bfloat16, "cuda")
-    expected = product_in_pieces(a, b)
+    expected = product_in_parts(a, b)
     scratch_bytes = torch_gemm.explain(a, b).candidates[0].scratch_bytes
     if scratch_bytes < 2**26:
         pytest.skip("on this GPU the chosen plan does not pack its operand")

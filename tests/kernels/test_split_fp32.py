@@ -27,20 +27,20 @@ each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], 
 each_exact_range = pytest.mark.parametrize("precision", ["fp32", "fp16x3"])
 
 
-def has_pieces(family):
+def splits_float32(family):
     return bool(every_plan(*pair((8, 8, 8), torch.float32, "cuda"), family))
 
 
 @pytest.fixture(params=["wgmma", "mma"])
 def family(request):
-    if not has_pieces(request.param):
-        pytest.skip(f"this GPU or build cannot run float32 in pieces on {request.param}")
+    if not splits_float32(request.param):
+        pytest.skip(f"this GPU or build cannot run split float32 on {request.param}")
     return request.param
 
 
 @pytest.fixture
 def needs_wgmma():
-    if not has_pieces("wgmma"):
+    if not splits_float32("wgmma"):
         pytest.skip("this GPU or build lacks wgmma")
 
 
@@ -73,7 +73,7 @@ def error_of(result, a, b):
 )
 def test_one_hot_matrices_return_every_bit(family, exponents):
     values = any_bits((264, 328), *exponents)
-    # Pieces that round up to the next power of two, and the ends of the range.
+    # Terms that round up to the next power of two, and the ends of the range.
     values[:8].view(torch.int32).bitwise_or_(0x7FFFF0)
     values[8, :3] = values.new_tensor([2.0**-149, -(2.0**-126), LARGEST])
     columns, rows = (torch.randint(extent, (400,), device="cuda") for extent in (328, 264))
@@ -171,14 +171,14 @@ def test_tf32_rounds_to_nearest(orders):
 @pytest.mark.parametrize("count", [1, 9, 3000])
 def test_odd_values_give_what_cuda_cores_give(family, dtype, precision, count):
     """Small integers elsewhere, so that any order of summation gives one answer."""
-    odd = torch.tensor([math.inf, -math.inf, math.nan], device="cuda")
+    specials = torch.tensor([math.inf, -math.inf, math.nan], device="cuda")
     c = pair((3, 200, 1, 328), dtype, "cuda")[0]
     for orders, sides in zip(ORDERS, ("a", "b", "ab", "ab"), strict=True):
         operands = dict(zip("ab", pair((3, 200, 328, 520), dtype, "cuda"), strict=True))
         for side in sides:
             floats = operands[side].view(torch.float32).view(-1)
             places = torch.randint(len(floats), (count,), device="cuda")
-            floats[places] = odd[torch.arange(count, device="cuda") % 3]
+            floats[places] = specials[torch.arange(count, device="cuda") % 3]
         a, b = arrange(operands["a"], operands["b"], orders)
         if orders == "tt":
             b = b[:1].expand_as(b)
@@ -249,7 +249,7 @@ def test_an_odd_value_changes_only_its_own_row_or_column(family, precision):
         assert torch.equal(result[untouched], clean[untouched])
         assert torch.equal(result.isfinite(), expected.isfinite())
 
-    # A replay must not remember the odd lines of the one before.
+    # A replay must not remember the outliers of the one before.
     a.copy_(clean_a), b.copy_(clean_b)
     graph.replay()
     assert torch.equal(result, clean)
@@ -270,10 +270,10 @@ def test_what_stays_on_cuda_cores():
         a, b = torch.empty(m, k, device="cuda"), torch.empty(n, k, device="cuda").mT
         return torch_gemm.explain(a, b, **options).family
 
-    if torch.cuda.get_device_capability() not in ((8, 0), (9, 0)) or not has_pieces("mma"):
+    if torch.cuda.get_device_capability() not in ((8, 0), (9, 0)) or not splits_float32("mma"):
         assert family(2048, 2048, 2048) == "tiled"
         return
-    assert family(2048, 2048, 2048) == ("wgmma" if has_pieces("wgmma") else "mma")
+    assert family(2048, 2048, 2048) == ("wgmma" if splits_float32("wgmma") else "mma")
     assert family(2048, 2048, 2048, precision="ieee") == "tiled"
     with torch_gemm.batch_invariant():
         assert family(2048, 2048, 2048) == "mma"
@@ -293,7 +293,7 @@ def test_a_scheme_runs_only_at_a_precision_that_it_meets():
 
 
 def test_no_precision_follows_pytorchs_old_and_new_setting():
-    if not has_pieces("mma"):
+    if not splits_float32("mma"):
         pytest.skip("this GPU or build has no tf32")
     a, b = pair((1024, 1024, 1024), torch.float32, "cuda", random_values)
     results = {name: torch_gemm.mm(a, b, precision=name) for name in ("fp32", "tf32")}

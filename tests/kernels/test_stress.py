@@ -18,7 +18,7 @@ from .checker import Checker, describe_case, mismatch
 from .operands import exact_product, pair
 from .plans import each_gpu_family, each_step_kind, each_variant_and_kind, multiply, step_kinds
 
-#: Between them, plans that pack, cut into pieces or bytes, split K, stream, and do none of that.
+#: Between them, plans that pack, split into terms or bytes, split K, stream, and do none of that.
 PRODUCTS = (
     ((264, 392, 200), torch.bfloat16),
     ((519, 521, 515), torch.float16),

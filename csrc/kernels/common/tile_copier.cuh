@@ -54,7 +54,7 @@ class TileCopier {
   /// Whether a tile needs no check as long as K lasts. The same for all threads.
   MYGEMM_DEVICE bool has_whole_tiles() const { return whole_tiles_; }
 
-  /// `copy` of such a tile, in pieces that a caller spreads between its multiplies. They hold no
+  /// `copy` of such a tile, in parts that a caller spreads between its multiplies. They hold no
   /// branch, which would fence off the instructions around them.
   template <bool kChecksExtent = false>
   MYGEMM_DEVICE void copy_part(unsigned char* stage, int part, int parts) {

@@ -46,8 +46,8 @@ enum class Style : std::uint8_t {
   cooperative,
   /// Two consumers take whole tiles in turn, so one's epilogue hides under the other's multiplies.
   ping_pong,
-  /// Cooperative, with one more warpgroup that realigns A in shared memory, so that an odd pitch
-  /// or address needs no copy.
+  /// Cooperative, with one more warpgroup that realigns A in shared memory, so that an unaligned
+  /// pitch or address needs no copy.
   realigning,
 };
 

@@ -1,4 +1,4 @@
-// Operands as planes of bytes along K, the only order in which wgmma reads 8-bit values.
+// Operands as K-major planes of bytes, the only order in which wgmma reads 8-bit values.
 //
 // An 8-bit operand is one plane. A wider integer is the sum of its unsigned bytes, each shifted by
 // its position, and modulo its width only the products of bytes i and j with i + j below its size

@@ -1,4 +1,4 @@
-// Reads an operand of any strides, real or complex, as real rows along K.
+// Reads an operand of any strides, real or complex, as real K-major rows.
 //
 // A block takes 64 rows by 64 of K, and a warp one group of eight rows. The four threads of a
 // row each take every fourth run of four values. Whichever way the operand lies, each of a warp's

@@ -23,7 +23,7 @@ using Sums = Vector<float, kThreadColumns>;
 
 template <class Element>
 struct Arguments {
-  Source<Element> a;  ///< It has vectors only if they run along K and fill it.
+  Source<Element> a;  ///< It has vectors only if it is K-major and they fill K.
   Source<Element> b;
   Warmup warmup;
   LinearEpilogue<Element> epilogue;

@@ -27,7 +27,7 @@ inline constexpr int kWarps = 8;
 inline constexpr int kThreads = kWarps * 32;
 inline constexpr int kWarpN = 32;
 /// The ends of a tile's row share their sectors with other blocks. With half this width, that makes
-/// a large D of odd pitch take 1.4 times as long to write.
+/// a large, unaligned D take 1.4 times as long to write.
 inline constexpr int kTileN = kWarps * kWarpN;
 inline constexpr int kStripRows = layout::kFragmentExtent;
 /// Each warp loads the rows of A for one strip.
