@@ -22,7 +22,7 @@ def splits_float32():
         pytest.skip("split float32 needs wgmma, which this GPU or build lacks")
 
 
-def with_odd_lines(shape):
+def with_outliers(shape):
     """Small integers, but for two rows and two columns that the repair step computes."""
     a, b = pair(shape, torch.float32, "cuda")
     a[3], a[70, 5], b[:, 9], b[-1, -1] = a[3] * 2.0**50, math.inf, b[:, 9] * 2.0**45, math.nan
@@ -54,7 +54,7 @@ def test_tf32_adds_c_whichever_operand_is_fed_from_registers(orders):
 @each_precision
 def test_activations_give_what_cuda_cores_give(activation, precision):
     for orders, n in (("nt", 264), ("nn", 136), ("tn", 77)):
-        a, b = with_odd_lines((136, n, 520))
+        a, b = with_outliers((136, n, 520))
         a, b = arrange(a / 32, b, orders)
         operands = (a, b.mT, small_integers((n,), torch.float32, "cuda"))
         expected = torch_gemm.linear(*operands, activation=activation, kernel="naive")
@@ -75,7 +75,7 @@ def test_only_the_last_panel_of_k_applies_the_activation():
 @pytest.mark.parametrize("n", [1024, 1027])
 def test_c_may_be_the_result_itself(n):
     """The repair step could not read C after the Tensor Cores had written D."""
-    a, b = with_odd_lines((1024, n, 1024))
+    a, b = with_outliers((1024, n, 1024))
     c = small_integers((1024, n), torch.float32, "cuda")
     assert torch_gemm.explain(a, b).family == "wgmma"
     expected = multiply(a, b, "naive", c, alpha=2, beta=3)

@@ -60,7 +60,7 @@ def test_an_identity_returns_every_bit(device, family, narrow):
 
 @pytest.mark.gpu
 @each_side
-def test_odd_values_give_what_cuda_cores_give(narrow):
+def test_outliers_give_what_cuda_cores_give(narrow):
     a, b = pair((2, 200, 328, 520), torch.float32, "cuda")
     a[0, 3, 5], a[1, 150, 519], b[0, 7, 300], b[1, 0, 0] = math.inf, math.nan, -math.inf, math.inf
     expected = multiply(a, b, "naive")

@@ -169,7 +169,7 @@ def test_tf32_rounds_to_nearest(orders):
 @each_dtype
 @each_exact_range
 @pytest.mark.parametrize("count", [1, 9, 3000])
-def test_odd_values_give_what_cuda_cores_give(family, dtype, precision, count):
+def test_outliers_give_what_cuda_cores_give(family, dtype, precision, count):
     """Small integers elsewhere, so that any order of summation gives one answer."""
     specials = torch.tensor([math.inf, -math.inf, math.nan], device="cuda")
     c = pair((3, 200, 1, 328), dtype, "cuda")[0]
