@@ -49,9 +49,9 @@ struct TileConstants {
   double store;  ///< An output.
   double unaligned_store;
   double unaligned_write_slowdown;  ///< In memory.
-  double edge_bytes;          ///< What the ends of such a row of a tile add.
-  double store_latency;       ///< For each of a thread's outputs.
-  double block;               ///< What starting a block takes of its SM.
+  double edge_bytes;                ///< What the ends of such a row of a tile add.
+  double store_latency;             ///< For each of a thread's outputs.
+  double block;                     ///< What starting a block takes of its SM.
   double block_latency;
 };
 
@@ -97,7 +97,7 @@ struct OuterConstants {
   double store;     ///< A thread's four outputs.
   double unaligned_store;
   double unaligned_write_slowdown;  ///< In memory.
-  double edge_bytes;          ///< What the ends of such a row of a tile add.
+  double edge_bytes;                ///< What the ends of such a row of a tile add.
   double block;
   double block_latency;
   double load_latency;  ///< For each round of lines.
@@ -110,10 +110,10 @@ struct MmaOuterConstants {
   double load;          ///< An element of A or B,
   double k_major_load;  ///< and what it adds if its line is K-major.
   double strip;
-  double store;               ///< An output.
-  double general_store;       ///< Set by hand, since the sweeps have no epilogue.
+  double store;                     ///< An output.
+  double general_store;             ///< Set by hand, since the sweeps have no epilogue.
   double unaligned_write_slowdown;  ///< In memory.
-  double block;               ///< For each k of the variant's depth, used or not.
+  double block;                     ///< For each k of the variant's depth, used or not.
   double block_latency;
   double depth_latency;  ///< Likewise.
   double strip_latency;
@@ -130,20 +130,20 @@ struct WgmmaConstants {
   double latency_overlap;    ///< The norm that joins latency with throughput.
   double empty_line;         ///< A line past the end of K, over a real one.
   double multiply;
-  double shared_multiply;  ///< More, if several consumers contend for the Tensor Cores.
-  double operand_line;     ///< 128 bytes that wgmma reads from shared memory.
-  double load_line;        ///< A line of a box, issued by TMA.
-  double receive_line;     ///< A line that arrives, whichever block asked for it.
-  double unaligned_pitch;        ///< Extra requests when lines straddle cache lines.
-  double unaligned_sector;       ///< And more when they straddle its 32-byte sectors.
-  double short_line;       ///< And when TMA fills the end of each with zeros.
-  double unaligned_traffic;      ///< The effect of these on L2, over that on TMA.
-  double hot_line;         ///< A request for a cache line that every block asks for.
-  double request_bytes;    ///< The least that a request costs L2, however short its line.
-  double merging_groups;   ///< Groups of SMs, within which requests for one line can merge.
-  double unmerged;         ///< The share of such requests that come too far apart to.
-  double unaligned_unmerged;     ///< More, for each extra request of an unaligned line.
-  double second_half;      ///< Memory time, over the usual, of bytes that both halves of L2 need.
+  double shared_multiply;     ///< More, if several consumers contend for the Tensor Cores.
+  double operand_line;        ///< 128 bytes that wgmma reads from shared memory.
+  double load_line;           ///< A line of a box, issued by TMA.
+  double receive_line;        ///< A line that arrives, whichever block asked for it.
+  double unaligned_pitch;     ///< Extra requests when lines straddle cache lines.
+  double unaligned_sector;    ///< And more when they straddle its 32-byte sectors.
+  double short_line;          ///< And when TMA fills the end of each with zeros.
+  double unaligned_traffic;   ///< The effect of these on L2, over that on TMA.
+  double hot_line;            ///< A request for a cache line that every block asks for.
+  double request_bytes;       ///< The least that a request costs L2, however short its line.
+  double merging_groups;      ///< Groups of SMs, within which requests for one line can merge.
+  double unmerged;            ///< The share of such requests that come too far apart to.
+  double unaligned_unmerged;  ///< More, for each extra request of an unaligned line.
+  double second_half;  ///< Memory time, over the usual, of bytes that both halves of L2 need.
   double realign_step;
   double step_latency;
   double load_latency;       ///< Shared among the stages in flight.
@@ -161,10 +161,10 @@ struct WgmmaConstants {
   double uneven_sms;     ///< Or with one block, where the others have two.
   double slice_streams;  ///< And for each slice of K, which is a stream of its own.
   double
-      megabytes_in_flight;   ///< With only so many requested at a time, memory runs at half speed.
-  double edge_bytes;         ///< What the ends of an unaligned row of a tile cost in memory.
+      megabytes_in_flight;  ///< With only so many requested at a time, memory runs at half speed.
+  double edge_bytes;        ///< What the ends of an unaligned row of a tile cost in memory.
   double unaligned_column_writes;  ///< More memory time for a column-major D on the general route.
-  double crowding;           ///< Two blocks that could have had an SM each share one.
+  double crowding;                 ///< Two blocks that could have had an SM each share one.
   // For each patch that a warp stores.
   double tensor_store;
   double transposed_store;  ///< More, for the warpgroup's two barriers.
@@ -203,7 +203,7 @@ struct FormatConstants {
   double direct_ping_pong;  ///< These two are over the same multiplies in a cooperative tile.
   double promoted_ping_pong;
   double loaded_kilobyte;  ///< Into one SM.
-  double unaligned_pitch;        ///< More, when lines that are read in place straddle cache lines.
+  double unaligned_pitch;  ///< More, when lines that are read in place straddle cache lines.
   double stage_latency;
   double short_sum_latency;  ///< For each column, if a consumer has no other to take turns with.
   double load_latency;       ///< Shared among the stages in flight.

@@ -71,8 +71,9 @@ double tile_cost(const TileShape& tile, const Problem& problem, const Schedule& 
          overlapped(
              {blocks.microseconds(device, memory),
               l2_us(blocks.count * depth * (rows + cols) * bytes, device, memory),
-              memory_us(problem, schedule, device, memory,
-                        unaligned_rows ? c.unaligned_write_slowdown + c.edge_bytes / (cols * bytes) : 1) *
+              memory_us(
+                  problem, schedule, device, memory,
+                  unaligned_rows ? c.unaligned_write_slowdown + c.edge_bytes / (cols * bytes) : 1) *
                   (gathered > 0 ? 1 + c.gather_slowdown : 1)},
              memory.overlap);
 }

@@ -55,7 +55,8 @@ Load load_of(const layout::Lines& operand, int tile_extent, bool multicast, doub
                                c.second_half * (1 - std::pow(0.5, sharers - 1));
   return {lines * (1 + excess) * (share * c.load_line + c.receive_line),
           std::max(bytes, lines * c.request_bytes) * share * requests *
-              (1 + excess * c.unaligned_traffic + (cuts_lines ? c.narrow_request / (2 * tile_extent) : 0)),
+              (1 + excess * c.unaligned_traffic +
+               (cuts_lines ? c.narrow_request / (2 * tile_extent) : 0)),
           bytes / (multicast ? 2 : 1) / sharers,
           std::min(lines, real(operand.count)) * share * (1 / slices - 1 / kL2Slices),
           bytes_of(operand) * memory_excess};
