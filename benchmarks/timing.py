@@ -127,6 +127,10 @@ class GraphTimer(Timer):
         return graph.replay
 
     def _replay_us(self, recordings: Sequence[Recording]) -> list[float]:
+        # The host takes a microsecond or two over each node of a graph. Without a head start, the
+        # first graph would be timed at the pace of its launch.
+        for _ in range(min(recordings[0].calls, 512) // 16):
+            self._cold.sum()
         spans = []
         for recording in recordings:
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

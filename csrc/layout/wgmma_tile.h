@@ -63,7 +63,7 @@ struct WgmmaTile {
 /// taken in the low word alone.
 MYGEMM_HOST_DEVICE constexpr std::uint64_t moved(std::uint64_t descriptor, int bytes) {
   const std::uint32_t low =
-      static_cast<std::uint32_t>(descriptor) + static_cast<std::uint32_t>(bytes) / 16;
+      static_cast<std::uint32_t>(descriptor) + static_cast<std::uint32_t>(bytes >> 4);
   return descriptor >> 32 << 32 | low;
 }
 

@@ -16,29 +16,51 @@ namespace mygemm::hopper {
 
 using layout::Major;
 
+/// Where a Step's instructions find their operands. A main loop moves it on while one stage's
+/// instructions run, which leaves nothing to work out before the next can start.
+template <class Tile>
+class StageDescriptors {
+ public:
+  /// From those of stage 0.
+  MYGEMM_DEVICE StageDescriptors(std::uint64_t a, std::uint64_t b, Cursor<Tile> at) : a_(a), b_(b) {
+    move_by(at.stage);
+  }
+
+  MYGEMM_DEVICE void advance(Cursor<Tile>& at) {
+    at.advance();
+    move_by(at.stage == 0 ? 1 - Tile::kStages : 1);
+  }
+
+ protected:
+  std::uint64_t a_;
+  std::uint64_t b_;
+
+ private:
+  MYGEMM_DEVICE void move_by(int stages) {
+    a_ = layout::moved(a_, stages * static_cast<int>(sizeof(typename Tile::Stage)));
+    b_ = layout::moved(b_, stages * static_cast<int>(sizeof(typename Tile::Stage)));
+  }
+};
+
 /// The Step of two layout::WgmmaTile.
 template <class Tile, DType kA, DType kB = kA, Major kMajorA = Major::k, Major kMajorB = Major::k>
-class PlainStep {
+class PlainStep : public StageDescriptors<Tile> {
  public:
   using Sum = typename Tile::Sum;
   static constexpr float kDrop = 1;  ///< What a sum must be multiplied by.
 
-  MYGEMM_DEVICE explicit PlainStep(const Reader<Tile>& reader) {
-    const typename Tile::Stage& first = reader.pipeline.shared.stages[0];
-    a_ = tile_a().descriptor(ptx::shared_address(first.a) +
-                             tile_a().offset(Tile::first_row(reader.warp), 0));
-    b_ = tile_b().descriptor(ptx::shared_address(first.b));
-  }
+  MYGEMM_DEVICE explicit PlainStep(const Reader<Tile>& reader)
+      : StageDescriptors<Tile>(
+            tile_a().descriptor(ptx::shared_address(reader.pipeline.shared.stages[0].a) +
+                                tile_a().offset(Tile::first_row(reader.warp), 0)),
+            tile_b().descriptor(ptx::shared_address(reader.pipeline.shared.stages[0].b)),
+            reader.at) {}
 
   /// Starts a stage's instructions, for the columns from `first_col` on that `sums` stand for.
   template <int kBlocks, int kCount>
-  MYGEMM_DEVICE void issue(Sum (&sums)[kBlocks][kCount], int stage, int accumulate,
-                           int first_col = 0) const {
+  MYGEMM_DEVICE void issue(Sum (&sums)[kBlocks][kCount], int accumulate, int first_col = 0) const {
     // One instruction's sums must fit the registers that a thread has at launch, before any trade.
     constexpr int kCols = Tile::kRealigns && kCount > 96 ? kCount : 2 * kCount;
-    const int stage_offset = stage * static_cast<int>(sizeof(typename Tile::Stage));
-    const std::uint64_t a = layout::moved(a_, stage_offset);
-    const std::uint64_t b = layout::moved(b_, stage_offset);
 #pragma unroll
     for (int k = 0; k < Tile::kStepK; k += Tile::kStepK / layout::WgmmaTile::kInstructions) {
 #pragma unroll
@@ -46,8 +68,9 @@ class PlainStep {
 #pragma unroll
         for (int col = 0; col < 2 * kCount; col += kCols) {
           multiply(reinterpret_cast<Sum(&)[kCols / 2]>(sums[i][col / 2]),
-                   layout::moved(a, tile_a().offset(i * kInstructionRows, k)),
-                   layout::moved(b, tile_b().offset(first_col + col, k)), k > 0 ? 1 : accumulate);
+                   layout::moved(this->a_, tile_a().offset(i * kInstructionRows, k)),
+                   layout::moved(this->b_, tile_b().offset(first_col + col, k)),
+                   k > 0 ? 1 : accumulate);
         }
       }
     }
@@ -70,14 +93,11 @@ class PlainStep {
       ptx::wgmma_tf32(sums, a, b, accumulate);
     }
   }
-
-  std::uint64_t a_;  ///< The descriptors of stage 0.
-  std::uint64_t b_;
 };
 
 /// Sums `steps` steps in the Tensor Cores.
 template <class Tile, class Step>
-MYGEMM_DEVICE void multiply_chain(const Step& step, int steps, Reader<Tile>& reader, int lane,
+MYGEMM_DEVICE void multiply_chain(Step& step, int steps, Reader<Tile>& reader, int lane,
                                   typename Tile::Sums& sums) {
   const Pipeline<Tile>& pipeline = reader.pipeline;
   int previous_stage = 0;
@@ -86,7 +106,7 @@ MYGEMM_DEVICE void multiply_chain(const Step& step, int steps, Reader<Tile>& rea
   do {
     pipeline.wait_full(reader.at);
     ptx::wgmma_fence();
-    step.issue(sums, reader.at.stage, /*accumulate=*/done);
+    step.issue(sums, /*accumulate=*/done);
     ptx::wgmma_commit();
     if constexpr (Tile::kRealigns) {
       // Realigning lengthens a stage's round trip, so it is best to free the stage at once.
@@ -99,7 +119,7 @@ MYGEMM_DEVICE void multiply_chain(const Step& step, int steps, Reader<Tile>& rea
       pipeline.release(previous_stage, lane, done > 0);
     }
     previous_stage = reader.at.stage;
-    reader.at.advance();
+    step.advance(reader.at);
   } while (++done < steps);
 
   reader.pass_turn();
@@ -137,8 +157,8 @@ struct Direct {
   static MYGEMM_DEVICE void run(const Job& job, Reader<Tile>& reader, typename Tile::Sums& sums) {
 #pragma unroll
     for (auto& row_block : sums) ptx::define_registers(row_block);
-    multiply_chain(PlainStep<Tile, kOperands, kOperands, kMajorA, kMajorB>(reader), job.steps,
-                   reader, ptx::fresh_lane(), sums);
+    PlainStep<Tile, kOperands, kOperands, kMajorA, kMajorB> step(reader);
+    multiply_chain(step, job.steps, reader, ptx::fresh_lane(), sums);
   }
 };
 

@@ -16,29 +16,29 @@ namespace mygemm::hopper {
 
 /// The Step of two layout::TermPlanes, in which six products cost the loads of three.
 template <class Tile>
-class TermStep {
+class TermStep : public StageDescriptors<Tile> {
  public:
   static constexpr bool kIsFp16 = Tile::kMath == Math::fp16x3;
   static constexpr float kDrop = kIsFp16 ? 1 : 1 / (split_fp32::kBf16Lift * split_fp32::kBf16Lift);
 
-  MYGEMM_DEVICE explicit TermStep(const Reader<Tile>& reader) {
-    constexpr Planes kA{Tile::kTermsOfA};
-    const typename Tile::Stage& first = reader.pipeline.shared.stages[0];
-    a_ = kA.descriptor(ptx::shared_address(first.a) + kA.bytes(Tile::first_row(reader.warp)));
-    b_ = Planes{Tile::kTermsOfB}.descriptor(ptx::shared_address(first.b));
-  }
+  MYGEMM_DEVICE explicit TermStep(const Reader<Tile>& reader)
+      : StageDescriptors<Tile>(Planes{Tile::kTermsOfA}.descriptor(
+                                   ptx::shared_address(reader.pipeline.shared.stages[0].a) +
+                                   Planes{Tile::kTermsOfA}.bytes(Tile::first_row(reader.warp))),
+                               Planes{Tile::kTermsOfB}.descriptor(
+                                   ptx::shared_address(reader.pipeline.shared.stages[0].b)),
+                               reader.at) {}
 
   /// The smallest products go first, while the sum is too small for their bits to be cut off.
   ///
   /// A product of unlike terms shares its instruction with its mirror image, and within an
   /// instruction the order does not matter. So A and B are treated alike, and a matrix times its
   /// own transpose comes out exactly symmetric. For that, B's terms lie in falling order.
-  MYGEMM_DEVICE void issue(typename Tile::Sums& sums, int stage, int accumulate) const {
+  MYGEMM_DEVICE void issue(typename Tile::Sums& sums, int accumulate) const {
     constexpr Planes kA{Tile::kTermsOfA};
     constexpr Planes kB{Tile::kTermsOfB};
-    const int stage_offset = stage * static_cast<int>(sizeof(typename Tile::Stage));
-    const std::uint64_t a = layout::moved(a_, stage_offset);
-    const std::uint64_t b = layout::moved(b_, stage_offset);
+    const std::uint64_t a = this->a_;
+    const std::uint64_t b = this->b_;
     const auto multiply = [&](std::uint64_t of_a, std::uint64_t of_b) {
       using Term = std::conditional_t<kIsFp16, __half, __nv_bfloat16>;
       ptx::wgmma<Term, false, false>(sums[0], of_a, of_b, accumulate);
@@ -67,9 +67,6 @@ class TermStep {
 
  private:
   using Planes = layout::TermPlanes;
-
-  std::uint64_t a_;  ///< The descriptors of stage 0.
-  std::uint64_t b_;
 };
 
 template <class Tile>
@@ -103,7 +100,7 @@ class Promoted {
 
   /// Something must keep the Tensor Cores busy while a consumer adds.
   template <class Step>
-  static MYGEMM_DEVICE void add_up(const Step& step, int steps, Reader<Tile>& reader, Sums& sums) {
+  static MYGEMM_DEVICE void add_up(Step step, int steps, Reader<Tile>& reader, Sums& sums) {
     const int lane = ptx::fresh_lane();
     if constexpr (Tile::kConsumersPerTile == 1) {
       add_two_at_a_time(step, steps, reader, lane, sums);
@@ -126,7 +123,7 @@ class Promoted {
 
   /// The other consumer's products last long enough to hide everything.
   template <class Step>
-  static MYGEMM_DEVICE void add_chains(const Step& step, int steps, Reader<Tile>& reader, int lane,
+  static MYGEMM_DEVICE void add_chains(Step step, int steps, Reader<Tile>& reader, int lane,
                                        Sums& sums) {
     constexpr int kChain = Step::kIsFp16 ? Tile::kUnitSteps : 1;
 #pragma unroll 1
@@ -141,8 +138,8 @@ class Promoted {
   /// There are registers for one short sum of 128 columns. The other consumer's lasts just long
   /// enough to hide this one's additions, so the pipeline is tended while its own instructions run.
   template <class Step>
-  static MYGEMM_DEVICE void add_in_turns(const Step& step, int steps, Reader<Tile>& reader,
-                                         int lane, Sums& sums) {
+  static MYGEMM_DEVICE void add_in_turns(Step step, int steps, Reader<Tile>& reader, int lane,
+                                         Sums& sums) {
     constexpr int kCols = 128;
     const Pipeline<Tile>& pipeline = reader.pipeline;
     int previous_stage = -1;
@@ -153,12 +150,12 @@ class Promoted {
 #pragma unroll
       for (int col = 0; col < Tile::kN; col += kCols) {
         ptx::wgmma_fence();
-        step.issue(part, reader.at.stage, /*accumulate=*/0, col);
+        step.issue(part, /*accumulate=*/0, col);
         ptx::wgmma_commit();
         if (col == 0) pipeline.release(previous_stage, lane, previous_stage >= 0);
         if (col + kCols == Tile::kN) {
           previous_stage = reader.at.stage;
-          reader.at.advance();
+          step.advance(reader.at);
           if (steps > 1) pipeline.wait_full(reader.at);
         }
         ptx::wgmma_wait<0>();
@@ -170,15 +167,15 @@ class Promoted {
 
   /// A consumer that has its tile to itself overlaps its own short sums.
   template <class Step>
-  static MYGEMM_DEVICE void add_two_at_a_time(const Step& step, int steps, Reader<Tile>& reader,
-                                              int lane, Sums& sums) {
+  static MYGEMM_DEVICE void add_two_at_a_time(Step step, int steps, Reader<Tile>& reader, int lane,
+                                              Sums& sums) {
     const auto start = [&](Sums& part) {
       const int stage = reader.at.stage;
       reader.pipeline.wait_full(reader.at);
       ptx::wgmma_fence();
-      step.issue(part, stage, /*accumulate=*/0);
+      step.issue(part, /*accumulate=*/0);
       ptx::wgmma_commit();
-      reader.at.advance();
+      step.advance(reader.at);
       if (--steps == 0) reader.pass_turn();
       return stage;
     };
