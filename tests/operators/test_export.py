@@ -192,4 +192,5 @@ def test_the_profiler_names_the_family_and_the_tile(family):
         torch.cuda.synchronize()
     rows, columns = re.search(r"(\d+)x(\d+)", plan).groups()
     names = [event.name for event in profile.events()]
-    assert any(re.search(rf"mygemm::{family}::.*\b{rows}, {columns}\b", n) for n in names), names
+    namespace = "hopper" if family == "wgmma" else family
+    assert any(re.search(rf"mygemm::{namespace}::.*\b{rows}, {columns}\b", n) for n in names), names

@@ -46,9 +46,7 @@ struct Jobs {
   int rank;
   unsigned index;  ///< Unsigned, because the one after the last may pass 2^31.
 
-  MYGEMM_DEVICE bool has_more(int skipped = 0) const {
-    return index + skipped * list.clusters < static_cast<unsigned>(list.count);
-  }
+  MYGEMM_DEVICE bool has_more() const { return index < static_cast<unsigned>(list.count); }
   MYGEMM_DEVICE void advance() { index += list.clusters; }
   MYGEMM_DEVICE Job current() const {
     return list.job(scheduler, static_cast<int>(index), rank, Tile::kM, Tile::kOutputCols,
@@ -116,9 +114,11 @@ MYGEMM_DEVICE void consume(const Arguments& arguments, const Pipeline<Tile>& pip
   if (stands_down<Tile>(arguments)) return;
 
   Reader<Tile> reader{pipeline, warp};
-  for (int turn = 0; jobs.has_more(); jobs.advance(), ++turn) {
+  bool is_next = warp < 4;
+  if (!is_next) reader.pass_turn();
+  for (; jobs.has_more(); jobs.advance(), is_next ^= Tile::kPingPong) {
     const Job job = jobs.current();
-    if (Tile::kPingPong && turn % 2 != warp / 4) {
+    if (Tile::kPingPong && !is_next) {
       reader.at.skip(job.steps);
       continue;
     }
@@ -130,18 +130,20 @@ MYGEMM_DEVICE void consume(const Arguments& arguments, const Pipeline<Tile>& pip
     const Inputs<Output> inputs(output());
     // Taking turns is also what makes the skip above safe: a barrier that is asked about a lap two
     // ahead of its own would answer for the wrong one.
-    if (turn > 0) reader.wait_for_turn();
-    reader.passes_turn = jobs.has_more(/*skipped=*/1);
+    if (Tile::kPingPong) reader.wait_for_turn();
 
     typename Tile::Sums sums;
     Mainloop::run(arguments, job, reader, sums);
     ptx::wait_for_previous_kernel();
     if constexpr (Tile::kCanReduceInCluster) {
-      // That was this block's only job.
-      if (setup.jobs.reduces_in_cluster) return ClusterSum<Output>(output(), jobs.rank).run(sums);
+      if (setup.jobs.reduces_in_cluster) {
+        ClusterSum<Output>(output(), jobs.rank).run(sums);
+        break;  // That was this block's only job.
+      }
     }
     Store<Output, Scheduler::kMirrors>(output(), inputs).run(sums);
   }
+  if (is_next) reader.wait_for_turn();  // No arrival is left open.
   // TMA may still be reading this warp's staging memory.
   if constexpr (Tile::kHasStaging) wait_until_drained(ptx::fresh_lane(), /*both_buffers=*/true);
 }

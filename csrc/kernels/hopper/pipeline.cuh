@@ -14,7 +14,7 @@ namespace mygemm::hopper {
 
 enum class Side : std::uint8_t { a, b };
 
-/// Named barriers. Consumer i has kTurnBarrier + i, if it plays ping-pong, and kStoreBarrier + i.
+/// Named barriers. Consumer i has kTurnBarrier + i, if it takes turns, and kStoreBarrier + i.
 inline constexpr int kStartBarrier = 1;
 inline constexpr int kLoadBarrier = 2;
 inline constexpr int kConsumerBarrier = 3;
@@ -41,6 +41,8 @@ struct TileConfig {
   static constexpr bool kFeedsA = kVariant.feeds_a();
   static constexpr bool kHasTerms = kVariant.has_terms();
   static constexpr bool kPromotes = kVariant.promotes();
+  /// The consumers of one tile take turns at the Tensor Cores, a short sum at a time.
+  static constexpr bool kAlternates = kHasTerms && !kPingPong;
   static constexpr bool kHasStaging = kVariant.staging_bytes() > 0;
   static constexpr bool kCanReduceInCluster = kVariant.can_reduce_in_cluster();
 
@@ -214,20 +216,19 @@ class Pipeline {
 /// A consumer warp's end of the pipeline.
 template <class Tile>
 struct Reader {
+  static constexpr bool kTakesTurns = Tile::kPingPong || Tile::kAlternates;
+
   const Pipeline<Tile>& pipeline;
   int warp;
   Cursor<Tile> at{};
-  bool passes_turn = false;  ///< The other consumer has a job to come.
 
   MYGEMM_DEVICE void wait_for_turn() const {
-    if (Tile::kPingPong) ptx::barrier_sync(kTurnBarrier + warp / 4, 2 * kWarpgroupSize);
+    if (kTakesTurns) ptx::barrier_sync(kTurnBarrier + warp / 4, 2 * kWarpgroupSize);
   }
 
-  /// A main loop calls this once it has issued its last instruction.
+  /// A main loop calls this once it has issued the last instruction of its turn.
   MYGEMM_DEVICE void pass_turn() const {
-    if (Tile::kPingPong && passes_turn) {
-      ptx::barrier_arrive(kTurnBarrier + 1 - warp / 4, 2 * kWarpgroupSize);
-    }
+    if (kTakesTurns) ptx::barrier_arrive(kTurnBarrier + 1 - warp / 4, 2 * kWarpgroupSize);
   }
 };
 

@@ -179,7 +179,6 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_64x32_fp8",               Math::fp8,     64,  32,  9, 2},
     {"wgmma_64x128_fp8_ping_pong",    Math::fp8,     64, 128,  8, 1, Style::ping_pong},
 
-    {"wgmma_128x256_triangle",        Math::half,   128, 256,  4, 1, Style::cooperative, Form::triangle},
     {"wgmma_128x192_triangle",        Math::half,   128, 192,  4, 1, Style::ping_pong,   Form::triangle},
     {"wgmma_128x128_triangle",        Math::half,   128, 128,  6, 1, Style::ping_pong,   Form::triangle},
     {"wgmma_128x128_bf16x6_triangle", Math::bf16x6, 128, 128,  4, 1, Style::cooperative, Form::triangle},

@@ -105,6 +105,7 @@ MYGEMM_DEVICE void multiply_chain(Step& step, int steps, Reader<Tile>& reader, i
 #pragma unroll 1
   do {
     pipeline.wait_full(reader.at);
+    if (Tile::kAlternates && done == 0) reader.wait_for_turn();
     ptx::wgmma_fence();
     step.issue(sums, /*accumulate=*/done);
     ptx::wgmma_commit();

@@ -107,7 +107,7 @@ class Promoted {
     } else if constexpr (Tile::kHasTerms) {
       add_chains(step, steps, reader, lane, sums);
     } else {
-      add_in_turns(step, steps, reader, lane, sums);
+      add_by_halves(step, steps, reader, lane, sums);
     }
   }
 
@@ -121,7 +121,8 @@ class Promoted {
     }
   }
 
-  /// The other consumer's products last long enough to hide everything.
+  /// The other consumer's products last long enough to hide everything, if the two take turns. Left
+  /// alone they can fall into step, and then both add while the Tensor Cores wait.
   template <class Step>
   static MYGEMM_DEVICE void add_chains(Step step, int steps, Reader<Tile>& reader, int lane,
                                        Sums& sums) {
@@ -138,8 +139,8 @@ class Promoted {
   /// There are registers for one short sum of 128 columns. The other consumer's lasts just long
   /// enough to hide this one's additions, so the pipeline is tended while its own instructions run.
   template <class Step>
-  static MYGEMM_DEVICE void add_in_turns(Step step, int steps, Reader<Tile>& reader, int lane,
-                                         Sums& sums) {
+  static MYGEMM_DEVICE void add_by_halves(Step step, int steps, Reader<Tile>& reader, int lane,
+                                          Sums& sums) {
     constexpr int kCols = 128;
     const Pipeline<Tile>& pipeline = reader.pipeline;
     int previous_stage = -1;

@@ -21,12 +21,11 @@ class Store {
 
   MYGEMM_DEVICE void run(Sums& sums) {
     const Setup& setup = output_.setup;
-    if (setup.prefetches_c_late) output_.prefetch_c();
-    if constexpr (Tile::kMath == Math::half && kProducts == 1 && !kMirrors) {
-      const bool pairs_fit = setup.addend != Addend::in_pairs || output_.cols() == Tile::kN;
-      if (__builtin_expect(setup.is_simple && pairs_fit, 1)) return run_unrolled(sums);
-    }
-    run_rolled(sums);
+    constexpr bool kCanUnroll = Tile::kMath == Math::half && kProducts == 1 && !kMirrors;
+    const bool pairs_fit = setup.addend != Addend::in_pairs || output_.cols() == Tile::kN;
+    // In this order the compiler puts the unrolled way straight after the main loop.
+    if (!kCanUnroll || !setup.is_simple || !pairs_fit) return run_rolled(sums);
+    if constexpr (kCanUnroll) run_unrolled(sums);
   }
 
  private:
@@ -90,6 +89,7 @@ class Store {
     } else if (addend == Addend::by_row) {
       finish_in_place<Addend::by_row>(sums);
     } else {
+      if (output_.setup.prefetches_c_late) output_.prefetch_c();
       finish_in_place<Addend::in_pairs>(sums);
     }
     const Route route = output_.setup.route;
@@ -140,6 +140,7 @@ class Store {
   /// instructions can be fetched. Its arithmetic also fills the waits for TMA. Registers cannot be
   /// indexed, so each patch in turn moves to the place of the first.
   MYGEMM_DEVICE void run_rolled(Sums& sums) {
+    if (output_.setup.prefetches_c_late) output_.prefetch_c();
     const auto& e = output_.epilogue;
     const bool is_plain =
         kProducts == 1 && e.is_plain() && !(e.kReadsScales && e.col_scales.is_vector);

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/hopper/store/output.cuh"
+#include "ptx/store.cuh"
 
 namespace mygemm::hopper {
 
@@ -35,7 +37,7 @@ MYGEMM_DEVICE void write_skewed(Word* start, int cols, const Vector<Word, kCount
     const int col = 8 * j + (late ? first_col - 8 : first_col);
     const bool has_first = (j > 0 || col >= 0) && col < cols;
     const bool has_second = (j > 0 || col + 1 >= 0) && col + 1 < cols;
-    if (has_first && has_second) *reinterpret_cast<Pair*>(start + col) = pair;
+    if (has_first && has_second) ptx::store_pair(start + col, pair[0], pair[1]);
     if (has_first && !has_second) start[col] = pair[0];
     if (j == 0 && !has_first && has_second) start[col + 1] = pair[1];
   }
@@ -56,22 +58,22 @@ MYGEMM_DEVICE void write_word_rows(const Output& output, const Vector<Word, kCou
                         e.d_strides.offset(output.job.output_entry, row, 0) + output.job.col +
                         patch * kPatchCols;
     const int cols = output.rows_from(row) > 0 ? output.cols() - patch * kPatchCols : 0;
-    const auto write_sectors = [&](auto store) {
+    const auto write_sectors = [&](auto streaming) {
       const int first_col = output.lane % 4 * 2;
 #pragma unroll
       for (int j = 0; j < kCount / 4; ++j) {
         if (8 * j < cols - first_col) {
-          store(reinterpret_cast<uint2*>(start + first_col + 8 * j),
-                reinterpret_cast<const uint2&>(words[2 * j]));
+          ptx::store_pair<decltype(streaming)::value>(start + first_col + 8 * j, words[2 * j],
+                                                      words[2 * j + 1]);
         }
       }
     };
     if (!output.setup.in_sectors) {
       write_skewed(start, smaller(cols, 2 * kCount), words, output.lane);
     } else if (output.setup.d_outgrows_l2) {
-      write_sectors([](uint2* address, uint2 pair) { __stcs(address, pair); });
+      write_sectors(std::true_type{});
     } else {
-      write_sectors([](uint2* address, uint2 pair) { *address = pair; });
+      write_sectors(std::false_type{});
     }
   }
 }
@@ -91,8 +93,7 @@ MYGEMM_DEVICE void write_column_pairs(const Output& output, const Vector<Word, k
     const int col = i / 2 * 8 + i % 2;
     const int upper = i / 2 * 4 + i % 2;
     if (col < cols) {
-      *reinterpret_cast<Vector<Word, 2>*>(first + col * e.d_strides.col) = {
-          {results[upper], results[upper + 2]}};
+      ptx::store_pair(first + col * e.d_strides.col, results[upper], results[upper + 2]);
     }
   }
 }

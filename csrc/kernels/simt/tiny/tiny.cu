@@ -12,6 +12,7 @@
 #include "kernels/launch.h"
 #include "kernels/simt/tiny/spec.h"
 #include "layout/divisor.h"
+#include "ptx/capability.cuh"
 #include "ptx/dependent_launch.cuh"
 #include "ptx/shared_memory.cuh"
 
@@ -157,12 +158,16 @@ MYGEMM_DEVICE void compute_patch(const Arguments<Element>& arguments, const Sum*
   for (int i = 0; i < kRows; ++i) arguments.epilogue.store(entry, row + i, col, sums[i]);
 }
 
-/// Left to choose (0), the compiler would spill a large patch to fit one more block on an SM.
+/// Left to choose (0), the compiler would spill a large patch to fit one more block on an SM, and
+/// leave room for one too few with a small one. Turing has threads for only four.
 template <class Element, int kOutputs>
-constexpr int kLeastBlocksPerSm = kOutputs * sizeof(Accumulator<Element>) > 64 ? 1 : 0;
+constexpr int least_blocks_per_sm() {
+  if (kOutputs * sizeof(Accumulator<Element>) > 64) return 1;
+  return kOutputs == 4 && sizeof(Element) == 4 && ptx::kCodeCapability >= 80 ? 6 : 0;
+}
 
 template <class Element, int kRows, int kCols>
-__global__ void __launch_bounds__(kThreads, kLeastBlocksPerSm<Element, kRows * kCols>)
+__global__ void __launch_bounds__(kThreads, least_blocks_per_sm<Element, kRows * kCols>())
     tiny_kernel(const __grid_constant__ Arguments<Element> arguments) {
   using Sum = Accumulator<Element>;
   const std::int64_t first_entry = std::int64_t{blockIdx.x} * arguments.entries_per_block;
