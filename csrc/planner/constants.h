@@ -173,8 +173,8 @@ struct WgmmaConstants {
   double neighbour_store;  ///< And what another block on the SM does.
   double ping_pong_store;  ///< An epilogue beside the other consumer's multiplies, over one alone.
   double cut_line_bytes;   ///< What a tile's line that ends inside a cache line costs memory.
-  double general_store;
-  double column_store;     ///< The general route to a column-major D.
+  double general_store;    ///< Of 4-byte rows in whole sectors.
+  double column_store;     ///< Of unaligned columns, and of all that is left.
   double scattered_store;  ///< The general route through the common epilogue.
   double bias;             ///< These three are set from products with a C, which the sweeps lack.
   double whole_c;

@@ -163,8 +163,9 @@ const char* reason_to_decline(const Problem& problem, const Device& device, cons
     return reason_for_tiny_matrices(problem);
   }
   const hopper::Variant* variant = hopper_variant(*plan);
-  if (variant != nullptr && variant->form == hopper::Form::triangle &&
-      plan->microseconds >= kShortestTriangleUs) {
+  // A small triangle is mostly diagonal, and a shallow one mostly stores: neither saves much.
+  if (variant != nullptr && variant->form == hopper::Form::triangle && problem.m >= 1024 &&
+      problem.k >= 512 && plan->microseconds >= kShortestTriangleUs) {
     return nullptr;
   }
   if (is_16_bit_float(dtype)) return reason_for_16_bits(problem, *plan);

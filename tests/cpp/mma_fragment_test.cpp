@@ -122,7 +122,7 @@ int fragment_conflicts(const SwizzledTile& tile, Side side, int origin) {
 
 TEST(SwizzledTile, FragmentLoadsHaveNoBankConflict) {
   for (const SwizzledTile& tile : shipped_tiles()) {
-    for (int line = 0; line < tile.lines; line += kFragmentExtent) {
+    for (int line = 0; line < tile.extent; line += kFragmentExtent) {
       for (int k = 0; k < tile.depth; k += step_depth(tile.element_bytes)) {
         ASSERT_EQ(fragment_conflicts(tile, Side::a, tile.offset_of(line, k)), 0);
         ASSERT_EQ(fragment_conflicts(tile, Side::b, tile.offset_of(line, k)), 0);
