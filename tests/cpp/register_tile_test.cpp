@@ -22,7 +22,7 @@ struct Tile {
 
   int chunks() const { return lines * depth / width; }
   int sum_bytes() const { return kVectorBytes / width; }
-  int offset(TilePlace at) const { return (at.k * (lines + kPadding) + at.line) * sum_bytes(); }
+  int offset(TilePlace at) const { return (at.k * (lines + kPadding) + at.mn) * sum_bytes(); }
   TilePlace place(int index, Chunks how) const {
     return chunk_place(index, how, lines, depth, width);
   }
@@ -60,7 +60,7 @@ TEST(RegisterTile, ChunksCoverATileOnce) {
       for (int index = 0; index < tile.chunks(); ++index) {
         const TilePlace at = tile.place(index, how);
         for (int i = 0; i < tile.width; ++i) {
-          const int line = at.line + (how == Chunks::k_major ? 0 : i);
+          const int line = at.mn + (how == Chunks::k_major ? 0 : i);
           const int k = at.k + (how == Chunks::k_major ? i : 0);
           ASSERT_TRUE(line < tile.lines && k < tile.depth);
           seen.emplace(line, k);
