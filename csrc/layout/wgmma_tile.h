@@ -59,8 +59,8 @@ struct WgmmaTile {
   }
 };
 
-/// The descriptor of the data `bytes` further on. The sum cannot leave the address field, so it is
-/// taken in the low word alone.
+/// The descriptor of the data `bytes` further on, or back. The sum cannot leave the address field,
+/// so it is taken in the low word alone.
 MYGEMM_HOST_DEVICE constexpr std::uint64_t moved(std::uint64_t descriptor, int bytes) {
   const std::uint32_t low =
       static_cast<std::uint32_t>(descriptor) + static_cast<std::uint32_t>(bytes >> 4);

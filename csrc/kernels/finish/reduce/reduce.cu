@@ -71,12 +71,17 @@ struct Mirrored {
                            const Vector<Sum, kCount> (&products)[kProducts]) const {
     const Vector<Sum, kCount>& sums = products[0];
     using One = Vector<Sum, 1>;
-    const Vector<Sum, kCount> c = own.template load_c<kCount>(entry, row, col);
     const bool under_diagonal = col + kCount <= row + below;
-    if (under_diagonal) own.store(entry, row, col, sums, c);
+    Vector<Sum, kCount> c{};
+    if (under_diagonal) {
+      c = own.template load_c<kCount>(entry, row, col);
+      own.store(entry, row, col, sums, c);
+    }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       if (i >= left(row, col)) break;
+      // Past the diagonal, C may be the D that other threads write.
+      if (!under_diagonal) c[i] = own.template load_c<1>(entry, row, col + i)[0];
       const bool on_diagonal = col + i == row + below;
       Sum reflected = sums[i];
       if constexpr (kIsComplex<Sum>) {
