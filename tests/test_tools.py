@@ -51,7 +51,7 @@ def test_layers_allow(tmp_path, path, text):
         ("core/a.h", "#include <cuda_fp16.h>", "core must build without CUDA"),
         ("planner/a.cpp", '#include "kernels/launch.h"', "planner may not depend on kernels"),
         ("kernels/simt/tiled/spec.h", '#include "kernels/launch.h"', "spec may not depend"),
-        ("kernels/hopper/tail.h", '#include "kernels/hopper/setup.h"', "spec may not depend"),
+        ("kernels/hopper/scheduler.h", '#include "kernels/hopper/setup.h"', "spec may not depend"),
         (
             "kernels/simt/tiled/a.cu",
             '#include "planner/planner.h"',
@@ -172,8 +172,9 @@ KERNELS = {
 @needs("cmake")
 def test_only_a_strict_build_refuses_slow_kernels(tmp_path):
     """The real build description, around kernels that are slow on purpose."""
-    for name in ("CMakeLists.txt", "pyproject.toml"):
-        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "torch_gemm").mkdir()
+    for name in ("CMakeLists.txt", "torch_gemm/_version.py"):
+        shutil.copy(ROOT / name, tmp_path / name)
     for folder in ("cmake", "tools", "csrc/blas", "csrc/mygemm"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for name, source in KERNELS.items():
