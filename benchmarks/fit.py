@@ -40,6 +40,8 @@ _POLISH_STEPS = (0, -0.02, 0.02, -0.08, 0.08, -0.25, 0.25)
 #: terms, and the constants would mislead on a GPU whose rates stand in other proportions.
 _AT_LEAST = {
     "multiply": 0.95,
+    # Below this, Tensor Core time passes to the loads, and an H20 would split float32.
+    "formats.multiply": 1.237,
     "read_slowdown": 1.0,
     "write_slowdown": 1.0,
     "unaligned_write_slowdown": 1.0,
@@ -122,7 +124,9 @@ class Samples:
 
 
 def _floors(names: Sequence[str]) -> Floats:
-    return np.array([_AT_LEAST.get(name.partition(".")[2], 1e-9) for name in names])
+    return np.array(
+        [_AT_LEAST.get(name, _AT_LEAST.get(name.partition(".")[2], 1e-9)) for name in names]
+    )
 
 
 def _slopes(samples: Samples, constants: Floats, names: Sequence[str]) -> Floats:
