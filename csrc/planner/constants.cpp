@@ -221,7 +221,7 @@ constexpr Constants fitted() {
   c.wgmma.slice_streams = 0.0001989;
   c.wgmma.megabytes_in_flight = 0.08547;
   c.wgmma.edge_bytes = 357.4;
-  c.wgmma.unaligned_column_writes = 3.413;
+  c.wgmma.unaligned_column_writes = 0.5155;
   c.wgmma.crowding = 0.1387;
   c.wgmma.tensor_store = 141.7;
   c.wgmma.transposed_store = 37.89;
@@ -231,7 +231,7 @@ constexpr Constants fitted() {
   c.wgmma.ping_pong_store = 1.956;
   c.wgmma.cut_line_bytes = 129.6;
   c.wgmma.general_store = 612.7;
-  c.wgmma.column_store = 984.8;
+  c.wgmma.column_store = 987.9;
   c.wgmma.scattered_store = 5006;
   c.wgmma.bias = 80;
   c.wgmma.whole_c = 700;

@@ -51,6 +51,7 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule,
   const Route route = hopper::route_of(variant, problem);
   double column = size_of(problem.d.dtype) == 2 ? c.narrow_column : c.word_column;
   if (problem.d.strides.col == 1 && problem.n % 8 != 0) column += c.skewed_column;
+  if (route == Route::copied_columns) column += c.skewed_column;
   if (route == Route::scatter) column += c.scattered_column;
   if (variant.form == hopper::Form::triangle) column += c.word_column + c.scattered_column;
   const double rows = std::min(real(variant.tile_m), real(problem.m));

@@ -76,6 +76,7 @@ double store_cycles(const Problem& problem, const hopper::Variant& variant, doub
   if (variant.form == hopper::Form::triangle) return 2 * c.tensor_store + c.transposed_store;
   if (route == Route::tma_columns) return c.tensor_store + c.transposed_store;
   if (route == Route::copied_rows) return c.row_copy;
+  if (route == Route::copied_columns) return c.column_store;
   const int whole_patches = cols / hopper::kPatchCols;
   const double by_tma = std::min(1.0, whole_patches / patches_across);
   return by_tma * c.tensor_store + (1 - by_tma) * c.row_copy;
@@ -120,7 +121,8 @@ double write_factor(const Problem& problem, const Schedule& schedule, const Wgmm
       d.major == Major::k ? variant.output_cols() : variant.tile_m, d.length);
   const bool cuts_lines = run < d.length && (d.pitch | run) % hopper::kPatchCols != 0;
   const Route route = schedule.splits > 1 ? Route::scatter : hopper::route_of(variant, problem);
-  const bool unaligned_columns = route == Route::scatter && d.major == Major::mn;
+  const bool unaligned_columns =
+      (route == Route::scatter || route == Route::copied_columns) && d.major == Major::mn;
   const double ends =
       (cuts_lines ? c.cut_line_bytes : 0) + (route == Route::copied_rows ? c.edge_bytes : 0);
   return 1 + ends / real(2 * run) + (unaligned_columns ? c.unaligned_column_writes : 0);

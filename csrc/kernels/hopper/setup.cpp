@@ -143,7 +143,9 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
   setup.d_outgrows_l2 = problem.m * problem.n >
                         kL2Bytes / size_of(problem.d.dtype) / (problem.batch * schedule.splits);
   setup.is_simple =
-      is_staged(setup.route) && problem.activation == Activation::none &&
+      is_staged(setup.route) && setup.route != Route::copied_columns &&
+      problem.activation == Activation::none &&
+      (!problem.scaled() || (problem.d.dtype == DType::bf16 && problem.scale_b != Scale::vector)) &&
       (!problem.has_c || (problem.c.dtype == problem.d.dtype && setup.addend != Addend::any));
 }
 

@@ -186,15 +186,16 @@ constexpr Tail tail_of(const Problem& problem, const Schedule& schedule, const D
 
 /// The way that results take from registers to D.
 enum class Route : std::uint8_t {
-  tma_rows,      ///< 16-bit rows, all aligned: staged by the warp, stored by TMA.
-  copied_rows,   ///< 16-bit rows at any address: staged and stored by the warp.
-  tma_columns,   ///< 16-bit columns, all aligned: staged by the warpgroup, stored by TMA.
-  word_rows,     ///< 4-byte rows at any address: straight from registers.
-  column_pairs,  ///< 4-byte columns, where a thread's two rows are neighbours.
-  scatter,       ///< Anything, an element at a time.
+  tma_rows,        ///< 16-bit rows, all aligned: staged by the warp, stored by TMA.
+  copied_rows,     ///< 16-bit rows at any address: staged and stored by the warp.
+  tma_columns,     ///< 16-bit columns, all aligned: staged by the warpgroup, stored by TMA.
+  copied_columns,  ///< 16-bit columns at any address: staged by the warpgroup, stored by its warps.
+  word_rows,       ///< 4-byte rows at any address: straight from registers.
+  column_pairs,    ///< 4-byte columns, where a thread's two rows are neighbours.
+  scatter,         ///< Anything, an element at a time.
 };
 
-constexpr bool is_staged(Route route) { return route <= Route::tma_columns; }
+constexpr bool is_staged(Route route) { return route <= Route::copied_columns; }
 
 constexpr Route route_of(const Variant& variant, const Problem& problem) {
   const Strides& strides = problem.d.strides;
@@ -209,8 +210,8 @@ constexpr Route route_of(const Variant& variant, const Problem& problem) {
   if (can_load(d) && d.length % d.vector_elements() == 0) {
     return d.major == layout::Major::k ? Route::tma_rows : Route::tma_columns;
   }
-  return d.major == layout::Major::k && variant.form != Form::triangle ? Route::copied_rows
-                                                                       : Route::scatter;
+  if (variant.form == Form::triangle) return Route::scatter;
+  return d.major == layout::Major::k ? Route::copied_rows : Route::copied_columns;
 }
 
 /// How C is read.

@@ -162,15 +162,12 @@ class StagedWriter {
 
   /// For the rest of a row block, of which `patch` is the next to be written.
   MYGEMM_DEVICE RowCopier copier(int block, int patch) const {
-    const auto& e = output_.epilogue;
     const int row = output_.warp_row(block);
-    std::uint16_t* d = static_cast<std::uint16_t*>(e.d) +
-                       e.d_strides.offset(output_.job.output_entry, row, output_.job.col);
     // A fresh lane keeps one row block's addresses from being saved for the next.
     return {staging(),
             turn_ - patch,
-            d,
-            static_cast<int>(e.d_strides.row),
+            start(row, output_.job.col),
+            static_cast<int>(output_.epilogue.d_strides.row),
             output_.rows_from(row),
             output_.cols(),
             ptx::fresh_lane()};
@@ -203,7 +200,7 @@ class StagedWriter {
   /// A warp's 16 rows are only 32 bytes of each column, so the whole warpgroup calls this. Of 64
   /// rows by 64 columns, warp w stages and stores the 16 columns from 16 * w on: 16 lines of 128
   /// bytes, just as a row-major patch is.
-  MYGEMM_DEVICE void write_columns(const Pairs& pairs, int block, int patch) {
+  MYGEMM_DEVICE void write_columns(const Pairs& pairs, int block, int patch, bool are_aligned) {
     const int member = output_.warp % 4;
     const int lane = output_.lane;
     // Transposed, the four matrices of a 16 x 16 block are the upper left, upper right, lower left
@@ -217,11 +214,23 @@ class StagedWriter {
     });
     show_to_tma();
     wait_for_warpgroup();
+    const int row = output_.block_row(block);
     const int col = patch * kPatchCols + member * kWarpRows;
-    store_box(output_.block_row(block), output_.job.col + col, col < output_.cols());
+    if (are_aligned) return store_box(row, output_.job.col + col, col < output_.cols());
+    const RowCopier copier(staging(), turn_++, start(row, output_.job.col + col),
+                           static_cast<int>(output_.epilogue.d_strides.col), output_.cols() - col,
+                           smaller(output_.rows_from(row), kInstructionRows), ptx::fresh_lane());
+    copier.store_heads();
+    copier.store_chunks(0);
+    copier.store_tails();
   }
 
  private:
+  MYGEMM_DEVICE std::uint16_t* start(int row, int col) const {
+    const auto& e = output_.epilogue;
+    return static_cast<std::uint16_t*>(e.d) +
+           e.d_strides.offset(output_.job.output_entry, row, col);
+  }
   MYGEMM_DEVICE unsigned char* staging() const { return output_.shared.staging(output_.warp); }
   MYGEMM_DEVICE unsigned char* buffer() const { return staging() + after_turns(0, turn_); }
 

@@ -21,7 +21,8 @@ class Store {
 
   MYGEMM_DEVICE void run(Sums& sums) {
     const Setup& setup = output_.setup;
-    constexpr bool kCanUnroll = Tile::kMath == Math::half && kProducts == 1 && !kMirrors;
+    constexpr bool kCanUnroll =
+        Tile::kHasStaging && Tile::kMath != Math::int8 && kProducts == 1 && !kMirrors;
     const bool pairs_fit = setup.addend != Addend::in_pairs || output_.cols() == Tile::kN;
     // In this order the compiler puts the unrolled way straight after the main loop.
     if (!kCanUnroll || !setup.is_simple || !pairs_fit) return run_rolled(sums);
@@ -129,7 +130,8 @@ class Store {
         for (int i = 0; i < kCount; ++i) results[i] = finished[block][index_of(patch, i)];
         const Pairs pairs = round<typename Output::Stored::Narrowest>(results);
         if constexpr (kRoute == Route::tma_rows) staged_.write_aligned_rows(pairs, block, patch);
-        if constexpr (kRoute == Route::tma_columns) staged_.write_columns(pairs, block, patch);
+        if constexpr (kRoute == Route::tma_columns)
+          staged_.write_columns(pairs, block, patch, /*are_aligned=*/true);
         if constexpr (kRoute == Route::copied_rows) staged_.copy_rows(pairs, patch, copier);
       }
       if constexpr (kRoute == Route::copied_rows) copier.store_tails();
@@ -223,7 +225,9 @@ class Store {
     } else {
       // Through the same tensor map, each of these writes the mirror image of the other.
       if (kMirrors || route == Route::tma_rows) staged_.write_aligned_rows(pairs, block, patch);
-      if (kMirrors || route == Route::tma_columns) staged_.write_columns(pairs, block, patch);
+      if (kMirrors || route != Route::tma_rows) {
+        staged_.write_columns(pairs, block, patch, kMirrors || route == Route::tma_columns);
+      }
     }
   }
 

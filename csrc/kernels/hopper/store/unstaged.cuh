@@ -102,7 +102,8 @@ MYGEMM_DEVICE void write_column_pairs(const Output& output, const Vector<Word, k
 template <bool kLowerOnly, class Output, class Value, int kCount>
 MYGEMM_DEVICE void scatter(const Output& output, const Strides& strides,
                            const Vector<Value, kCount>& values, int block, int patch) {
-  const int own_col = patch * kPatchCols + output.lane % 4 * 2;
+  // A fresh lane keeps this rare way's addresses out of the registers that the others need.
+  const int own_col = patch * kPatchCols + ptx::fresh_lane() % 4 * 2;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = output.row(block, half);
