@@ -5,16 +5,17 @@
 #include <cstdint>
 
 #include "core/macros.h"
+#include "ptx/reuse.h"
 
 namespace mygemm::ptx {
 
-/// To an 8-byte aligned global address. With kStreaming, L2 evicts the line first.
-template <bool kStreaming = false, class Word>
+/// To an 8-byte aligned global address.
+template <Reuse kReuse = Reuse::often, class Word>
 MYGEMM_DEVICE void store_pair(Word* address, Word first, Word second) {
   static_assert(sizeof(Word) == 4);
   const auto low = reinterpret_cast<const std::uint32_t&>(first);
   const auto high = reinterpret_cast<const std::uint32_t&>(second);
-  if constexpr (kStreaming) {
+  if constexpr (kReuse == Reuse::once) {
     asm volatile("st.global.cs.v2.b32 [%0], {%1, %2};"
                  :
                  : "l"(address), "r"(low), "r"(high)

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cuda/ptx>
 
+#include "ptx/reuse.h"
 #include "ptx/shared_memory.cuh"
 
 namespace mygemm::ptx {
@@ -17,11 +18,6 @@ struct BoxOrigin {
   int line;
   int entry;
 };
-
-/// How a copy treats L2. Data that is used once should not push out data that will be read again.
-/// Everything else must go without a policy: even evict_normal stops the GPU from merging the
-/// requests of neighbouring SMs for one line, which nearly doubles the traffic out of L2.
-enum class Reuse : std::uint8_t { once, often };
 
 MYGEMM_DEVICE std::uint64_t evict_first_policy() {
   std::uint64_t policy = 0;

@@ -58,12 +58,12 @@ MYGEMM_DEVICE void write_word_rows(const Output& output, const Vector<Word, kCou
                         e.d_strides.offset(output.job.output_entry, row, 0) + output.job.col +
                         patch * kPatchCols;
     const int cols = output.rows_from(row) > 0 ? output.cols() - patch * kPatchCols : 0;
-    const auto write_sectors = [&](auto streaming) {
+    const auto write_sectors = [&](auto reuse) {
       const int first_col = output.lane % 4 * 2;
 #pragma unroll
       for (int j = 0; j < kCount / 4; ++j) {
         if (8 * j < cols - first_col) {
-          ptx::store_pair<decltype(streaming)::value>(start + first_col + 8 * j, words[2 * j],
+          ptx::store_pair<decltype(reuse)::value>(start + first_col + 8 * j, words[2 * j],
                                                       words[2 * j + 1]);
         }
       }
@@ -71,9 +71,9 @@ MYGEMM_DEVICE void write_word_rows(const Output& output, const Vector<Word, kCou
     if (!output.setup.in_sectors) {
       write_skewed(start, smaller(cols, 2 * kCount), words, output.lane);
     } else if (output.setup.d_outgrows_l2) {
-      write_sectors(std::true_type{});
+      write_sectors(std::integral_constant<ptx::Reuse, ptx::Reuse::once>{});
     } else {
-      write_sectors(std::false_type{});
+      write_sectors(std::integral_constant<ptx::Reuse, ptx::Reuse::often>{});
     }
   }
 }

@@ -64,13 +64,13 @@ MYGEMM_DEVICE void note_outlier(const Operand& operand, const Place& place, std:
 }
 
 /// A chunk of 16-bit terms holds both runs. That permutes K within the step, for A and B alike.
-template <Scheme kScheme, bool kMayBeInfinite>
+template <Scheme kScheme>
 MYGEMM_DEVICE void write_step(unsigned char* step, const Planes& planes, const Place& place,
                               bool falling, float lift, Run low, Run high) {
   const auto value = [&](int i) { return i < kRunLength ? low[i] : high[i - kRunLength]; };
   // Of three terms the last meets only the other operand's first, which has that value's sign
   // and is 0 only if the value is. So an infinity goes there, and leaves its sign in the first.
-  const auto is_moved = [&](int i) { return kMayBeInfinite && ::isinf(value(i)); };
+  const auto is_moved = [&](int i) { return kScheme == Scheme::bf16x6 && ::isinf(value(i)); };
   float rest[2 * kRunLength];
 #pragma unroll
   for (int i = 0; i < 2 * kRunLength; ++i) {
@@ -150,20 +150,15 @@ __global__ void __launch_bounds__(kThreads)
     const Planes planes{packed.terms};
     const int step_bytes = packed.groups * planes.group_bytes();
     const int first_step = place.entry * packed.steps + place.first_k / Planes::kDepth;
-    const auto write = [&](auto may_be_infinite) {
-#pragma unroll
-      for (int i = 0; i < kRuns / 2; ++i) {
-        write_step<kScheme, decltype(may_be_infinite)::value>(
-            packed.planes + (first_step + i) * step_bytes, planes, place, arguments.is_b(), lift,
-            runs[2 * i], runs[2 * i + 1]);
-      }
-    };
-    if (kScheme == Scheme::fp16x3 || peak_of(runs, /*counts_infinity=*/true) < kOutlierBits) {
-      return write(std::false_type{});
+    if constexpr (kScheme == Scheme::bf16x6) {
+      const std::uint32_t peak = peak_of(runs, /*counts_infinity=*/packed.terms < 3);
+      if (peak >= kOutlierBits) note_outlier(operand, place, peak);
     }
-    const std::uint32_t peak = peak_of(runs, /*counts_infinity=*/packed.terms < 3);
-    if (peak >= kOutlierBits) note_outlier(operand, place, peak);
-    write(std::true_type{});
+#pragma unroll
+    for (int i = 0; i < kRuns / 2; ++i) {
+      write_step<kScheme>(packed.planes + (first_step + i) * step_bytes, planes, place,
+                          arguments.is_b(), lift, runs[2 * i], runs[2 * i + 1]);
+    }
   }
 }
 
