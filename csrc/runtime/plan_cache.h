@@ -1,4 +1,4 @@
-// Remembers each thread's recent plans: weighing hundreds takes longer than launching one.
+// Remembers plans for all threads: making one takes longer than launching it.
 #pragma once
 
 #include "core/device.h"
