@@ -36,6 +36,21 @@ def _turn_us(product: Product, mode: str, dtype: torch.dtype, device: str) -> fl
     return (time.perf_counter() - start) * 1e6 / _CALLS
 
 
+def _new_shape_us(dtype: torch.dtype, device: str) -> float:
+    """What a call takes longer the first time that it meets a shape, by the median."""
+    x, weight = torch.randn(2, 1024, 1024, dtype=dtype, device=device)
+
+    def call_us(rows: int) -> float:
+        a, b = x[:rows], weight.T
+        if device == "cuda":
+            torch.cuda.synchronize()
+        start = time.perf_counter()
+        torch.ops.mygemm.mm(a, b)
+        return (time.perf_counter() - start) * 1e6
+
+    return statistics.median(call_us(rows) - call_us(rows) for rows in range(1, 1024, 5))
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.host", description=__doc__)
     parser.add_argument("--dtype", choices=("bf16", "fp16", "fp32", "fp64"), default="bf16")
@@ -66,9 +81,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         table[mode] = {name: statistics.median(times[1:]) for name, times in samples.items()}
         print(f"{mode:<14}", *(f"{median:20.2f}" for median in table[mode].values()), flush=True)
 
+    new_shape = _new_shape_us(FORMATS[arguments.dtype].dtype, device)
+    print(f"A shape that has not been met before takes {new_shape:.1f} more, for its plan.")
+
     if arguments.output:
         arguments.output.mkdir(parents=True, exist_ok=True)
         content = {"device": device_name, "dtype": arguments.dtype, "microseconds": table}
+        content["new_shape_microseconds"] = new_shape
         (arguments.output / "host.json").write_text(json.dumps(content, indent=1) + "\n")
 
 

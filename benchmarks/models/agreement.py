@@ -8,7 +8,7 @@ from torch import Tensor
 
 # Of each tensor's norm. In bfloat16 a sum taken in another order rounds another way, and the layers
 # pass that on. The float32 limit is below what TF32 products would give.
-_LIMITS = {torch.bfloat16: 4e-2, torch.float32: 1e-4}
+_LIMITS = {torch.bfloat16: 4e-2, torch.float16: 1e-2, torch.float32: 1e-4}
 # A loss is a mean over many tokens, so rounding moves it far less.
 _LOSS_SHARE = 1 / 32
 

@@ -58,6 +58,7 @@ def prepare(name: str, modes: list[str]) -> None:
     torch.manual_seed(0)
     with torch.device("cuda" if has_gpu else "cpu"):
         eager = WORKLOADS[name][1](not has_gpu)
+    modes = [mode for mode in modes if mode == "eager" or not eager.eager_only]
     _prepared[name] = {mode: eager.compiled() if mode == "compiled" else eager for mode in modes}
     if compiled := _prepared[name].get("compiled"):
         # If the other workers hold too much memory now, the rest is compiled in this one's turn.

@@ -30,6 +30,12 @@ _TINY_LLAMA = {
 }
 _TINY_GPT2 = {"vocab_size": 97, "n_embd": 32, "n_layer": 1, "n_head": 2}
 _TINY_VIT = {"embed_dim": 32, "depth": 1, "num_heads": 2}
+_TINY_BERT = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+}
 _DECODE_CONTEXT = 512
 
 
@@ -45,6 +51,8 @@ class Workload:
     in_graph: bool = False
     #: What our side runs in place of `forward`, where it does more than turn routing on.
     rewritten: Forward | None = None
+    #: Its subject is the host's time, which compiling would hide.
+    eager_only: bool = False
 
     def compiled(self) -> "Workload":
         rewritten = self.rewritten and torch.compile(self.rewritten, dynamic=False)
@@ -140,6 +148,36 @@ def _llama_decode(batch: int, tiny: bool) -> Workload:
     return Workload(forward, torch.bfloat16, in_graph=True)
 
 
+def _bert(tiny: bool) -> Workload:
+    from transformers import AutoModel, BertConfig
+
+    sizes: dict[str, Any] = _TINY_BERT if tiny else {}
+    model = AutoModel.from_config(BertConfig(**sizes), dtype=torch.float16).eval()
+    lengths = (4, 7) if tiny else range(16, 201, 23)
+    batches = [torch.randint(model.config.vocab_size, (32, length)) for length in lengths]
+    return Workload(
+        lambda: torch.cat([model(tokens).pooler_output for tokens in batches]),
+        torch.float16,
+        eager_only=True,
+    )
+
+
+def _muon(tiny: bool) -> Workload:
+    width, layers = (8, 1) if tiny else (1024, 8)
+    layer = [(width, width)] * 4 + [(3 * width, width)] * 2 + [(width, 3 * width)]
+    weights = [torch.nn.Parameter(torch.randn(size)) for size in layer * layers]
+    for weight in weights:
+        weight.grad = torch.randn_like(weight)
+    # With these settings a step leaves the same values every time, and does all the usual work.
+    optimizer = torch.optim.Muon(weights, lr=1, weight_decay=1, momentum=0)
+
+    def forward() -> Tensor:
+        optimizer.step()
+        return weights[-1].clone()
+
+    return Workload(forward, torch.bfloat16, eager_only=True)
+
+
 def _fused_linear(tiny: bool) -> Workload:
     m, n, k = (16, 24, 8) if tiny else (8192, 3072, 768)
     x, weight, bias = (torch.randn(size, dtype=torch.bfloat16) for size in ((m, k), (n, k), (n,)))
@@ -173,6 +211,8 @@ WORKLOADS: dict[str, tuple[str, Callable[[bool], Workload]]] = {
         functools.partial(_llama_decode, 1),
     ),
     "llama-decode-16": ("the same at batch 16", functools.partial(_llama_decode, 16)),
+    "bert-fp16": ("BERT-base, fp16 inference, batch 32, at nine lengths from 16 to 200", _bert),
+    "muon": ("a step of torch.optim.Muon on 56 matrices of 1024x1024 to 1024x3072", _muon),
     "linear-gelu": (
         "fused linear with gelu_tanh against gelu(F.linear(...)), bf16, 8192x3072x768",
         _fused_linear,
