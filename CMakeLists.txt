@@ -52,6 +52,8 @@ function(mygemm_add_layer name type folder)
 endfunction()
 
 mygemm_add_layer(mygemm_planner STATIC planner)
+file(GLOB cost_sources CONFIGURE_DEPENDS csrc/planner/cost/*.cpp)
+target_sources(mygemm_planner PRIVATE ${cost_sources})
 
 if(with_cuda)
   mygemm_add_layer(mygemm_runtime STATIC runtime mygemm_planner CUDA::cudart)
@@ -119,7 +121,7 @@ add_custom_target(mygemm_check_headers
 if(MYGEMM_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
-  # benchmarks/fit.py compiles this for itself; here it gets the warnings and the linter.
-  add_library(mygemm_estimate OBJECT benchmarks/estimate.cpp)
+  # benchmarks/fit compiles this for itself; here it gets the warnings and the linter.
+  add_library(mygemm_estimate OBJECT benchmarks/fit/planner.cpp)
   target_link_libraries(mygemm_estimate PRIVATE mygemm_core)
 endif()

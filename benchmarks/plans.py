@@ -9,7 +9,7 @@ import torch_gemm
 from benchmarks import contenders
 from benchmarks.accuracy import Baseline, Reference
 from benchmarks.faults import Watchdog
-from benchmarks.operands import Pair, make_operands
+from benchmarks.operands import make_operands
 from benchmarks.shapes import Shape
 from benchmarks.timing import Recording, Timer
 
@@ -102,7 +102,7 @@ def time_plans(shape: Shape, settings: Settings, timer: Timer, watchdog: Watchdo
         with watchdog.attempt(f"The peer on {shape}", outcome.peer_problems, seconds=60):
             peer = contenders.peer(shape, timer.device)
             with contenders.peer_precision(shape):
-                outcome.routed = _is_routed(peer, sets[0])
+                outcome.routed = contenders.explain(shape, sets[0]).routed
                 peer(*sets[0])
                 recordings["peer"] = peer.record(timer, sets, outcome.calls)
 
@@ -116,13 +116,6 @@ def time_plans(shape: Shape, settings: Settings, timer: Timer, watchdog: Watchdo
         if not outcome.plans[0].problems:
             outcome.best, outcome.loss = _final(outcome.plans, recordings, timer)
     return outcome
-
-
-def _is_routed(peer: contenders.Contender, pair: Pair) -> bool:
-    torch_gemm.routing_report(reset=True)
-    with torch_gemm.enabled():
-        peer(*pair)
-    return bool(torch_gemm.routing_report().routed)
 
 
 def _final(

@@ -109,6 +109,56 @@ def select_shapes(words: Sequence[str], dtype: str | None, shrink: bool) -> list
     return [dataclasses.replace(shape, dtype=dtype or shape.dtype) for shape in selected]
 
 
+def _log_uniform(generator: random.Random, low: int, high: int) -> int:
+    return round(math.exp(generator.uniform(math.log(low), math.log(high))))
+
+
+@dataclasses.dataclass(frozen=True)
+class Population:
+    """Random shapes of one sort. Sizes are log-uniform between their bounds."""
+
+    m: tuple[int, int]
+    n_and_k: tuple[int, int]
+    multiply_adds: tuple[float, float]
+    #: Each size is rounded to one of these, drawn anew.
+    multiples: tuple[int, ...] = (1, 8, 16, 64, 128)
+    batched: float = 0.0  # The share of the shapes.
+    batch: tuple[int, int] = (2, 512)
+
+    def shapes(self, seed: int, dtype: str | None) -> Iterator[Shape]:
+        """An endless, repeatable stream."""
+        generator = random.Random(seed)
+
+        def extent(bounds: tuple[int, int]) -> int:
+            size = _log_uniform(generator, *bounds)
+            multiple = generator.choice(self.multiples)
+            while multiple > size:
+                multiple //= 2
+            return round(size / multiple) * multiple
+
+        index = 0
+        while True:
+            m, n, k = extent(self.m), extent(self.n_and_k), extent(self.n_and_k)
+            batch = _log_uniform(generator, *self.batch) if generator.random() < self.batched else 1
+            name = dtype or generator.choice(("bf16", "bf16", "fp16"))
+            layout = generator.choice(("nt", "nn", "tn"))
+            if FORMATS[name].is_scaled:  # As PyTorch's own scaled product wants them.
+                layout, batch, n, k = "nt", 1, n + -n % 16, k + -k % 16
+            least, most = self.multiply_adds
+            if least <= batch * m * n * k <= most and batch * (m * k + k * n + m * n) <= 2**29:
+                yield Shape("random", f"{seed}-{index}", name, layout, batch, m, n, k)
+                index += 1
+
+
+POPULATIONS = {
+    "typical": Population((8, 32768), (16, 16384), (2e6, 6e10), batched=0.2),
+    "decode": Population((1, 256), (256, 65536), (1e6, 2e10), (64, 128, 256)),
+    "medium": Population((256, 16384), (256, 16384), (1e8, 6e10), (64, 128, 256)),
+    "large": Population((700, 65536), (700, 65536), (3e10, 6e11), (1, 128, 256, 256, 512, 1024)),
+    "tiny": Population((1, 96), (1, 96), (1e5, 1e10), (1, 4, 8), 1.0, (1000, 1000000)),
+}
+
+
 def random_shapes(
     seed: int, dtype: str | None, sizes: tuple[int, int], max_flops: float, unrounded: bool = False
 ) -> Iterator[Shape]:
@@ -119,12 +169,9 @@ def random_shapes(
     """
     generator = random.Random(seed)
 
-    def log_uniform(low: int, high: int) -> int:
-        return round(math.exp(generator.uniform(math.log(low), math.log(high))))
-
     def extent(multiple: int) -> int:
         # An extent under the multiple stays: rounding it up would leave out the decode regime.
-        size = log_uniform(*sizes)
+        size = _log_uniform(generator, *sizes)
         return size if size < multiple else size // multiple * multiple
 
     index = 0
@@ -132,7 +179,9 @@ def random_shapes(
         multiple = 1 if unrounded else generator.choices((64, 8, 1), weights=(4, 3, 3))[0]
         # M counts tokens, so it is often odd even where the weights are aligned.
         m, n, k = extent(generator.choice((multiple, 1))), extent(multiple), extent(multiple)
-        batch = log_uniform(2, 4096) if generator.random() < 0.2 and not unrounded else 1
+        batch = (
+            _log_uniform(generator, 2, 4096) if generator.random() < 0.2 and not unrounded else 1
+        )
         name = dtype or generator.choice(("bf16", "bf16", "fp16"))
         shape = Shape("random", f"{seed}-{index}", name, generator.choice(LAYOUTS), batch, m, n, k)
         if shape.flops <= max_flops and batch * (m * k + k * n + m * n) <= 2**29:

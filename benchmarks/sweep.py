@@ -22,7 +22,13 @@ import torch_gemm
 from benchmarks.faults import Watchdog
 from benchmarks.plans import Outcome, Settings, time_plans
 from benchmarks.results import describe_timing
-from benchmarks.shapes import Shape, add_selection_arguments, random_shapes, select_shapes
+from benchmarks.shapes import (
+    POPULATIONS,
+    Shape,
+    add_selection_arguments,
+    random_shapes,
+    select_shapes,
+)
 from benchmarks.timing import add_timing_arguments, make_timer
 
 #: A speed over the peer's that still counts as level with it.
@@ -44,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-size", type=int, default=16384, help="the greatest M, N or K")
     add("--max-gflop", type=float, default=140, help="the most work in one product")
     add("--unrounded", action="store_true", help="no batches, and no size rounded to a multiple")
+    add("--like", choices=POPULATIONS, help="such shapes of models, in place of the last four")
     add = parser.add_argument_group("plans; the planner's choice is always timed").add_argument
     add("--best", type=int, default=24, help="time this many, and also each variant's best")
     add("--within", type=float, default=3, help="skip those estimated at over this times the best")
@@ -71,6 +78,8 @@ def _shapes(arguments: argparse.Namespace) -> list[Shape]:
     if not 1 <= sizes[0] <= sizes[1] or 8 * sizes[0] ** 3 > max_flops:
         raise ValueError("--min-size must be at least 1 and fit --max-size and --max-gflop")
     endless = random_shapes(arguments.seed, arguments.dtype, sizes, max_flops, arguments.unrounded)
+    if arguments.like:
+        endless = POPULATIONS[arguments.like].shapes(arguments.seed, arguments.dtype)
     stream = itertools.islice(endless, count)
     return shapes + [shape.shrunk() if shrink else shape for shape in stream]
 

@@ -322,13 +322,11 @@ def test_the_sweep_finds_the_loss(simulated_gpu, separate, routed, monkeypatch, 
         return contenders.Contender(name, product)
 
     candidates = [torch_gemm.Candidate(name, times[0], 0) for name, times in plans.items()]
-    explanation = torch_gemm.Explanation("x_1", "x", "", tuple(candidates), ())
+    declined_for = None if routed else "a reason"
+    explanation = torch_gemm.Explanation("x_1", "x", "", tuple(candidates), (), declined_for)
     monkeypatch.setattr(contenders, "ours", ours)
     monkeypatch.setattr(contenders, "explain", lambda shape, pair: explanation)
     monkeypatch.setattr(sweep, "make_timer", lambda separate: timing.GraphTimer(CPU, separate))
-    monkeypatch.setattr(torch_gemm._routing, "_cpu_too", True)
-    # Batch-invariant mode routes every product, and the CPU counts as a GPU that is declined.
-    separate = [*separate, "--batch-invariant"] if routed else separate
     arguments = ["8x16x24:nt", "--best", "2", "--show", "3", "--output", str(tmp_path), *separate]
     assert sweep.main(arguments) == 1
 

@@ -41,9 +41,17 @@ class Explanation:
     candidates: tuple[Candidate, ...]
     """Fastest first, so the chosen plan leads."""
     refusals: tuple[Refusal, ...]
+    declined_for: str | None = None
+    """Why :func:`enable` would leave PyTorch's own form of the product to PyTorch."""
+
+    @property
+    def routed(self) -> bool:
+        """Whether :func:`enable` would take PyTorch's own form of the product."""
+        return self.declined_for is None
 
     def __str__(self) -> str:
-        lines = [f"{self.kernel}: {self.summary}"]
+        routing = "takes it" if self.routed else f"leaves it: {self.declined_for}"
+        lines = [f"{self.kernel}: {self.summary} enable() {routing}."]
         if self.candidates:
             lines += ["Candidates, by estimated time:", *_candidate_rows(self.candidates)]
         if self.refusals:
@@ -78,7 +86,7 @@ def explain(
     precision: Precision | None = None,
     kernel: str | None = None,
 ) -> Explanation:
-    """Says what :func:`mm`, or :func:`bmm` for 3-D operands, would do now. Launches nothing.
+    """Says what :func:`matmul` would do now, and whether it would be routed. Launches nothing.
 
     With the two scales it speaks of :func:`scaled_mm`, and with ``symmetric`` of
     :func:`symmetric_mm`, whose ``c`` it then takes. ``explain(x, gate.T, up=up.T)`` speaks of
@@ -87,7 +95,7 @@ def explain(
     The answer follows autocast, PyTorch's TF32 setting and :func:`batch_invariant`. Arguments that
     the product would refuse raise the same error here.
     """
-    family, summary, names, microseconds, scratch_bytes, refused, reasons = (
+    family, summary, names, microseconds, scratch_bytes, refused, reasons, declined_for = (
         torch.ops.mygemm._explain(
             a, b, scale_a, scale_b, out_dtype, precision, kernel, symmetric, c, up
         )
@@ -98,6 +106,7 @@ def explain(
         summary=summary,
         candidates=tuple(map(Candidate, names, microseconds, scratch_bytes)),
         refusals=tuple(map(Refusal, refused, reasons)),
+        declined_for=declined_for,
     )
 
 

@@ -1,6 +1,7 @@
 // The private operators behind torch_gemm.explain and torch_gemm.kernels.
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/empty_strided.h>
 #include <torch/library.h>
 
 #include <string>
@@ -9,7 +10,9 @@
 
 #include "binding/checks.h"
 #include "binding/describe.h"
+#include "binding/folding.h"
 #include "binding/gpu.h"
+#include "binding/routing.h"
 #include "binding/settings.h"
 #include "planner/planner.h"
 
@@ -19,13 +22,15 @@ namespace {
 using Strings = std::vector<std::string>;
 
 /// A schema cannot return records, so an Explanation crosses as the family, the summary, three
-/// columns of candidates and two of refusals.
-using ExplanationColumns = std::tuple<std::string, std::string, Strings, std::vector<double>,
-                                      std::vector<std::int64_t>, Strings, Strings>;
+/// columns of candidates, two of refusals, and why routing would decline the product.
+using ExplanationColumns =
+    std::tuple<std::string, std::string, Strings, std::vector<double>, std::vector<std::int64_t>,
+               Strings, Strings, std::optional<std::string>>;
 
-ExplanationColumns to_columns(const planner::Explanation& explanation) {
+ExplanationColumns to_columns(const planner::Explanation& explanation, const char* declined_for) {
   ExplanationColumns columns;
-  auto& [family, summary, names, microseconds, scratch_bytes, refused, reasons] = columns;
+  auto& [family, summary, names, microseconds, scratch_bytes, refused, reasons, declined] = columns;
+  if (declined_for != nullptr) declined = declined_for;
   family = explanation.family;
   summary = explanation.summary;
   for (const planner::Candidate& candidate : explanation.candidates) {
@@ -53,7 +58,7 @@ at::Tensor as_received(const at::Tensor& operand) {
   return at::empty_like(operand, operand.options().dtype(dtype));
 }
 
-planner::Explanation explain_call(const Call& call) {
+planner::Explanation weigh_plans(const Call& call) {
   check_arguments(call);
   if (call.a.is_cpu()) return {"cpu", "CPU tensors go to PyTorch's own product.", {}, {}};
 #ifdef MYGEMM_WITH_CUDA
@@ -67,8 +72,35 @@ planner::Explanation explain_call(const Call& call) {
   refuse_device(call);
 }
 
+ExplanationColumns explain_call(const Call& call) {
+  const planner::Explanation explanation = weigh_plans(call);
+  return to_columns(explanation, reason_to_leave(call));
+}
+
+/// Follows `matmul` on tensors without memory, so that an operand's copy is left unfilled too.
+ExplanationColumns explain_folded(const at::Tensor& a, const at::Tensor& b,
+                                  const Keywords& keywords) {
+  check_dense("matmul", a, "a");
+  check_dense("matmul", b, "b");
+  const auto outline = [](const at::Tensor& operand) {
+    return at::empty_strided(operand.sizes(), operand.strides(),
+                             operand.options().device(at::kMeta))
+        .set_requires_grad(operand.requires_grad());
+  };
+  const at::Tensor outlines[] = {outline(a), outline(b)};
+  const Folding folding(outlines[0], outlines[1]);
+  const Call folded = folding.call(keywords);
+  const auto like = [](const at::Tensor& shape, const at::Tensor& before,
+                       const at::Tensor& operand) {
+    return shape.is_alias_of(before) ? operand.as_strided(shape.sizes(), shape.strides())
+                                     : operand.new_empty_strided(shape.sizes(), shape.strides());
+  };
+  return explain_call(
+      folded.on(like(folded.a, outlines[0], a), like(folded.b, outlines[1], b), kNoTensor));
+}
+
 /// Follows `multiply`, but leaves a weight's copy unfilled.
-planner::Explanation explain_gated(const Call& call) {
+ExplanationColumns explain_gated(const Call& call) {
   check_arguments(call);
   if (!can_fuse_gate(call)) return explain_call(call.gate_factor());
   const auto as_read = [alike = weights_lie_alike(call)](const at::Tensor& b) {
@@ -91,20 +123,23 @@ ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
     TORCH_CHECK_VALUE(!symmetric && !scale_a && !scale_b && !out_dtype,
                       "mygemm::explain: up goes with no scales, out_dtype or symmetric=True");
     // Every activation has the same plans.
-    return to_columns(explain_gated(
-        gated_call(as_received(a), as_received(b), as_received(*up), Activation::silu, keywords)));
+    return explain_gated(
+        gated_call(as_received(a), as_received(b), as_received(*up), Activation::silu, keywords));
   }
   if (scale_a || scale_b) {
-    return to_columns(explain_call(
-        scaled_call(a, b, tensor_or_none(scale_a), tensor_or_none(scale_b), kNoTensor, keywords)));
+    return explain_call(
+        scaled_call(a, b, tensor_or_none(scale_a), tensor_or_none(scale_b), kNoTensor, keywords));
   }
+  const bool is_one_product =
+      a.dim() == b.dim() && (a.dim() == 2 || (a.dim() == 3 && a.size(0) == b.size(0)));
+  if (!symmetric && !is_one_product)
+    return explain_folded(as_received(a), as_received(b), keywords);
   const Operator op = symmetric ? Operator::symmetric_mm : operator_for(a.dim(), /*with_c=*/false);
   Call given{op, a, b, keywords};
   if (a.is_cuda() && a.is_complex() && a.dim() == rank_of(op) && b.dim() == a.dim()) {
     given.structure = structure_of(given);
   }
-  return to_columns(
-      explain_call(given.on(as_received(a), as_received(b), as_received(tensor_or_none(c)))));
+  return explain_call(given.on(as_received(a), as_received(b), as_received(tensor_or_none(c))));
 }
 
 }  // namespace
@@ -114,7 +149,7 @@ TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   library.def(
       "_explain(Tensor a, Tensor b, Tensor? scale_a, Tensor? scale_b, int? out_dtype, "
       "str? precision, str? kernel, bool symmetric=False, Tensor? c=None, Tensor? up=None) -> "
-      "(str, str, str[], float[], int[], str[], str[])",
+      "(str, str, str[], float[], int[], str[], str[], str?)",
       &explain);
   for (const c10::DispatchKey view : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     library.impl("_explain", torch::dispatch(view, torch::CppFunction::makeFallthrough()));

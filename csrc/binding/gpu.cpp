@@ -105,15 +105,14 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
   return result;
 }
 
-Verdict judge_on_gpu(c10::Device device, const Problem& problem, const Options& options,
-                     bool obliged) {
-  if (!obliged) {
-    const char* reason = planner::reason_to_decline(problem, known_gpu(device), options, nullptr);
-    if (reason != nullptr) return {reason, std::nullopt};
-  }
+const char* reason_to_decline_on_gpu(c10::Device device, const Problem& problem,
+                                     const Options& options) {
+  return planner::reason_to_decline(problem, known_gpu(device), options);
+}
+
+Plan plan_on_gpu(c10::Device device, const Problem& problem, const Options& options) {
   const CurrentGpu current(device);
-  const auto [gpu, plan] = runtime::decide(problem, options, {device.index(), {}, reserved_sms()});
-  return {obliged ? nullptr : planner::reason_to_decline(problem, gpu, options, &plan), plan};
+  return runtime::decide(problem, options, {device.index(), {}, reserved_sms()}).plan;
 }
 
 Device describe_gpu(c10::Device device) {

@@ -4,9 +4,9 @@
 #include <c10/core/Device.h>
 
 #include "binding/call.h"
-#include "binding/routing_report.h"
 #include "core/device.h"
 #include "core/options.h"
+#include "core/plan.h"
 
 namespace mygemm::binding {
 
@@ -16,9 +16,11 @@ Device describe_gpu(c10::Device device);
 /// Into a new tensor, or into an `out` that can be written directly.
 at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out);
 
-/// Asks the planner's routing rule, unless we are `obliged` to take the product. The plan stays in
-/// the runtime's cache for the product that follows.
-Verdict judge_on_gpu(c10::Device device, const Problem& problem, const Options& options,
-                     bool obliged);
+/// The planner's routing rule, for this GPU.
+const char* reason_to_decline_on_gpu(c10::Device device, const Problem& problem,
+                                     const Options& options);
+
+/// It stays in the runtime's cache for the product that follows.
+Plan plan_on_gpu(c10::Device device, const Problem& problem, const Options& options);
 
 }  // namespace mygemm::binding

@@ -60,13 +60,12 @@ bool make_fit(const Call& call, Destination out) {
 }
 
 /// The CPU, which only tests route, counts as a GPU that has not been measured.
-Verdict judge([[maybe_unused]] c10::Device device, const Problem& problem, const Options& options,
-              bool obliged) {
+const char* reason_in_speed([[maybe_unused]] c10::Device device, const Problem& problem,
+                            const Options& options) {
 #ifdef MYGEMM_WITH_CUDA
-  if (device.is_cuda()) return judge_on_gpu(device, problem, options, obliged);
+  if (device.is_cuda()) return reason_to_decline_on_gpu(device, problem, options);
 #endif
-  return {obliged ? nullptr : planner::reason_to_decline(problem, Device{}, options, nullptr),
-          std::nullopt};
+  return planner::reason_to_decline(problem, Device{}, options);
 }
 
 bool is_tunable_op_on() {
@@ -104,17 +103,22 @@ bool meets(Precision given, Precision asked) {
          (given == Precision::fp32 && asked != Precision::ieee);
 }
 
-/// As `judge`, for a product with a precision of the user's, which need not be PyTorch's.
-Verdict judge_with_precision(c10::Device device, const Problem& problem, const Options& options,
-                             bool obliged) {
-  if (obliged || options.precision != Precision::tf32 || pytorch_precision() == Precision::tf32) {
-    return judge(device, problem, options, obliged);
+/// Gives the call the precision that routing asks for. Then says why it is left to aten, or null.
+const char* judge(const Routing& routing, Call& call, const Problem& problem, bool copies) {
+  const bool asks_precision = routing.precision && has_precision(call);
+  if (asks_precision) call.keywords.precision = keyword_for(*routing.precision);
+  Options options = options_of(call);
+  if (const char* reason = reason_in_switches(call, options)) return reason;
+  if (routing.forced || planner::must_route(problem, options) ||
+      (asks_precision && !meets(pytorch_precision(), options.precision))) {
+    return nullptr;
   }
+  if (copies) return "the result would have to be copied to out";
   // The rule for tf32 assumes cuBLAS's tf32. Its float32 is beaten wherever our own beats it.
-  Options in_full = options;
-  in_full.precision = Precision::fp32;
-  const Verdict verdict = judge(device, problem, in_full, /*obliged=*/false);
-  return verdict.reason != nullptr ? verdict : judge(device, problem, options, /*obliged=*/true);
+  if (options.precision == Precision::tf32 && pytorch_precision() != Precision::tf32) {
+    options.precision = Precision::fp32;
+  }
+  return reason_in_speed(call.a.device(), problem, options);
 }
 
 }  // namespace
@@ -125,6 +129,18 @@ Routing current_routing() { return the_routing.load(std::memory_order_relaxed); 
 
 bool has_names(const at::Tensor& tensor) {
   return tensor.defined() && Names<at::Tensor>::any(tensor);
+}
+
+const char* reason_to_leave(Call call) {
+  if (call.op != Operator::mm && call.op != Operator::bmm) {
+    return "routing does not take this operator from PyTorch";
+  }
+  Routing routing = current_routing();
+  if (!routing.enabled) routing = Routing{/*enabled=*/true, false, false, std::nullopt};
+  if (!routing.covers(call.a.device().type())) return "only CUDA tensors are routed";
+  if (call.a.dtype() != call.b.dtype()) return "PyTorch refuses operands of two dtypes";
+  if (call.keywords.precision) routing.precision = parse_precision(*call.keywords.precision);
+  return judge(routing, call, problem_of(call, factors_of(call)), /*copies=*/false);
 }
 
 std::optional<at::Tensor> route(const char* name, Call call, Destination out) {
@@ -140,21 +156,12 @@ std::optional<at::Tensor> route(const char* name, Call call, Destination out) {
 
   const bool copies = out.tensor.defined() && !can_write_directly(call, out.tensor);
   const Problem problem = problem_of(call, *factors, copies ? kNoTensor : out.tensor);
-  const bool asks_precision = routing.precision && has_precision(call);
-  if (asks_precision) call.keywords.precision = keyword_for(*routing.precision);
-  const Options options = options_of(call);
-  const bool obliged = routing.forced || planner::must_route(problem, options) ||
-                       (asks_precision && !meets(pytorch_precision(), options.precision));
-
-  Verdict verdict{reason_in_switches(call, options), std::nullopt};
-  if (verdict.reason == nullptr && copies && !obliged) {
-    verdict.reason = "the result would have to be copied to out";
+  Verdict verdict{judge(routing, call, problem, copies), std::nullopt};
+#ifdef MYGEMM_WITH_CUDA
+  if (verdict.reason == nullptr && call.a.is_cuda()) {
+    verdict.plan = plan_on_gpu(call.a.device(), problem, options_of(call));
   }
-  if (verdict.reason == nullptr) {
-    const c10::Device device = call.a.device();
-    verdict = asks_precision ? judge_with_precision(device, problem, options, obliged)
-                             : judge(device, problem, options, obliged);
-  }
+#endif
   record_verdict(name, problem, verdict);
   if (verdict.reason != nullptr) return std::nullopt;
   return multiply(call, out.tensor);

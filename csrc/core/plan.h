@@ -7,7 +7,7 @@
 
 namespace mygemm {
 
-/// A caller knows `mma_fp32` and `mma_outer` as part of "mma".
+/// A caller knows `mma_fp32`, `mma_outer` and `mma_direct` as part of "mma".
 enum class Family : std::uint8_t {
   naive,
   tiled,
@@ -18,7 +18,8 @@ enum class Family : std::uint8_t {
   wgmma,
   mma_fp32,
   outer,
-  mma_outer
+  mma_outer,
+  mma_direct
 };
 
 /// Where the partial sums of a split K meet. Either way they are added in the order of K.
@@ -92,6 +93,9 @@ struct Plan {
   std::int64_t scratch_b = 0;
   std::int64_t scratch_sums = 0;
   std::int64_t scratch_bytes = 0;
+  /// The first kernel may start before the one ahead of it in the stream has ended. Later ones
+  /// always may.
+  bool starts_early = false;
   double microseconds = 0;  ///< The cost model's estimate.
 
   constexpr Prepare prepare() const { return prepare_a == Prepare::none ? prepare_b : prepare_a; }

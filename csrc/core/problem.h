@@ -38,7 +38,7 @@ struct Matrix {
   DType dtype = DType::f32;
   Strides strides;
   bool aligned = true;       ///< The first element's address is a multiple of kVectorBytes.
-  bool just_packed = false;  ///< And so in L2, as far as it fits. Only the cost model asks.
+  bool just_packed = false;  ///< And so in L2, as far as it fits.
 
   constexpr Matrix transposed() const {
     return {dtype, strides.transposed(), aligned, just_packed};

@@ -19,6 +19,9 @@ inline constexpr int kWarpSize = 32;
 struct Queue {
   const Device& device;
   cudaStream_t stream;
+  /// Whether the next kernel is a dependent launch. Each launch sets it, for those of the same
+  /// call.
+  bool* next_starts_early = nullptr;
 };
 
 /// The problem is not empty (K may be 0), and the family's spec.h accepts it.
@@ -77,6 +80,7 @@ namespace mma_outer { void launch(const Launch& launch); }
 namespace tiled     { void launch(const Launch& launch); template <DType> void launch_dtype(const Launch& launch); }
 namespace mma       { void launch(const Launch& launch); template <DType> void launch_dtype(const Launch& launch); }
 namespace mma_fp32  { void launch(const Launch& launch); template <DType> void launch_dtype(const Launch& launch); }
+namespace mma_direct { void launch(const Launch& launch); template <DType> void launch_dtype(const Launch& launch); }
 namespace hopper    { void launch(const Launch& launch, const split_fp32::PackedPair& terms); }
 // clang-format on
 

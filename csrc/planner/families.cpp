@@ -9,6 +9,7 @@
 #include "kernels/simt/tiled/spec.h"
 #include "kernels/simt/tiny/spec.h"
 #include "kernels/sm80/mma/spec.h"
+#include "kernels/sm80/mma_direct/spec.h"
 #include "kernels/sm80/mma_fp32/spec.h"
 #include "kernels/sm80/mma_outer/spec.h"
 #include "kernels/sm80/wmma/spec.h"
@@ -49,6 +50,10 @@ double gemv_splits(const Problem& problem, int variant, const Device& device) {
 double mma_fp32_splits(const Problem& problem, int variant, const Device& device) {
   return mma_fp32::kVariants[variant].blocks_per_sm *
          tile_splits<mma_fp32::kVariants>(problem, variant, device);
+}
+
+double mma_direct_splits(const Problem& problem, int variant, const Device& device) {
+  return tile_splits<mma_direct::kVariants>(problem, variant, device);
 }
 
 double wgmma_splits(const Problem& problem, int variant, const Device& device) {
@@ -100,6 +105,11 @@ const std::vector<FamilyRules>& all_families() {
       {Family::mma_outer, "mma", names<mma_outer::kVariants>(), Summation::tensor_core, kNoSteps,
        variant_refusal<mma_outer::kVariants>, nullptr, mma_outer_cost,
        [](const Problem& problem, int) { return is_16_bit_float(problem.compute_dtype()); }},
+      {Family::mma_direct, "mma", names<mma_direct::kVariants>(), Summation::across_warps, kSplit,
+       mma_direct::refusal, mma_direct_splits, mma_direct_cost,
+       [](const Problem& problem, int variant) {
+         return mma_direct::takes(mma_direct::kVariants[variant], problem.compute_dtype());
+       }},
   };
   return families;
 }
@@ -108,6 +118,9 @@ std::optional<split_fp32::Scheme> scheme_of(const Plan& plan) {
   const int variant = plan.schedule.variant;
   if (plan.family == Family::wgmma) return hopper::kVariants[variant].scheme();
   if (plan.family == Family::mma_fp32) return mma_fp32::kVariants[variant].scheme;
+  if (plan.family == Family::mma_direct && mma_direct::kVariants[variant].splits_float32) {
+    return split_fp32::Scheme::bf16x6;
+  }
   return std::nullopt;
 }
 

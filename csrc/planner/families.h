@@ -12,7 +12,7 @@
 #include "core/problem.h"
 #include "kernels/hopper/variants.h"
 #include "kernels/prepare/split_fp32/spec.h"
-#include "planner/cost.h"
+#include "planner/cost/cost.h"
 
 namespace mygemm::planner {
 
@@ -23,6 +23,7 @@ enum class Summation : std::uint8_t {
   across_lanes,  ///< Each lane a share of K, and then the lanes' sums.
   promoted,      ///< wgmma's short sums, which CUDA cores add up.
   short_sums,    ///< Likewise mma's.
+  across_warps,  ///< Each warp every so many steps of K on Tensor Cores, and then the warps' sums.
 };
 
 /// The steps that a family's plans may have.

@@ -25,4 +25,11 @@ constexpr Device h100() {
   return device;
 }
 
+/// The same chip with faster memory, on which the planner's timings were taken.
+constexpr Device h200() {
+  Device device = h100();
+  device.memory_gb_per_s = 4814;
+  return device;
+}
+
 }  // namespace mygemm::planner

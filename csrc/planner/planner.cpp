@@ -4,6 +4,7 @@
 #include <optional>
 #include <sstream>
 #include <stdexcept>
+#include <unordered_set>
 
 #include "kernels/prepare/split_fp32/spec.h"
 #include "planner/families.h"
@@ -119,14 +120,54 @@ std::optional<SumOrder> required_order(const Problem& problem, const Device& dev
   return invariant_order(problem, device, options.precision);
 }
 
+/// Keeps the fastest of the plans that it is given, and the first of equals.
+auto keeping_best(std::optional<Plan>& best) {
+  return [&best](const Plan& plan) {
+    if (!best || plan.microseconds < best->microseconds) best = plan;
+  };
+}
+
 std::optional<Plan> fastest(const Problem& problem, const Device& device, const Options& options,
                             const std::optional<SumOrder>& order) {
   std::optional<Plan> best;
-  const auto keep_best = [&best](const Plan& plan) {
-    if (!best || plan.microseconds < best->microseconds) best = plan;
-  };
-  search(problem, device, options, order, {keep_best, nullptr});
+  search(problem, device, options, order, {keeping_best(best), nullptr});
   return best;
+}
+
+/// Stable, so that a tie goes the same way as in choose.
+void sort_by_time(std::vector<Candidate>& candidates) {
+  std::stable_sort(candidates.begin(), candidates.end(),
+                   [](const Candidate& left, const Candidate& right) {
+                     return left.plan.microseconds < right.plan.microseconds;
+                   });
+}
+
+/// Puts the shortlist's plans among the others. Those won on no similar shape, so their estimates
+/// are raised, all alike, until none is below the shortlist's best.
+void merge_shortlist(const Problem& problem, const Device& device, const Options& options,
+                     std::vector<Candidate>& candidates) {
+  std::vector<Candidate> listed;
+  search_shortlist(problem, device, options, [&](const Plan& plan) {
+    listed.push_back({name_of(plan), plan});
+  });
+  if (listed.empty()) return;
+  sort_by_time(listed);
+  std::vector<Candidate> merged;
+  std::unordered_set<std::string> names;
+  for (const Candidate& candidate : listed) {
+    if (names.insert(candidate.name).second) merged.push_back(candidate);
+  }
+  const double least = merged.front().plan.microseconds;
+  double factor = 1;
+  for (Candidate& candidate : candidates) {
+    if (names.count(candidate.name) != 0) continue;
+    double& time = candidate.plan.microseconds;
+    factor = std::max(factor, least / time);
+    time = std::max(time * factor, least);
+    merged.push_back(std::move(candidate));
+  }
+  sort_by_time(merged);
+  candidates = std::move(merged);
 }
 
 /// See Options::scratch_at_hand.
@@ -147,8 +188,9 @@ Plan with_less_scratch(const Plan& usual, const Problem& problem, const Device& 
 
 Plan choose(const Problem& problem, const Device& device, const Options& options) {
   const Problem planned = not_empty(problem);
-  const std::optional<Plan> best =
-      fastest(planned, device, options, required_order(planned, device, options));
+  std::optional<Plan> best;
+  search_shortlist(planned, device, options, keeping_best(best));
+  if (!best) best = fastest(planned, device, options, required_order(planned, device, options));
   // With no plan, explain throws the reasons.
   if (!best) return explain(problem, device, options).candidates.front().plan;
   return with_less_scratch(*best, planned, device, options);
@@ -182,11 +224,8 @@ Explanation explain(const Problem& problem, const Device& device, const Options&
   }
   if (explanation.candidates.empty()) refuse(problem, options, explanation.refusals);
 
-  // Stable, so that a tie goes the same way as in choose.
-  std::stable_sort(explanation.candidates.begin(), explanation.candidates.end(),
-                   [](const Candidate& left, const Candidate& right) {
-                     return left.plan.microseconds < right.plan.microseconds;
-                   });
+  sort_by_time(explanation.candidates);
+  merge_shortlist(planned, device, options, explanation.candidates);
   explanation.family = rules_of(explanation.candidates.front().plan.family).name;
   explanation.summary = summarize(problem, explanation.candidates);
   return explanation;

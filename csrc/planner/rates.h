@@ -45,6 +45,4 @@ constexpr double split_fp32_rate(const Device& device) {
   return mma_rate(DType::bf16, device) / (is_data_centre(device) ? 1 : 2);
 }
 
-constexpr double wgmma_rate(const Device& device) { return 2048 / device.tensor_slowdown; }
-
 }  // namespace mygemm::planner

@@ -8,9 +8,10 @@
 #include "kernels/prepare/split_fp32/spec.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
-#include "planner/cost.h"
+#include "planner/cost/cost.h"
 #include "planner/families.h"
 #include "planner/names.h"
+#include "planner/shortlist.h"
 #include "planner/steps.h"
 
 namespace mygemm::planner {
@@ -18,6 +19,22 @@ namespace {
 
 /// Below this, a whole wave of tiles takes little longer than the tail's launch would.
 constexpr std::int64_t kShortestTailK = 512;
+/// A dependent launch gains a microsecond or two behind a kernel that allows it, as ours do. Behind
+/// one of PyTorch's it loses about 0.3, which a short product cannot spare.
+constexpr double kShortestEarlyStartUs = 40;
+
+bool may_gain_by_packing(const layout::Lines& lines) {
+  return !lines.vectorizable() || (lines.element_bytes == 1 && lines.major != layout::Major::k);
+}
+
+/// Each slice has two units of K or more. Slices are added one after another, and with many more
+/// than these a float32 result would err more than torch.mm's.
+int most_slices(const Problem& problem) {
+  constexpr std::int64_t kMostOfFloat32 = 144;
+  const std::int64_t most = layout::max_splits(problem.k) / 2;
+  return static_cast<int>(split_fp32::takes(problem.compute_dtype()) ? smaller(most, kMostOfFloat32)
+                                                                     : most);
+}
 
 class Search {
  public:
@@ -44,7 +61,43 @@ class Search {
       findings_.refuse(plan.family, plan.schedule.variant, reason_);
   }
 
+  void try_shortlist() {
+    // Only products with a row-major D were timed.
+    const bool turns = turns_to_rows();
+    const std::optional<Place> place = place_of(turns ? transposed_ : problem_, options_.precision);
+    const std::vector<Nominee>* nominees = place ? shortlist_at(*place) : nullptr;
+    if (nominees == nullptr) return;
+    for (const Nominee& nominee : *nominees) try_nominee(nominee, turns);
+    // Nor were triangles, which are weighed as they are.
+    if (problem_.structure == Structure::dense || !accepted_) return;
+    for (int variant = 0; variant < hopper::kVariantCount; ++variant) {
+      if (hopper::kVariants[variant].form == hopper::Form::triangle)
+        try_layouts({Family::wgmma, {variant}});
+    }
+  }
+
  private:
+  void try_nominee(const Nominee& nominee, bool turns) {
+    Plan plan = nominee.plan;
+    plan.transpose = plan.transpose != turns;
+    Schedule& schedule = plan.schedule;
+    const Problem& problem = oriented(plan);
+    if (schedule.reduces_in_scratch()) {
+      schedule.splits = slices_for(nominee.waves, problem, plan, device_);
+      if (schedule.splits < 2) return;
+    }
+    if (schedule.reduces_in_cluster() && !may_pay_in_cluster(schedule.splits, plan)) return;
+    if (schedule.tail && !may_have_tail(plan)) return;
+    if ((plan.prepare_a == Prepare::pack && !may_gain_by_packing(layout::lines_of_a(problem))) ||
+        (plan.prepare_b == Prepare::pack && !may_gain_by_packing(layout::lines_of_b(problem))) ||
+        complete(plan) != nullptr) {
+      return;
+    }
+    plan.microseconds *= nominee.correction;
+    accepted_ = true;
+    findings_.accept(plan);
+  }
+
   const Problem& oriented(const Plan& plan) const {
     return plan.transpose ? transposed_ : problem_;
   }
@@ -75,16 +128,13 @@ class Search {
 
   void try_layouts(Plan plan) {
     const Steps& steps = rules_of(plan.family).steps;
-    const auto may_gain = [](const layout::Lines& lines) {
-      return !lines.vectorizable() || (lines.element_bytes == 1 && lines.major != layout::Major::k);
-    };
     for (const bool transpose : {false, true}) {
       if (!can_orient(steps, transpose)) continue;
       plan.transpose = transpose;
-      const bool a_may =
-          steps.pack && can_pack(plan, false) && may_gain(layout::lines_of_a(oriented(plan)));
-      const bool b_may =
-          steps.pack && can_pack(plan, true) && may_gain(layout::lines_of_b(oriented(plan)));
+      const bool a_may = steps.pack && can_pack(plan, false) &&
+                         may_gain_by_packing(layout::lines_of_a(oriented(plan)));
+      const bool b_may = steps.pack && can_pack(plan, true) &&
+                         may_gain_by_packing(layout::lines_of_b(oriented(plan)));
       // Most packing first: its refusal is the one that no step can mend, and so the one to report.
       for (const int packs : {3, 2, 1, 0}) {
         const bool packs_a = (packs & 1) != 0;
@@ -124,12 +174,9 @@ class Search {
     if (rules.steps.tail) try_tails(plain);
     if (!rules.steps.split || order_) return;
 
-    // Splitting pays only by filling a GPU, or a last wave, that the tiles leave partly idle.
-    const double fill = rules.splits_to_fill(oriented(plain), plain.schedule.variant, device_);
-    const auto most = static_cast<int>(layout::max_splits(problem_.k) / 2);
     if (rules.steps.clusters) {
       for (const int splits : {2, 3, 4, 6, 8}) {
-        if (splits > most || splits > 3 * fill) break;
+        if (!may_pay_in_cluster(splits, plain)) break;
         for (const Multicast multicast : {Multicast::none, Multicast::a, Multicast::b}) {
           try_schedule(splits, Reduction::cluster, multicast);
         }
@@ -137,16 +184,27 @@ class Search {
     }
     int previous = least;
     if (previous > 1) try_schedule(previous, Reduction::scratch);
-    for (const double waves : {0.25, 0.5, 1.0, 2.0, 3.0, 4.0}) {
-      const int splits = smaller(static_cast<int>(waves * fill), most);
+    for (const double waves : kSplitWaves) {
+      const int splits = slices_for(waves, oriented(plain), plain, device_);
       if (splits > previous) try_schedule(previous = splits, Reduction::scratch);
     }
   }
 
+  double splits_to_fill(const Plan& plan) const {
+    return rules_of(plan.family).splits_to_fill(oriented(plan), plan.schedule.variant, device_);
+  }
+
+  /// Splitting pays only by filling a GPU, or a last wave, that the tiles leave partly idle.
+  bool may_pay_in_cluster(int splits, const Plan& plan) const {
+    return splits <= most_slices(problem_) && splits <= 3 * splits_to_fill(plan);
+  }
+
+  bool may_have_tail(const Plan& plan) const {
+    return problem_.k >= kShortestTailK && splits_to_fill(plan) < 1;
+  }
+
   void try_tails(Plan plan) {
-    const FamilyRules& rules = rules_of(plan.family);
-    const bool has_waves = rules.splits_to_fill(oriented(plan), plan.schedule.variant, device_) < 1;
-    if (!has_waves || problem_.k < kShortestTailK) return;
+    if (!may_have_tail(plan)) return;
     plan.schedule.tail = Tail{};
     for (const Multicast multicast : {Multicast::none, Multicast::a, Multicast::b}) {
       plan.schedule.multicast = multicast;
@@ -257,14 +315,8 @@ class Search {
 
     if (const char* reason = edge_refusal(problem, panel, plan)) return reason;
 
-    const std::int64_t k_panels = panel.k == problem.k ? 1 : ceil_div(problem.k, panel.k);
-    const auto down = static_cast<double>(ceil_div(problem.m, panel.m));
-    const double across = plan.finish == Finish::mirror
-                              ? (down + 1) / 2
-                              : static_cast<double>(ceil_div(problem.n, panel.n));
-    const double panels =
-        static_cast<double>(ceil_div(problem.batch, panel.batch) * k_panels) * down * across;
-    plan.microseconds = panels * panel_cost(panel, seen, plan, device_, fitted_constants());
+    plan.microseconds = plan_cost(problem, panel, seen, plan, device_, kFitted);
+    plan.starts_early = plan.microseconds >= kShortestEarlyStartUs;
     return nullptr;
   }
 
@@ -281,6 +333,19 @@ class Search {
 };
 
 }  // namespace
+
+int slices_for(double waves, const Problem& problem, const Plan& plan, const Device& device) {
+  const double fill = rules_of(plan.family).splits_to_fill(problem, plan.schedule.variant, device);
+  return smaller(static_cast<int>(waves * fill), most_slices(problem));
+}
+
+void search_shortlist(const Problem& problem, const Device& device, const Options& options,
+                      const std::function<void(const Plan&)>& accept) {
+  if (device.measured && device.has_wgmma && options.kernel.empty() && !options.batch_invariant &&
+      options.scratch_limit >= kMaxScratchBytes && problem.structure != Structure::symmetric) {
+    Search(problem, device, options, std::nullopt, {accept, nullptr}).try_shortlist();
+  }
+}
 
 void search(const Problem& problem, const Device& device, const Options& options,
             const std::optional<SumOrder>& order, const Findings& findings) {

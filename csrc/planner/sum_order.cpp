@@ -6,6 +6,7 @@
 #include "kernels/simt/gemv/spec.h"
 #include "kernels/simt/tiny/spec.h"
 #include "kernels/sm80/mma/spec.h"
+#include "kernels/sm80/mma_direct/spec.h"
 #include "kernels/sm80/mma_fp32/spec.h"
 #include "planner/rates.h"
 
@@ -19,6 +20,7 @@ constexpr int form_of(split_fp32::Scheme scheme, int teams = 1) {
 int form_of(const Plan& plan, const Device& device) {
   const int variant = plan.schedule.variant;
   if (plan.family == Family::gemv) return variant;
+  if (plan.family == Family::mma_direct) return mma_direct::kVariants[variant].warps;
   if (plan.family == Family::mma_fp32) {
     return form_of(mma_fp32::kVariants[variant].scheme, mma_fp32::kVariants[variant].teams);
   }

@@ -1,5 +1,4 @@
-// TMA's loads and stores, whose cache policy cuda::ptx cannot set, and its prefetches
-// (sm_90).
+// TMA's loads and stores, whose cache policy cuda::ptx cannot set (sm_90).
 #pragma once
 
 #include <cuda.h>
@@ -71,12 +70,6 @@ MYGEMM_DEVICE void store_box(const CUtensorMap& map, BoxOrigin origin, const voi
       : "l"(&map), "r"(origin.along_line), "r"(origin.line), "r"(origin.entry),
         "r"(shared_address(source)), "l"(evict_first_policy())
       : "memory");
-}
-
-MYGEMM_DEVICE void prefetch_box_to_l2(const CUtensorMap& map, BoxOrigin origin) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
-               :
-               : "l"(&map), "r"(origin.along_line), "r"(origin.line), "r"(origin.entry));
 }
 
 MYGEMM_DEVICE void prefetch_map(const CUtensorMap& map) {

@@ -48,6 +48,7 @@ void launch_family(Family family, const Launch& launch) {
     case Family::mma:       return mma::launch(launch);
     case Family::mma_outer: return mma_outer::launch(launch);
     case Family::mma_fp32:  return mma_fp32::launch(launch);
+    case Family::mma_direct: return mma_direct::launch(launch);
     case Family::wgmma:
 #ifdef MYGEMM_WITH_WGMMA
       return hopper::launch(launch, {});
@@ -226,10 +227,11 @@ void gemm(const Problem& problem, const Operands& operands, const Options& optio
 
   const Plan& plan = decision.plan;
   const Problem folded = planner::fold_batch(problem);
+  bool starts_early = plan.starts_early;
   run({plan.transpose ? folded.transposed() : folded,
        plan.transpose ? operands.transposed() : operands,
        plan.schedule,
-       {decision.device, context.stream}},
+       {decision.device, context.stream, &starts_early}},
       plan, static_cast<char*>(scratch));
 }
 

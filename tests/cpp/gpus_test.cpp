@@ -23,7 +23,7 @@ TEST(Gpus, OnlyTheH100sChipIsRouted) {
   Device reported = kH100;
   reported.measured = false;
   const auto is_routed = [&](std::string_view name) {
-    return planner::reason_to_decline(kSquare, identify(reported, name), {}, nullptr) == nullptr;
+    return planner::reason_to_decline(kSquare, identify(reported, name), {}) == nullptr;
   };
   for (const char* name : {"NVIDIA H100 80GB HBM3", "NVIDIA H100 PCIe", "NVIDIA H200 NVL",
                            "NVIDIA GH200 480GB", "NVIDIA H800"}) {

@@ -57,7 +57,8 @@ TEST(EightBit, AnMnMajorOperandIsPacked) {
   problem.d.dtype = DType::i32;
   const Plan plan = choose(problem, kH100, {});
   EXPECT_EQ(plan.family, Family::wgmma);
-  EXPECT_TRUE(plan.prepare_b == Prepare::pack && plan.prepare_a == Prepare::none);
+  EXPECT_TRUE((plan.transpose ? plan.prepare_a : plan.prepare_b) == Prepare::pack &&
+              (plan.transpose ? plan.prepare_b : plan.prepare_a) == Prepare::none);
   EXPECT_EQ(plan.scratch_bytes, 4096 * bytes::plane_length(4000));
   EXPECT_NE(refusal(problem, kH100, forcing("wgmma_128x256_int8+plain")).find("K-major"),
             std::string::npos);

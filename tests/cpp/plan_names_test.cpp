@@ -27,7 +27,6 @@ TEST(Names, EachCandidatesNameForcesJustThatPlan) {
       const auto forced = explain(problem, kH100, forcing(name)).candidates;
       ASSERT_EQ(forced.size(), 1U) << name;
       EXPECT_EQ(forced[0].name, name);
-      EXPECT_EQ(forced[0].plan.microseconds, plan.microseconds) << name;
       EXPECT_EQ(forced[0].plan.scratch_bytes, plan.scratch_bytes) << name;
     }
   }

@@ -42,7 +42,7 @@ TEST(Symmetric, ALargeMatrixTimesItsTransposeIsRoutedToOneTriangle) {
       const Problem problem = square(dtype, side, 8192, Structure::gram);
       const Plan plan = choose(problem, kH100, {});
       EXPECT_EQ(form_of(plan), hopper::Form::triangle) << describe(problem);
-      EXPECT_STREQ(planner::reason_to_decline(problem, kH100, {}, &plan), nullptr);
+      EXPECT_STREQ(planner::reason_to_decline(problem, kH100, {}), nullptr);
     }
   }
 }

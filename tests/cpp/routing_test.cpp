@@ -15,8 +15,7 @@ using ::testing::HasSubstr;
 
 /// Empty if the product is routed.
 std::string reason(const Problem& problem, const Device& device, const Options& options = {}) {
-  const Plan plan = planner::choose(problem, device, options);
-  const char* text = planner::reason_to_decline(problem, device, options, &plan);
+  const char* text = planner::reason_to_decline(problem, device, options);
   return text == nullptr ? "" : text;
 }
 
@@ -26,12 +25,16 @@ TEST(Routing, TakesAModelsProductsOnAnH100) {
   }
   EXPECT_EQ(reason(product(DType::bf16, 1, 14336, 4096), kH100), "");
   EXPECT_EQ(reason(product(DType::bf16, 8192, 50257, 768), kH100), "");
+  EXPECT_EQ(reason(product(DType::bf16, 8192, 14336, 4096), kH100), "");
+  EXPECT_EQ(reason(product(DType::bf16, 1024, 3072, 1024), kH100), "");
+  EXPECT_EQ(reason(product(DType::f16, 3071, 768, 8191), kH100), "");
+  EXPECT_EQ(reason(product(DType::f32, 3, 128, 3, 40'000), kH100), "");
 }
 
-TEST(Routing, LeavesEveryOtherGpuAloneWithoutPlanning) {
+TEST(Routing, LeavesEveryOtherGpuAlone) {
   for (const Gpu& gpu : kGpus) {
     const char* text =
-        planner::reason_to_decline(product(DType::f16, 4096, 4096, 4096), gpu.device, {}, nullptr);
+        planner::reason_to_decline(product(DType::f16, 4096, 4096, 4096), gpu.device, {});
     EXPECT_EQ(text == nullptr, gpu.name == "H100") << gpu;
   }
 }
@@ -40,27 +43,18 @@ TEST(Routing, SaysWhyItDeclines) {
   const Problem square = product(DType::f16, 4096, 4096, 4096);
   EXPECT_THAT(reason(square, kA100), HasSubstr("not been measured"));
   EXPECT_THAT(reason(square, h100_running(80)), HasSubstr("sm_90a"));
-  EXPECT_THAT(reason(square, kH100, forcing("naive")), HasSubstr("naive"));
   EXPECT_THAT(reason(product(DType::f64, 4096, 4096, 4096), kH100), HasSubstr("float64"));
   EXPECT_THAT(reason(product(DType::c128, 4096, 4096, 4096), kH100), HasSubstr("complex128"));
   EXPECT_THAT(reason(product(DType::f16, 64, 64, 0), kH100), HasSubstr("nothing"));
   EXPECT_THAT(reason(product(DType::f16, 1, 1, 4096), kH100), HasSubstr("dot products"));
-  EXPECT_THAT(reason(product(DType::c64, 512, 512, 512), kH100, forcing("tiled")),
-              HasSubstr("wgmma only"));
-  EXPECT_THAT(reason(product(DType::f32, 40, 4, 4, 100'000), kH100, forcing("tiny")),
-              HasSubstr("tiny matrices"));
-}
-
-TEST(Routing, LeavesWhatLostBehindAnotherKernel) {
-  EXPECT_THAT(reason(product(DType::bf16, 256, 256, 256), kH100), HasSubstr("sooner"));
-  EXPECT_THAT(reason(product(DType::f32, 100, 57, 20), kH100), HasSubstr("sooner"));
-  EXPECT_THAT(reason(product(DType::bf16, 1536, 1536, 1536), kH100), HasSubstr("aligned"));
-  EXPECT_THAT(reason(product(DType::bf16, 8192, 14336, 4096), kH100), HasSubstr("aligned"));
-  EXPECT_THAT(reason(product(DType::bf16, 2229, 3908, 20), kH100), HasSubstr("thin"));
-  EXPECT_THAT(reason(product(DType::f32, 170, 6480, 88), kH100, forcing("wgmma")),
-              HasSubstr("splitting"));
-  EXPECT_THAT(reason(product(DType::f32, 576, 2184, 40), kH100, forcing("tiled")),
-              HasSubstr("tiled"));
+  EXPECT_THAT(reason(product(DType::c64, 32, 4096, 4096), kH100), HasSubstr("thin complex64"));
+  EXPECT_THAT(reason(product(DType::bf16, 3072, 768, 8192), kH100), HasSubstr("few tiles"));
+  Options options;
+  options.precision = Precision::tf32;
+  EXPECT_THAT(reason(product(DType::f32, 4096, 4096, 32), kH100, options), HasSubstr("short a K"));
+  EXPECT_EQ(reason(product(DType::f32, 4096, 4096, 768), kH100, options), "");
+  options.precision = Precision::ieee;
+  EXPECT_THAT(reason(product(DType::f32, 512, 512, 512), kH100, options), HasSubstr("CUDA cores"));
 }
 
 /// Operands in the orders that a benchmark's layout names.
@@ -70,64 +64,6 @@ Problem laid_out(DType dtype, const std::string& layout, std::int64_t batch, std
   if (layout[0] == 't') problem.a = row_major(dtype, k, m).transposed();
   if (layout[1] == 't') problem.b = row_major(dtype, n, k).transposed();
   return problem;
-}
-
-TEST(Routing, LeavesEachKindOfThinProductThatLost) {
-  const Problem losers[] = {
-      laid_out(DType::bf16, "nn", 1, 10, 29, 19),
-      laid_out(DType::bf16, "tt", 248, 337, 40, 5260),
-      laid_out(DType::bf16, "nn", 1, 9369, 24, 5320),
-      laid_out(DType::bf16, "tn", 273, 64, 64, 10880),
-      laid_out(DType::bf16, "nt", 1, 1957, 1902, 82),
-      laid_out(DType::bf16, "tn", 148, 228, 62, 128),
-      laid_out(DType::bf16, "tn", 1, 1, 12568, 5352),
-      laid_out(DType::f16, "tn", 1, 792, 3208, 944),
-      laid_out(DType::f32, "tt", 1, 9410, 40, 4159),
-      laid_out(DType::f32, "nt", 1, 817, 1, 9774),
-      laid_out(DType::f32, "tt", 1, 634, 324, 407),
-      laid_out(DType::f32, "nn", 1, 1, 3, 6186),
-      laid_out(DType::f32, "nt", 223, 10, 14976, 32),
-      laid_out(DType::f32, "tn", 1, 426, 18, 5706),
-      laid_out(DType::f32, "tn", 1, 519, 5440, 9),
-      laid_out(DType::f32, "tt", 1, 4922, 4339, 1),
-      laid_out(DType::f32, "nn", 3870, 431, 64, 24),
-      laid_out(DType::bf16, "nn", 1, 56, 3776, 3456),
-      laid_out(DType::f32, "nn", 1, 1, 16000, 1536),
-      laid_out(DType::f32, "tn", 1377, 1, 176, 168),
-      laid_out(DType::bf16, "nt", 1, 79, 1472, 2368),
-      laid_out(DType::bf16, "tn", 1, 664, 6272, 576),
-      laid_out(DType::bf16, "tt", 1, 7560, 2752, 960),
-      laid_out(DType::bf16, "tn", 36, 130, 170, 284),
-      laid_out(DType::bf16, "nn", 20000, 16, 14, 26),
-      laid_out(DType::f32, "nn", 10000, 29, 24, 3),
-      laid_out(DType::f32, "nt", 1, 6, 1664, 704),
-  };
-  for (const Problem& problem : losers) EXPECT_NE(reason(problem, kH100), "") << describe(problem);
-  EXPECT_NE(reason(laid_out(DType::bf16, "tn", 1, 8, 4600, 3112), kH100, forcing("mma")), "");
-  EXPECT_NE(reason(laid_out(DType::f32, "nn", 1, 1, 16000, 1536), kH100, forcing("mma")), "");
-}
-
-TEST(Routing, TakesEachKindOfThinProductThatWon) {
-  const Problem winners[] = {
-      laid_out(DType::bf16, "nt", 1, 16, 1024, 4096),
-      laid_out(DType::bf16, "nt", 768, 197, 197, 64),
-      laid_out(DType::f32, "nn", 16384, 4, 4, 4),
-      laid_out(DType::f32, "nt", 1, 2, 7552, 2240),
-      laid_out(DType::f32, "nt", 1, 16, 14336, 4096),
-      laid_out(DType::f32, "nt", 1, 8192, 4096, 16),
-  };
-  for (const Problem& problem : winners) EXPECT_EQ(reason(problem, kH100), "") << describe(problem);
-}
-
-TEST(Routing, TakesTf32OnlyInTheOrderOfAWeightsGradient) {
-  Options tf32;
-  tf32.precision = Precision::tf32;
-  Problem problem = product(DType::f32, 4096, 4096, 4096);
-  problem.b.strides = {0, 4096, 1};
-  problem.a.strides = {0, 4096, 1};
-  EXPECT_THAT(reason(problem, kH100, tf32), HasSubstr("tf32"));
-  problem.a.strides = {0, 1, 4096};
-  EXPECT_EQ(reason(problem, kH100, tf32), "");
 }
 
 TEST(Routing, IntMmIsLeftToPyTorchOnOtherGpusIfPyTorchHasIt) {

@@ -196,8 +196,8 @@ def test_the_largest_values_overflow_as_on_cuda_cores(family, precision):
     expected = multiply(a, b, "naive")
     assert expected[3].isinf().any() and expected[3].isfinite().any()
     for plan in plans_of(a, b, precision, family):
-        # These two tiles' teams of warps share out K, as the slices of a split do.
-        by_teams = variant(plan).startswith(("mma_16x64", "mma_16x32", "mma_32x64"))
+        # These tiles' warps share out K, as the slices of a split do.
+        by_teams = variant(plan).startswith(("mma_16x64", "mma_16x32", "mma_32x64", "mma_direct"))
         if {"split", "cluster"}.isdisjoint(step_kinds(plan)) and not by_teams:
             result = multiply(a, b, plan.name, precision=precision)
             assert same_values(result[[3, 70, 100]], expected[[3, 70, 100]]), plan

@@ -33,6 +33,38 @@ def test_it_refuses_what_the_product_refuses(device):
         torch_gemm.explain(a, b, precision="low")
 
 
+@pytest.mark.parametrize(
+    ("a_size", "b_size", "folded"),
+    [
+        ((4, 8, 64), (64, 48), ((32, 64), (64, 48))),
+        ((2, 3, 8, 64), (2, 3, 64, 48), ((6, 8, 64), (6, 64, 48))),
+        ((2, 3, 8, 64), (3, 64, 48), ((3, 16, 64), (3, 64, 48))),
+        ((64,), (64, 48), ((1, 64), (64, 48))),
+        ((8, 64), (64,), ((8, 64), (64, 1))),
+    ],
+)
+def test_it_takes_the_ranks_of_matmul(device, a_size, b_size, folded):
+    def explain(*sizes):
+        return torch_gemm.explain(*(torch.ones(size, device=device) for size in sizes))
+
+    assert explain(a_size, b_size) == explain(*folded)
+    with pytest.raises(RuntimeError, match="as many columns"):
+        explain(a_size, (*b_size[:-2], 63, 48))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex128])
+@pytest.mark.parametrize("force", [False, True])
+def test_it_says_what_routing_does(routed, dtype, force):
+    a, b = arguments("mm", routed, dtype)
+    with torch_gemm.enabled(force=force):
+        explanation = torch_gemm.explain(a, b)
+        torch_gemm.routing_report(reset=True)
+        torch.mm(a, b)
+    report = torch_gemm.routing_report()
+    (record,) = (*report.routed, *report.declined)
+    assert (explanation.routed, explanation.declined_for) == (bool(report.routed), record.reason)
+
+
 def test_it_follows_autocast(device):
     a, b = arguments("mm", device, m=256, n=256, k=256)
     expected = torch_gemm.explain(a.half(), b.half())
@@ -56,7 +88,7 @@ def test_the_report():
     candidates = tuple(Candidate(f"plan{i}", i + 0.5, 2048 * i) for i in range(10))
     report = str(Explanation("plan0", "plan", "Why.", candidates, (Refusal("other", "too wide"),)))
     lines = [" ".join(line.split()) for line in report.splitlines()]
-    assert lines[0] == "plan0: Why."
+    assert lines[0] == "plan0: Why. enable() takes it."
     assert lines[2:4] == ["plan0 0.5 us", "plan1 1.5 us 2,048 bytes of scratch"]
     assert lines[-3:] == ["and 2 more in .candidates", "Cannot run:", "other: too wide"]
 

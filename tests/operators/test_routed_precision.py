@@ -22,8 +22,8 @@ def tf32(switch):
 
 
 def is_obliged(device, dtype=torch.float32):
-    """Whether a product that is too small to be worth taking is routed all the same."""
-    torch.mm(*arguments("mm", device, dtype))
+    """Whether a product that is not worth taking, since it has no terms, is routed all the same."""
+    torch.mm(*arguments("mm", device, dtype, k=0))
     return routed_calls() == 1
 
 
@@ -40,7 +40,7 @@ def test_what_tf32_would_not_meet_is_routed(routed, tf32, precision):
         assert is_obliged(routed, dtype) == (precision not in (None, "tf32"))
     for dtype in (torch.bfloat16, torch.float64):
         assert not is_obliged(routed, dtype)
-    a, b = arguments("mm", routed)
+    a, b = arguments("mm", routed, k=0)
     torch.mv(a, b[:, 0]), torch.dot(a[0], a[1])
     assert routed_calls() == 0
 

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <utility>
 
 #include "kernels/launch.h"
 
@@ -48,7 +49,7 @@ void launch_kernel(const Grid& grid, const Queue& queue, const Arguments& argume
 
   cudaLaunchAttribute attributes[2] = {};
   unsigned count = 0;
-  if (queue.device.has_dependent_launch()) {
+  if (std::exchange(*queue.next_starts_early, true) && queue.device.has_dependent_launch()) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

@@ -18,6 +18,7 @@
 
 #include <cuda.h>
 
+#include "kernels/common/warmup.cuh"
 #include "kernels/epilogue/epilogue.cuh"
 #include "kernels/hopper/pipeline.cuh"
 #include "kernels/hopper/setup.h"
@@ -33,6 +34,7 @@ struct Arguments {
   CUtensorMap map_d;
   typename LoadA::Arguments a;
   typename LoadB::Arguments b;
+  Warmup warmup;
   Setup setup;
   Scheduler scheduler;
   Epilogue<Functor> epilogue;
@@ -66,10 +68,6 @@ MYGEMM_DEVICE bool stands_down([[maybe_unused]] const Arguments& arguments) {
 template <class Load, class Tile, class Scheduler, class Arguments>
 MYGEMM_DEVICE void produce(const Load& load, const Arguments& arguments,
                            const Pipeline<Tile>& pipeline, Jobs<Tile, Scheduler> jobs, Job job) {
-  // The previous kernel may still be writing either operand, so nothing can be loaded yet. But L2
-  // is coherent: fetching into it is harmless, and keeps memory busy between the two kernels.
-  load.prefetch(job);
-
   Cursor<Tile> at;
   bool is_first = true;
   const auto load_steps = [&](int bytes, auto copy) {
@@ -84,7 +82,7 @@ MYGEMM_DEVICE void produce(const Load& load, const Arguments& arguments,
       // previous kernel's end to the first load.
       if (is_first) ptx::wait_for_previous_kernel();
       copy(step, pipeline.shared.stages[at.stage], arrived);
-      if (is_first && !arguments.setup.holds_next_kernel) ptx::let_next_kernel_start();
+      if (is_first) ptx::let_next_kernel_start();
       // Asked this late, the answer's latency hides under the load's.
       if (is_first && stands_down<Tile>(arguments)) return false;
       is_first = false;
@@ -99,7 +97,6 @@ MYGEMM_DEVICE void produce(const Load& load, const Arguments& arguments,
     if (!jobs.has_more()) break;
     job = jobs.current();
   }
-  ptx::let_next_kernel_start();
   if (Load::kSide == Side::a) pipeline.outlive_peer(at);
 }
 
@@ -158,13 +155,13 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
   const Jobs<Tile, Scheduler> jobs{setup.jobs, arguments.scheduler, rank,
                                    static_cast<unsigned>(setup.jobs.first + cluster)};
   const Pipeline<Tile> pipeline(setup.jobs, rank);
-  const LoadA load_a{arguments.a, setup.a, rank};
-  const LoadB load_b{arguments.b, setup.b, rank};
-  if (warp == Tile::kProducerWarp) load_a.prefetch_maps();
-  if (warp == Tile::kProducerWarp + 1) load_b.prefetch_maps();
-  pipeline.start_initializing(warp);
 
   if (warp >= Tile::kProducerWarp) {
+    const LoadA load_a{arguments.a, setup.a, rank};
+    const LoadB load_b{arguments.b, setup.b, rank};
+    if (warp == Tile::kProducerWarp) load_a.prefetch_maps();
+    if (warp == Tile::kProducerWarp + 1) load_b.prefetch_maps();
+    pipeline.arrive_in_cluster();
     if constexpr (Tile::kTradesRegisters) ptx::shrink_registers<Tile::kProducerRegisters>();
     if (warp > Tile::kProducerWarp + 1) return pipeline.wait_until_initialized();
     const Job first = jobs.current();
@@ -174,10 +171,14 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
                                 : produce(load_b, arguments, pipeline, jobs, first);
     pipeline.finish_loading();
   } else if (warp < Tile::kConsumerWarps) {
+    pipeline.initialize(warp);
+    pipeline.arrive_in_cluster();
+    if (!Tile::kHasTerms) arguments.warmup.template start<Tile::kConsumerWarps * kWarpSize>();
     pipeline.wait_until_initialized();
     if constexpr (Tile::kTradesRegisters) ptx::grow_registers<Tile::kConsumerRegisters>();
     consume<Mainloop, Functor>(arguments, pipeline, jobs, warp);
   } else if constexpr (Tile::kRealigns) {
+    pipeline.arrive_in_cluster();
     ptx::shrink_registers<Tile::kRealignerRegisters>();
     pipeline.wait_until_initialized();
     LoadA::realign(setup, pipeline, jobs);

@@ -35,6 +35,7 @@ void launch_kernel_of(const Prepared& prepared) {
       prepared.map_d,
       LoadA::arguments(prepared),
       LoadB::arguments(prepared),
+      Warmup::of(launch),
       prepared.setup,
       {launch.problem.m, division.job_height, division.job_width},
       Epilogue<Functor>::of(launch.problem, launch.operands)};

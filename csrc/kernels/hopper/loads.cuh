@@ -2,7 +2,6 @@
 //   Arguments, arguments()  what it needs of the host,
 //   barriers()              where its bytes are counted,
 //   prefetch_maps()         for the whole warp to call first,
-//   prefetch(job)           which may run before the previous kernel has ended,
 //   open(job, loop)         which returns loop(bytes of a step, copy(step, stage, barrier)).
 #pragma once
 
@@ -56,23 +55,6 @@ struct ThroughMaps {
   MYGEMM_DEVICE void prefetch_maps() const {
     if (!ptx::elect_one()) return;
     for (const CUtensorMap& map : own.maps) ptx::prefetch_map(map);
-  }
-
-  /// The clusters that read one tile at the same time take its steps in turn.
-  MYGEMM_DEVICE void prefetch(const Job& job) const {
-    const layout::Divisor& sharers = source.sharers;
-    const int across = kIsA ? job.col / Tile::kOutputCols : job.row / Tile::kM;
-    with_major([&](auto major) {
-#pragma unroll 1
-      for (int step = sharers.divide(source.multicast ? across / 2 : across).remainder;
-           step < smaller(job.steps, source.lookahead); step += static_cast<int>(sharers.divisor)) {
-        for_each_box<decltype(major)::value>(job, job.first_step + step, source.multicast,
-                                             [&](int map, ptx::BoxOrigin origin, int) {
-                                               ptx::prefetch_box_to_l2(own.maps[map], origin);
-                                             });
-      }
-      return true;
-    });
   }
 
   template <class Loop>
@@ -202,7 +184,7 @@ struct Realign : ThroughMaps<Tile, Side::a, layout::SkewedTile::kPhases, SkewedB
 };
 
 /// The terms of split float32. They lie in scratch memory as a stage has them, so a step is one run
-/// of bytes. The kernel before has only just written them, so there is nothing to prefetch.
+/// of bytes.
 template <class Tile, Side kOwnSide>
 struct Terms {
   static constexpr Side kSide = kOwnSide;
@@ -220,7 +202,6 @@ struct Terms {
     return shared.full;
   }
   MYGEMM_DEVICE void prefetch_maps() const {}
-  MYGEMM_DEVICE void prefetch(const Job& /*job*/) const {}
 
   /// A tile at the edge is filled only in part, and a pair's second tile may lie wholly outside.
   /// What the rest of the stage holds reaches only outputs that are never stored.

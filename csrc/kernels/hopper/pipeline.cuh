@@ -132,14 +132,18 @@ class Pipeline {
         first_block_(rank & -blocks_),
         in_cluster_(jobs.cluster_size > 1) {}
 
-  /// Called by every warp. Barriers can only be made one at a time, so each kind has its own warp.
-  MYGEMM_DEVICE void start_initializing(int warp) const {
+  /// Called by the consumers. Barriers can only be made one at a time, so each kind has its warp.
+  MYGEMM_DEVICE void initialize(int warp) const {
     // Full: B's producer, and A's or else each realigning warp. Empty: each multiplying warp.
     if (warp == 0) initialize(shared.full, Tile::kRealigns ? 5 : 2);
     if (warp == 1) initialize(shared.empty, 4 * Tile::kConsumersPerTile * blocks_);
     if (Tile::kRealigns && warp == 2) initialize(shared.landed, 1);
     if (Tile::kCanReduceInCluster && warp == 3) initialize(shared.received, 1);
     if (warp < kInitializingWarps) ptx::barrier_arrive(kLoadBarrier, kLoadThreads);
+  }
+
+  /// Called by every warp, after it has made its barriers.
+  MYGEMM_DEVICE void arrive_in_cluster() const {
     if (in_cluster_) cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed);
   }
 

@@ -84,8 +84,6 @@ struct Division {
   std::int64_t clusters;
   std::int64_t band;  ///< Of the TileOrder, and so the clusters that read a tile of B at one time.
   std::int64_t sharers_of_a;
-  /// The grid fits beside another like it, so it can start before that one ends.
-  bool starts_early;
 
   constexpr layout::TileOrder order() const {
     return {static_cast<int>(job_rows), static_cast<int>(job_cols), static_cast<int>(band)};
@@ -124,7 +122,6 @@ constexpr Division divide(const Problem& problem, const Schedule& schedule, cons
   const bool equal_waves = division.waves == 1 || 25 * fewest >= 24 * std::int64_t{resident};
   division.clusters = in_cluster ? division.jobs : equal_waves ? fewest : resident;
   division.sharers_of_a = smaller(division.job_cols, ceil_div(division.clusters, division.band));
-  division.starts_early = 2 * division.clusters <= resident;
   return division;
 }
 

@@ -12,13 +12,9 @@ using layout::Major;
 using layout::SkewedTile;
 
 constexpr std::int64_t kL2Bytes = 50 << 20;  // Of every GPU that has wgmma, near enough.
-/// About what memory could deliver in the gap between two kernels.
-constexpr std::int64_t kPrefetchBytes = 4 << 20;
-constexpr int kMaxPrefetches = 16;           // Steps, by one block.
-constexpr std::int64_t kLatePrefetches = 4;  // Steps, by all the blocks that share a tile.
 
 Source source_of(DType dtype, const Lines& lines, bool multicast) {
-  return {dtype, lines.major, multicast, lines.entries > 1, false, 0, 0, 0, {}, 0};
+  return {dtype, lines.major, multicast, lines.entries > 1, false, 0, 0, 0};
 }
 
 /// Adds a matrix that fills `tile_extent` of each stage.
@@ -54,36 +50,6 @@ void describe_skewed(const void* base, const Lines& lines, CUtensorMap* maps,
   source.bytes = tile.bytes();
 }
 
-/// Prefetches delay a block's first loads. Many pay if it has started early, beside the previous
-/// kernel's blocks, or if memory is what the product waits for. Otherwise it has only to wait for
-/// the slowest of those blocks.
-void plan_prefetches(const Division& division, int steps, Setup& setup) {
-  const JobList& jobs = setup.jobs;
-  const std::int64_t blocks = std::int64_t{jobs.clusters} * jobs.cluster_size;
-  setup.a.sharers = layout::Divisor::of(division.sharers_of_a);
-  setup.b.sharers = layout::Divisor::of(division.band);
-  std::int64_t bytes_per_step = 0;
-  for (const Source* source : {&setup.a, &setup.b}) {
-    bytes_per_step +=
-        blocks * source->bytes / (source->multicast ? 2 : 1) / source->sharers.divisor;
-  }
-  // A product that starts early has only the gap to fill, and if it is short, more would take the
-  // memory from the product before it. Otherwise there is its own start to fill too.
-  const std::int64_t bytes = bytes_per_step * steps;
-  const bool is_short = division.starts_early && bytes < 10 * kPrefetchBytes;
-  const std::int64_t budget = is_short ? kPrefetchBytes : 2 * kPrefetchBytes;
-  for (Source* source : {&setup.a, &setup.b}) {
-    const std::int64_t ahead = smaller<std::int64_t>(
-        budget / bytes_per_step, std::int64_t{kMaxPrefetches} * source->sharers.divisor);
-    source->lookahead = static_cast<int>(
-        division.starts_early || source->read_once ? ahead : smaller(ahead, kLatePrefetches));
-  }
-  // While memory is busy with one wave of streaming, the next product's prefetches would only
-  // delay it. The shortest are over before a late launch could be.
-  setup.holds_next_kernel =
-      division.waves == 1 && (setup.a.read_once || setup.b.read_once) && bytes > 4 * kPrefetchBytes;
-}
-
 int steps_of(const Variant& variant, const JobList& jobs) {
   return jobs.units_each * (variant.unit_k() / variant.step_k());
 }
@@ -109,7 +75,6 @@ void prepare_loads(const Variant& variant, Prepared& prepared) {
         describe_boxes(moved(operands.b, i * operands.to_up), b, variant.output_cols(), setup.b);
   }
   setup.b.read_once = problem.m <= division.job_height && b.entries == problem.batch;
-  plan_prefetches(division, steps_of(variant, setup.jobs), setup);
 }
 
 void prepare_store(const Variant& variant, Prepared& prepared) {

@@ -18,18 +18,15 @@ struct Source {
   bool multicast;  ///< Each block of the pair loads half the lines of every box, for both.
   bool batched;
   bool read_once;
-  int boxes;                ///< Fewer than fill the tile if the whole operand is narrower.
-  int box_lines;            ///< Likewise.
-  int bytes;                ///< What arrives in one stage, from both blocks.
-  layout::Divisor sharers;  ///< Clusters that read one tile at the same time.
-  int lookahead;            ///< Steps that are fetched into L2 before the first load.
+  int boxes;      ///< Fewer than fill the tile if the whole operand is narrower.
+  int box_lines;  ///< Likewise.
+  int bytes;      ///< What arrives in one stage, from both blocks.
 };
 
 struct Setup {
   JobList jobs;
   Source a{};
   Source b{};
-  bool holds_next_kernel = false;  ///< Until the last load has been issued.
   /// By phase, the bytes between a skewed line's aligned start and its data.
   std::uint8_t skew_bytes[layout::SkewedTile::kPhases] = {};
 

@@ -63,7 +63,7 @@ struct Variant {
   int tile_m;
   int tile_n;
   int stages;
-  /// Two leave room for the next kernel to start, and to prefetch, while this one runs.
+  /// With two, one's latencies hide under the other's work.
   int blocks_per_sm;
   Style style = Style::cooperative;
   Form form = Form::dense;
@@ -175,6 +175,7 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_128x128_int8_ping_pong",  Math::int8,   128, 128,  6, 1, Style::ping_pong},
     {"wgmma_128x256_fp8",             Math::fp8,    128, 256,  4, 1},
     {"wgmma_128x128_fp8",             Math::fp8,    128, 128,  6, 1},
+    {"wgmma_128x64_fp8",              Math::fp8,    128,  64,  8, 1},
     {"wgmma_64x64_fp8",               Math::fp8,     64,  64,  6, 2},
     {"wgmma_64x32_fp8",               Math::fp8,     64,  32,  9, 2},
     {"wgmma_64x128_fp8_ping_pong",    Math::fp8,     64, 128,  8, 1, Style::ping_pong},

@@ -141,7 +141,7 @@ class Promoted {
   template <class Step>
   static MYGEMM_DEVICE void add_by_halves(Step step, int steps, Reader<Tile>& reader, int lane,
                                           Sums& sums) {
-    constexpr int kCols = 128;
+    constexpr int kCols = smaller(Tile::kN, 128);
     const Pipeline<Tile>& pipeline = reader.pipeline;
     int previous_stage = -1;
     pipeline.wait_full(reader.at);

@@ -8,6 +8,7 @@
 
 #include "kernels/common/chunk.cuh"
 #include "kernels/hopper/store/output.cuh"
+#include "kernels/hopper/store/unstaged.cuh"
 #include "ptx/stmatrix.cuh"
 #include "ptx/tma.cuh"
 
@@ -174,18 +175,15 @@ class StagedWriter {
   }
 
   MYGEMM_DEVICE void write_aligned_rows(const Pairs& pairs, int block, int patch) {
+    // The tensor map's box is a full patch wide, and would spill into the next tile.
+    if (Output::Tile::kOutputCols % kPatchCols != 0 && Output::width(patch) < kPatchCols) {
+      return write_narrow_rows(output_, pairs, block, patch);
+    }
     wait_for_buffer();
     stage_rows(pairs, patch);
-    // The tensor map's box is a full patch wide, and would spill into the next tile.
-    if (Output::Tile::kOutputCols % kPatchCols == 0 || Output::width(patch) == kPatchCols) {
-      show_to_tma();
-      __syncwarp();
-      store_box(output_.job.col + patch * kPatchCols, output_.warp_row(block), true);
-    } else {
-      __syncwarp();
-      copier(block, patch).store_chunks(patch);
-      store_box(0, 0, false);
-    }
+    show_to_tma();
+    __syncwarp();
+    store_box(output_.job.col + patch * kPatchCols, output_.warp_row(block), true);
   }
 
   /// The caller stores the copier's tails after the row block's last patch.

@@ -64,7 +64,7 @@ MYGEMM_DEVICE void write_word_rows(const Output& output, const Vector<Word, kCou
       for (int j = 0; j < kCount / 4; ++j) {
         if (8 * j < cols - first_col) {
           ptx::store_pair<decltype(reuse)::value>(start + first_col + 8 * j, words[2 * j],
-                                                      words[2 * j + 1]);
+                                                  words[2 * j + 1]);
         }
       }
     };
@@ -94,6 +94,33 @@ MYGEMM_DEVICE void write_column_pairs(const Output& output, const Vector<Word, k
     const int upper = i / 2 * 4 + i % 2;
     if (col < cols) {
       ptx::store_pair(first + col * e.d_strides.col, results[upper], results[upper + 2]);
+    }
+  }
+}
+
+/// The narrow last patch of 16-bit results, to aligned rows. Neighbouring lanes swap a pair, so
+/// that four lanes fill a sector.
+template <class Output, int kCount>
+MYGEMM_DEVICE void write_narrow_rows(const Output& output,
+                                     const Vector<std::uint32_t, kCount>& pairs, int block,
+                                     int patch) {
+  const auto& e = output.epilogue;
+  const bool is_odd = output.lane % 2 == 1;
+  const int own_col = patch * kPatchCols + output.lane % 2 * 8 + (output.lane & 2) * 2;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = output.row(block, half);
+    const int cols = output.rows_from(row) > 0 ? output.cols() - own_col : 0;
+    auto* const start = reinterpret_cast<std::uint32_t*>(
+        static_cast<std::uint16_t*>(e.d) + output.job.output_entry * e.d_strides.batch +
+        std::int64_t{row} * static_cast<int>(e.d_strides.row) + (output.job.col + own_col));
+#pragma unroll
+    for (int j = 0; j < Output::Tile::kOutputCols % kPatchCols / 16; ++j) {
+      const std::uint32_t left = pairs[4 * j + half];
+      const std::uint32_t right = pairs[4 * j + 2 + half];
+      const std::uint32_t other = __shfl_xor_sync(0xFFFFFFFF, is_odd ? left : right, 1);
+      if (16 * j < cols)
+        ptx::store_pair(start + 8 * j, is_odd ? other : left, is_odd ? right : other);
     }
   }
 }

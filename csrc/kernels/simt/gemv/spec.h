@@ -36,7 +36,6 @@ inline constexpr Variant kVariants[] = {
     {"gemv_dot_256",         layout::Major::k,  256},
     {"gemv_dot_32_ordered",  layout::Major::k,   32, true},
     {"gemv_dot_256_ordered", layout::Major::k,  256, true},
-    {"gemv_axpy_2",          layout::Major::mn,   2},
     {"gemv_axpy_4",          layout::Major::mn,   4},
     {"gemv_axpy_8",          layout::Major::mn,   8},
     {"gemv_axpy_32",         layout::Major::mn,  32},

@@ -32,6 +32,8 @@ inline constexpr Variant kVariants[] = {
     {"mma_64x64", 64, 64, 128, 32, 32, 3, 3, Serves::four_byte_sums},
     {"mma_128x128", 128, 128, 128, 64, 64, 3, 2, Serves::four_byte_sums},
     {"mma_128x256", 128, 256, 128, 64, 64, 3, 1, Serves::sixteen_bit_floats},
+    {"mma_64x64_f64", 64, 64, 128, 32, 32, 4, 3, Serves::float64},
+    {"mma_128x64_f64", 128, 64, 128, 64, 32, 4, 2, Serves::float64},
     {"mma_64x128_f64", 64, 128, 256, 32, 32, 3, 1, Serves::float64},
     {"mma_128x128_f64", 128, 128, 128, 64, 32, 4, 1, Serves::float64},
 };

@@ -1,0 +1,1 @@
+"""Fits the planner to measured times."""

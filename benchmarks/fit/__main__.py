@@ -1,0 +1,68 @@
+"""Fits the planner's constants and shortlists to the kept timings. Needs no GPU.
+
+The timings of SWEEPS, which benchmarks.sweep wrote, replace the kept ones of the same shapes.
+A tenth of the shapes are held out, to judge the result.
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.fit import constants, shortlists, timings
+from benchmarks.fit.planner import DATA, Planner, Samples, constant_names
+from benchmarks.fit.regret import regret
+
+_HEADING = "// Written by `python -m benchmarks.fit --write`.\n"
+STEPS = 16
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.fit", description=__doc__)
+    add = parser.add_argument
+    add("sweeps", nargs="*", type=Path, metavar="SWEEPS", help=".jsonl files")
+    add("--afresh", action="store_true", help="fit to SWEEPS alone")
+    add("--steps", type=int, default=STEPS)
+    add("--only", default="", metavar="REGEX", help="move only constants with such a name")
+    add("--show", type=int, default=10, help="list this many of the worst choices")
+    add("--write", action="store_true", help="update the files in csrc/planner/data/h200")
+    arguments = parser.parse_args(argv)
+
+    kept = DATA / "timings.txt.xz"
+    try:
+        times = ({} if arguments.afresh else timings.read(kept)) | timings.read_sweeps(
+            arguments.sweeps
+        )
+    except (OSError, ValueError, KeyError) as error:
+        parser.error(f"cannot read the sweeps: {error}")
+    training, held_out = timings.split(times)
+    if not training:
+        parser.error("there are no timings to fit to")
+
+    # The present files may name constants or variants that are gone.
+    planner = Planner(
+        {"shortlists.inc": shortlists.as_source([])}
+        | ({} if arguments.only else {"constants.inc": ""})
+    )
+    samples, names = Samples(planner, training), constant_names()
+    print(f"Fitting to {len(samples.names)} plans on {len(samples.kinds)} shapes", flush=True)
+    values = constants.fit(
+        samples, planner.constants(fitted=True), names, arguments.only, arguments.steps
+    )
+    files = {
+        "constants.inc": _HEADING + constants.as_source(values, names),
+        "shortlists.inc": _HEADING + shortlists.as_source(shortlists.fit(samples, values)),
+    }
+
+    refitted = Planner(files)
+    judged = regret(refitted, held_out)
+    print(f"Fitted to: {regret(refitted, training)}\nHeld out: {judged}")
+    for _, case in judged.losses[: arguments.show]:
+        print(f"  {case}")
+    if arguments.write:
+        timings.write(kept, times)
+        for name, text in files.items():
+            (DATA / name).write_text(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,8 @@
+// The kernels for bfloat16.
+#include "kernels/sm80/mma_direct/kernel.cuh"
+
+namespace mygemm::mma_direct {
+
+template void launch_dtype<DType::bf16>(const Launch&);
+
+}  // namespace mygemm::mma_direct
