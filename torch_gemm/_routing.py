@@ -62,7 +62,7 @@ def _check_options(force: object, precision: object) -> None:
 def enable(*, force: bool = False, precision: Precision | None = None) -> None:
     """Routes PyTorch's CUDA products to our kernels, on every thread, forward and backward.
 
-    A product stays with PyTorch where we have no kernel known to keep up; :func:`routing_report`
+    A few classes of product stay with PyTorch, which is faster on them; :func:`routing_report`
     says which and why. Integer products, and all products under :func:`batch_invariant`, are
     always routed.
 
