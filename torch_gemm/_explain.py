@@ -50,8 +50,7 @@ class Explanation:
         return self.declined_for is None
 
     def __str__(self) -> str:
-        routing = "takes it" if self.routed else f"leaves it: {self.declined_for}"
-        lines = [f"{self.kernel}: {self.summary} enable() {routing}."]
+        lines = [f"{self.kernel}: {self.summary}"]
         if self.candidates:
             lines += ["Candidates, by estimated time:", *_candidate_rows(self.candidates)]
         if self.refusals:
@@ -100,10 +99,11 @@ def explain(
             a, b, scale_a, scale_b, out_dtype, precision, kernel, symmetric, c, up
         )
     )
+    routing = f"leaves it: {declined_for}" if declined_for else "takes it"
     return Explanation(
         kernel=names[0] if names else family,
         family=family,
-        summary=summary,
+        summary=f"{summary} enable() {routing}.",
         candidates=tuple(map(Candidate, names, microseconds, scratch_bytes)),
         refusals=tuple(map(Refusal, refused, reasons)),
         declined_for=declined_for,

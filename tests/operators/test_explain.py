@@ -63,6 +63,7 @@ def test_it_says_what_routing_does(routed, dtype, force):
     report = torch_gemm.routing_report()
     (record,) = (*report.routed, *report.declined)
     assert (explanation.routed, explanation.declined_for) == (bool(report.routed), record.reason)
+    assert explanation.summary.endswith(f"{record.reason or 'takes it'}.")
 
 
 def test_it_follows_autocast(device):
@@ -88,7 +89,7 @@ def test_the_report():
     candidates = tuple(Candidate(f"plan{i}", i + 0.5, 2048 * i) for i in range(10))
     report = str(Explanation("plan0", "plan", "Why.", candidates, (Refusal("other", "too wide"),)))
     lines = [" ".join(line.split()) for line in report.splitlines()]
-    assert lines[0] == "plan0: Why. enable() takes it."
+    assert lines[0] == "plan0: Why."
     assert lines[2:4] == ["plan0 0.5 us", "plan1 1.5 us 2,048 bytes of scratch"]
     assert lines[-3:] == ["and 2 more in .candidates", "Cannot run:", "other: too wide"]
 
