@@ -82,6 +82,15 @@ class Search {
     plan.transpose = plan.transpose != turns;
     Schedule& schedule = plan.schedule;
     const Problem& problem = oriented(plan);
+    // These families' variants differ only in the K that they hold, and the least that will do
+    // wins.
+    if (plan.family == Family::outer || plan.family == Family::mma_outer) {
+      const FamilyRules& rules = rules_of(plan.family);
+      const auto last = static_cast<int>(rules.variants.size()) - 1;
+      schedule.variant = 0;
+      while (schedule.variant < last && rules.refusal(problem, schedule, device_) != nullptr)
+        ++schedule.variant;
+    }
     if (schedule.reduces_in_scratch()) {
       schedule.splits = slices_for(nominee.waves, problem, plan, device_);
       if (schedule.splits < 2) return;

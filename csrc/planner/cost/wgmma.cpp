@@ -19,7 +19,8 @@ constexpr double kLineBytes = 128;
 // fitted.
 constexpr double kBiasCycles = 80;
 constexpr double kWholeCCycles = 700;
-constexpr double kActivationCycles = 600;
+constexpr double kActivationCycles = 1400;
+constexpr double kGateCycles = 600;
 
 /// What one operand asks of TMA and of memory.
 struct Load {
@@ -88,8 +89,13 @@ double store_cycles(const Problem& problem, const Variant& variant, const WgmmaC
 }
 
 /// Cycles for which one warp adds C to a patch and activates it.
-double finish_cycles(const Problem& problem) {
-  const double activation = problem.activation == Activation::none ? 0 : kActivationCycles;
+double finish_cycles(const Problem& problem, const Variant& variant) {
+  double activation = problem.activation == Activation::none ? 0 : kActivationCycles;
+  if (variant.form == hopper::Form::gated) return activation == 0 ? 0 : kGateCycles;
+  // Only that route can fill its waits for TMA with the arithmetic.
+  if (hopper::route_of(variant, problem) != Route::tma_rows) activation *= 1.2;
+  // The widest ping-pong tile has registers for only a few results at a time.
+  if (variant.style == Style::ping_pong && variant.tile_n > 128) activation *= 1.4;
   const hopper::Addend addend = hopper::addend_of(problem);
   if (addend == hopper::Addend::none) return activation;
   return activation + (addend < hopper::Addend::in_pairs ? kBiasCycles : kWholeCCycles);
@@ -119,9 +125,9 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule, const V
       ceil_ratio(std::min(real(variant.output_cols()), real(problem.n)), hopper::kPatchCols);
   const double contention = 1 + c.shared_store * (std::min(warps, down) - 1) / 4;
   // The warps of one scheduler take turns at arithmetic.
-  return c.job_latency +
-         ceil_ratio(down, warps) * across *
-             (store_cycles(problem, variant, c) * contention + finish_cycles(problem) * warps / 4);
+  return c.job_latency + ceil_ratio(down, warps) * across *
+                             (store_cycles(problem, variant, c) * contention +
+                              finish_cycles(problem, variant) * warps / 4);
 }
 
 /// Cycles until the busiest SM starts its last epilogue.
