@@ -60,7 +60,8 @@ def commands(page):
     for module, line in re.findall(
         r"python -m ((?:benchmarks|tests)[\w.]*)([^`#\n]*)", page.read_text()
     ):
-        script = f"dtype=tf32; for word in {line.replace('<shape>', '8x8x8')}; do echo $word; done"
+        words = line.replace("<shape>", "8x8x8")
+        script = f"dtype=tf32; like=tiny; for word in {words}; do echo $word; done"
         yield module, subprocess.check_output(["bash", "-fc", script], text=True).split()
 
 
