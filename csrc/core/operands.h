@@ -28,10 +28,14 @@ struct Operands {
   const float* scale_b = nullptr;
   /// Of a gated product, the bytes from B to Up. As a distance, it holds for any part of B too.
   std::int64_t to_up = 0;
+  /// Of a grouped product: where each group ends. They are neighbours in device memory.
+  const std::int32_t* offsets = nullptr;
+  const std::int32_t* gather = nullptr;  ///< Likewise. Every one must lie within A.
+  void* factors = nullptr;  ///< Contiguous and aligned, M x 2N: the gate's columns, then up's.
 
   /// The operands of Problem::transposed().
   constexpr Operands transposed() const {
-    return {b, a, c, d, alpha, beta, scale_b, scale_a, to_up};
+    return {b, a, c, d, alpha, beta, scale_b, scale_a, to_up, offsets, gather, factors};
   }
 };
 

@@ -63,6 +63,13 @@ enum class Structure : std::uint8_t {
   symmetric,  ///< The caller vouches that A * B and C are. D's lower triangle serves both halves.
 };
 
+/// The axis that Operands::offsets cut into groups. The batch then counts the groups, and the
+/// matrices that have that axis are shared by all: their batch stride is 0.
+///
+/// Group g ends at the largest of the offsets up to its own, kept within the axis, and starts where
+/// the one before it ends. The rows or columns of D past the last group are zeros.
+enum class Cut : std::uint8_t { none, m, n, k };
+
 /// What becomes of a sum. kernels/epilogue/functors.cuh has the code.
 enum class EpilogueKind : std::uint8_t {
   /// D = activation(alpha * A * B + beta * C). C and D each have the operands' dtype or its
@@ -93,6 +100,13 @@ struct Problem {
   Scale scale_a = Scale::none;
   Scale scale_b = Scale::none;
   bool complex_factors = false;  ///< Alpha or beta has an imaginary part.
+  /// Of a grouped product, whose dtype is a real float. Its C is a bias for each group: one row or,
+  /// if N is cut, one column. It has no activation unless it is gated.
+  Cut cut = Cut::none;
+  /// Along the axis that is cut, place i of A lies at Operands::gather[i].
+  bool gathers_a = false;
+  /// A gated product also stores A * B and A * Up, in Operands::factors.
+  bool keeps_factors = false;
 
   constexpr DType dtype() const { return a.dtype; }
   /// One operand is bfloat16 and the other float32, as are C and D.
@@ -102,9 +116,13 @@ struct Problem {
 
   constexpr bool scaled() const { return epilogue == EpilogueKind::scaled; }
   constexpr bool gated() const { return epilogue == EpilogueKind::gated; }
+  constexpr bool grouped() const { return cut != Cut::none; }
   constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
 
-  /// The same memory, seen as D' = B' * A'.
+  /// The size of the axis that is cut.
+  constexpr std::int64_t cut_extent() const { return cut == Cut::m ? m : cut == Cut::n ? n : k; }
+
+  /// The same memory, seen as D' = B' * A'. A must not be gathered.
   constexpr Problem transposed() const {
     Problem result = *this;
     result.m = n;
@@ -115,6 +133,7 @@ struct Problem {
     result.d = d.transposed();
     result.scale_a = scale_b;
     result.scale_b = scale_a;
+    result.cut = cut == Cut::m ? Cut::n : cut == Cut::n ? Cut::m : cut;
     return result;
   }
 };

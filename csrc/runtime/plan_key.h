@@ -17,10 +17,10 @@ class PlanKey {
           int reserved_sms)
       : kernel_(options.kernel) {
     const auto& [batch, m, n, k, a, b, c, d, has_c, structure, epilogue, activation, scale_a,
-                 scale_b, complex_factors] = problem;
+                 scale_b, complex_factors, cut, gathers_a, keeps_factors] = problem;
     const auto& [precision, batch_invariant, kernel, scratch_limit, scratch_at_hand] = options;
     add(batch, m, n, k, scratch_limit, scratch_at_hand, context_id, reserved_sms,
-        bytes(precision, batch_invariant),
+        bytes(precision, batch_invariant, cut, gathers_a, keeps_factors),
         bytes(has_c, structure, epilogue, activation, scale_a, scale_b, complex_factors));
     for (const Matrix* matrix : {&a, &b, &c, &d}) {
       const auto& [dtype, strides, aligned, just_packed] = *matrix;
