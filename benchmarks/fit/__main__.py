@@ -1,14 +1,17 @@
 """Fits the planner's constants and shortlists to the kept timings. Needs no GPU.
 
-The timings of SWEEPS, which benchmarks.sweep wrote, replace the kept ones of the same shapes.
+The timings of SWEEPS, which benchmarks.sweep wrote, replace the kept ones of the same shapes that
+were taken on the same card in the same way.
 A tenth of the shapes are held out, to judge the result.
 """
 
 import argparse
+import collections
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.fit import constants, shortlists, timings
+from benchmarks.fit import constants, shortlists, sweeps, timings
 from benchmarks.fit.planner import DATA, Planner, Samples, constant_names
 from benchmarks.fit.regret import regret
 
@@ -27,24 +30,40 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--write", action="store_true", help="update the files in csrc/planner/data/h200")
     arguments = parser.parse_args(argv)
 
-    kept = DATA / "timings.txt.xz"
+    names = constant_names()
     try:
-        times = ({} if arguments.afresh else timings.read(kept)) | timings.read_sweeps(
-            arguments.sweeps
-        )
-    except (OSError, ValueError, KeyError) as error:
-        parser.error(f"cannot read the sweeps: {error}")
-    training, held_out = timings.split(times)
-    if not training:
-        parser.error("there are no timings to fit to")
+        moved = [name for name in names if re.match(arguments.only, name)]
+    except re.error as error:
+        parser.error(f"--only: {error}")
+    if not moved:
+        parser.error(f"--only matches none of the constants, which are {', '.join(names)}")
+    if arguments.only:
+        print(f"Moving only {', '.join(moved)}")
 
     # The present files may name constants or variants that are gone.
     planner = Planner(
         {"shortlists.inc": shortlists.as_source([])}
         | ({} if arguments.only else {"constants.inc": ""})
     )
-    samples, names = Samples(planner, training), constant_names()
-    print(f"Fitting to {len(samples.names)} plans on {len(samples.kinds)} shapes", flush=True)
+    kept = DATA / "timings.txt.xz"
+    try:
+        times = {} if arguments.afresh else timings.read(kept)
+        times |= sweeps.read(arguments.sweeps, planner)
+    except (OSError, ValueError, KeyError) as error:
+        parser.error(f"cannot read the sweeps: {error}")
+    training, held_out = timings.split(times)
+    if not training:
+        parser.error("there are no timings to fit to")
+
+    samples = Samples(planner, training)
+    sources = collections.Counter(
+        case.card + ("" if case.separated else " back to back") for case in training
+    )
+    print(
+        f"Fitting to {len(samples.names)} plans on {len(samples.kinds)} shapes, timed on:",
+        ", ".join(f"{source} ({count})" for source, count in sources.items()),
+        flush=True,
+    )
     values = constants.fit(
         samples, planner.constants(fitted=True), names, arguments.only, arguments.steps
     )

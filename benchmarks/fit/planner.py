@@ -1,6 +1,7 @@
 """The C++ planner, compiled on the spot, and the timed plans as it sees them."""
 
 import ctypes
+import itertools
 import os
 import re
 import subprocess
@@ -12,9 +13,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.fit.timings import Timings
+from benchmarks.fit.timings import Case, Timings
 from benchmarks.formats import FORMATS
-from benchmarks.shapes import Shape
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -50,21 +50,32 @@ class Planner:
                 (data_folder / name).write_text(text)
             self.library = _compile(Path(folder))
         self.library.chosen_plan.restype = ctypes.c_char_p
+        self.library.card_name.restype = ctypes.c_char_p
+        names = itertools.takewhile(bool, map(self.library.card_name, itertools.count()))
+        #: The GPUs that it has a description of.
+        self.cards: list[str] = [name.decode() for name in names]
 
-    def set_product(self, shape: Shape) -> None:
+    def set_product(self, case: Case) -> None:
+        shape = case.shape
         dtype, options = FORMATS[shape.dtype].dtype, FORMATS[shape.dtype].options
         names = (
             str(each).removeprefix("torch.") for each in (dtype, options.get("out_dtype", dtype))
         )
         self.library.set_product(
+            self.cards.index(case.card),
             *map(str.encode, names),
             _PRECISIONS.index(options.get("precision", "fp32")),
             shape.layout.encode(),
             (ctypes.c_int64 * 4)(shape.batch, shape.m, shape.n, shape.k),
         )
 
-    def choose(self, shape: Shape) -> str:
-        self.set_product(shape)
+    def known(self, case: Case, plans: Mapping[str, float]) -> dict[str, float]:
+        """Those of `plans` that this planner has for the case."""
+        self.set_product(case)
+        return {name: us for name, us in plans.items() if self.library.has_plan(name.encode())}
+
+    def choose(self, case: Case) -> str:
+        self.set_product(case)
         return str(self.library.chosen_plan().decode())
 
     def constants(self, *, fitted: bool) -> Floats:
@@ -94,8 +105,8 @@ class Samples:
         places = []
         #: For each row, the entries of a shortlist that would name its plan.
         self.entries: list[list[tuple[str, float]]] = []
-        for shape, plans in timings.items():
-            planner.set_product(shape)
+        for case, plans in timings.items():
+            planner.set_product(case)
             first = len(rows)
             for name, us in sorted(plans.items()):
                 waves = np.zeros(16)

@@ -29,9 +29,9 @@ class Regret:
 
 def regret(planner: Planner, timings: Timings) -> Regret:
     losses = []
-    for shape, plans in timings.items():
-        choice, best = planner.choose(shape), min(plans, key=plans.__getitem__)
+    for case, plans in timings.items():
+        choice, best = planner.choose(case), min(plans, key=plans.__getitem__)
         if choice in plans:
-            case = f"{shape}: {choice} {plans[choice]} us against {best} {plans[best]}"
-            losses.append((plans[choice] / plans[best] - 1, case))
+            words = f"{case}: {choice} {plans[choice]} us against {best} {plans[best]}"
+            losses.append((plans[choice] / plans[best] - 1, words))
     return Regret(sorted(losses, reverse=True), len(timings) - len(losses))
