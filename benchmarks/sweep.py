@@ -74,12 +74,14 @@ def _shapes(arguments: argparse.Namespace) -> list[Shape]:
     shrink = not torch.cuda.is_available()
     shapes = select_shapes(arguments.shapes, arguments.dtype, shrink)
     count = arguments.count if arguments.count is not None else 0 if shapes else 200
-    sizes, max_flops = (arguments.min_size, arguments.max_size), arguments.max_gflop * 1e9
-    if not 1 <= sizes[0] <= sizes[1] or 8 * sizes[0] ** 3 > max_flops:
-        raise ValueError("--min-size must be at least 1 and fit --max-size and --max-gflop")
-    endless = random_shapes(arguments.seed, arguments.dtype, sizes, max_flops, arguments.unrounded)
+    seed, dtype = arguments.seed, arguments.dtype
     if arguments.like:
-        endless = POPULATIONS[arguments.like].shapes(arguments.seed, arguments.dtype)
+        endless = POPULATIONS[arguments.like].shapes(seed, dtype)
+    else:
+        sizes, max_flops = (arguments.min_size, arguments.max_size), arguments.max_gflop * 1e9
+        if not 1 <= sizes[0] <= sizes[1] or 8 * sizes[0] ** 3 > max_flops:
+            raise ValueError("--min-size must be at least 1 and fit --max-size and --max-gflop")
+        endless = random_shapes(seed, dtype, sizes, max_flops, arguments.unrounded)
     stream = itertools.islice(endless, count)
     return shapes + [shape.shrunk() if shrink else shape for shape in stream]
 
