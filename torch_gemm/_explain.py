@@ -81,6 +81,7 @@ def explain(
     symmetric: bool = False,
     c: Tensor | None = None,
     up: Tensor | None = None,
+    offs: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     precision: Precision | None = None,
     kernel: str | None = None,
@@ -89,14 +90,15 @@ def explain(
 
     With the two scales it speaks of :func:`scaled_mm`, and with ``symmetric`` of
     :func:`symmetric_mm`, whose ``c`` it then takes. ``explain(x, gate.T, up=up.T)`` speaks of
-    :func:`gated_linear`, for a 2-D ``x`` and with no gradient.
+    :func:`gated_linear`, for a 2-D ``x`` and with no gradient. With ``offs`` it speaks of
+    :func:`grouped_mm`.
 
     The answer follows autocast, PyTorch's TF32 setting and :func:`batch_invariant`. Arguments that
     the product would refuse raise the same error here.
     """
     family, summary, names, microseconds, scratch_bytes, refused, reasons, declined_for = (
         torch.ops.mygemm._explain(
-            a, b, scale_a, scale_b, out_dtype, precision, kernel, symmetric, c, up
+            a, b, scale_a, scale_b, out_dtype, precision, kernel, symmetric, c, up, offs
         )
     )
     routing = f"leaves it: {declined_for}" if declined_for else "takes it"

@@ -27,6 +27,7 @@ def _register_formulas() -> None:
         "baddbmm": _product_after_c,
         "scaled_mm": _product,
         "symmetric_mm": _product,
+        "grouped_mm": _grouped_product,
         "_mm_activation": _product,
         "_gated_mm": _two_products,
         "_matmul_into": _product_into,
@@ -45,6 +46,12 @@ def _product_after_c(c: Shape, a: Shape, b: Shape, *, out_shape: Shape, **option
 
 def _two_products(a: Shape, *others: object, out_shape: Shape, **options: object) -> int:
     return 2 * _product(a, out_shape=out_shape)
+
+
+def _grouped_product(a: Shape, b: Shape, *others: object, **options: object) -> int:
+    """The groups share out one axis. All of it counts, since the offsets cannot be read here."""
+    batch = a[0] if len(a) == len(b) == 3 else 1
+    return 2 * batch * a[-2] * a[-1] * b[-1]
 
 
 def _product_into(a: Shape, b: Shape, out: Shape, **options: object) -> int:

@@ -208,6 +208,43 @@ def symmetric_mm(
     return result
 
 
+def grouped_mm(
+    a: Tensor,
+    b: Tensor,
+    offs: Tensor | None = None,
+    *,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    precision: Precision | None = None,
+    kernel: str | None = None,
+) -> Tensor:
+    """Returns one product for each of G groups, in one launch, like ``F.grouped_mm``.
+
+    ========= ========= ============= =========
+    ``a``     ``b``     ``offs`` cuts Result
+    ========= ========= ============= =========
+    (M, K)    (G, K, N) M             (M, N)
+    (M, K)    (K, N)    K             (G, M, N)
+    (G, M, K) (K, N)    N             (M, N)
+    (G, M, K) (G, K, N) must be None  (G, M, N)
+    ========= ========= ============= =========
+
+    The operands are float16, bfloat16, float32 or float64, with any strides. The other options and
+    the errors are those of :func:`mm`.
+
+    Args:
+        offs: (G,) int32, on the operands' device: where each group ends. The host never reads it.
+            An offset counts as no less than 0 and those before it, and as no more than the axis.
+            The result's rows or columns past the last group are zeros.
+        bias: (G, N), added to each row of its group. Where N is cut it is (G, M), and added to
+            each column.
+    """
+    result: Tensor = torch.ops.mygemm.grouped_mm.default(
+        a, b, offs, bias=bias, out_dtype=out_dtype, precision=precision, kernel=kernel
+    )
+    return result
+
+
 def gated_linear(
     x: Tensor,
     gate: Tensor,
@@ -235,5 +272,5 @@ def product_operators() -> list[torch._ops.OpOverload]:
     :func:`matmul`, :func:`linear` and :func:`gated_linear` come down to these.
     """
     names = ["mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm"]
-    names += ["symmetric_mm", "_gated_mm"]
+    names += ["symmetric_mm", "_gated_mm", "grouped_mm"]
     return [getattr(torch.ops.mygemm, name).default for name in names]

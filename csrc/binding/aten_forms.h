@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <ATen/native/GroupedMMUtils.h>
 #include <ATen/native/Resize.h>
 
 #include <optional>
@@ -183,6 +184,17 @@ inline Answer int_mm(const Tensor& a, const Tensor& b) { return route_int_mm(a, 
 
 inline Tensor* int_mm_out(const Tensor& a, const Tensor& b, Tensor& out) {
   return out.is_contiguous() ? written(route_int_mm(a, b, out), out) : nullptr;
+}
+
+// _grouped_mm
+
+inline Answer grouped_mm(const Tensor& a, const Tensor& b, const std::optional<Tensor>& offs,
+                         const std::optional<Tensor>& bias, std::optional<ScalarType> dtype) {
+  const Call call = grouped_call(a, b, tensor_or_none(offs), kNoTensor, {dtype, {}, {}});
+  if (bias || aten_refuses_groups(call)) return std::nullopt;
+  // Compiled code counts on aten's strides, which pad each row to 16 bytes.
+  const Tensor out = at::native::create_grouped_gemm_output_tensor(a, b, offs, call.out_dtype());
+  return route("_grouped_mm", call, {out});
 }
 
 }  // namespace mygemm::binding::forms

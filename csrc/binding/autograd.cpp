@@ -14,6 +14,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "binding/checks.h"
 #include "binding/derivatives.h"
 #include "binding/operators.h"
 
@@ -38,11 +39,15 @@ variable_list gradients_from_packed(const variable_list& grads,
   const InputMask wanted{packed.unpack<bool>(), packed.unpack<bool>(), packed.unpack<bool>()};
   const auto a = packed.unpack<at::Tensor>();
   const auto b = packed.unpack<at::Tensor>();
+  const auto offs = packed.unpack<at::Tensor>();
   const auto relu_result = packed.unpack<at::Tensor>();
-  const ForwardRecord forward{packed.unpack<at::Scalar>(), packed.unpack<at::Scalar>(),
-                              packed.unpack<std::optional<std::string>>(), packed.unpack<bool>(),
+  const ForwardRecord forward{packed.unpack<at::Scalar>(),
+                              packed.unpack<at::Scalar>(),
+                              packed.unpack<std::optional<std::string>>(),
+                              packed.unpack<bool>(),
+                              packed.unpack<bool>(),
                               packed.unpack<bool>()};
-  return input_gradients(before_relu(grads[0], relu_result), a, b, forward, wanted);
+  return input_gradients(before_relu(grads[0], relu_result), a, b, offs, forward, wanted);
 }
 
 class GemmBackward final : public autograd::TraceableFunction {
@@ -52,6 +57,7 @@ class GemmBackward final : public autograd::TraceableFunction {
     // Each operand serves only the other's gradient, so a frozen weight keeps no activation alive.
     if (should_compute_output(kInputB)) a_ = autograd::SavedVariable(call.a, /*is_output=*/false);
     if (should_compute_output(kInputA)) b_ = autograd::SavedVariable(call.b, /*is_output=*/false);
+    if (call.is_grouped()) offs_ = autograd::SavedVariable(call.offs, /*is_output=*/false);
   }
 
   /// Once this node is the result's history.
@@ -68,6 +74,7 @@ class GemmBackward final : public autograd::TraceableFunction {
     const std::lock_guard<std::mutex> lock(mutex_);
     a_.reset_data();
     b_.reset_data();
+    offs_.reset_data();
     relu_result_.reset_data();
   }
 
@@ -75,26 +82,30 @@ class GemmBackward final : public autograd::TraceableFunction {
   void compiled_args(compiled::CompiledNodeArgs& args) const override {
     args.collect(a_, /*is_output=*/false);
     args.collect(b_, /*is_output=*/false);
+    args.collect(offs_, /*is_output=*/false);
     args.collect(relu_result_, /*is_output=*/true);
     args.collect(forward_.alpha);
     args.collect(forward_.beta);
     args.collect(forward_.precision);
     args.collect(forward_.column_major_a);
     args.collect(forward_.column_major_b);
+    args.collect(forward_.cuts_n);
   }
 
   variable_list apply_with_saved(const variable_list& grads,
                                  compiled::SwapSavedVariables& saved) override {
     saved.before(a_);
     saved.before(b_);
+    saved.before(offs_);
     saved.before(relu_result_);
     const auto [wants_a, wants_b, wants_c] = wanted();
     variable_list gradients =
-        trace(grads, saved, wants_a, wants_b, wants_c, a_.unpack(), b_.unpack(),
+        trace(grads, saved, wants_a, wants_b, wants_c, a_.unpack(), b_.unpack(), offs_.unpack(),
               relu_result_.unpack(getptr()), forward_.alpha, forward_.beta, forward_.precision,
-              forward_.column_major_a, forward_.column_major_b);
+              forward_.column_major_a, forward_.column_major_b, forward_.cuts_n);
     saved.after(a_);
     saved.after(b_);
+    saved.after(offs_);
     saved.after(relu_result_);
     return gradients;
   }
@@ -103,7 +114,7 @@ class GemmBackward final : public autograd::TraceableFunction {
   variable_list apply(variable_list&& grads) override {
     const std::lock_guard<std::mutex> lock(mutex_);
     return input_gradients(before_relu(grads[0], relu_result_.unpack(getptr())), a_.unpack(),
-                           b_.unpack(), forward_, wanted());
+                           b_.unpack(), offs_.unpack(), forward_, wanted());
   }
 
  private:
@@ -130,6 +141,7 @@ class GemmBackward final : public autograd::TraceableFunction {
 
   autograd::SavedVariable a_;
   autograd::SavedVariable b_;
+  autograd::SavedVariable offs_;
   autograd::SavedVariable relu_result_;
   ForwardRecord forward_;
 };
@@ -177,6 +189,10 @@ at::Tensor run_and_record(c10::DispatchKeySet keys, const Call& call) {
 }
 
 at::Tensor run_with_autograd(c10::DispatchKeySet keys, const Call& call) {
+  if (call.op == Operator::grouped_mm && !call.is_grouped()) {
+    check_arguments(call);
+    return as_batch(call, dispatch);
+  }
   const bool backward = autograd::compute_requires_grad(call.a, call.b, call.c);
   const bool forward =
       tangent_of(call.a).defined() || tangent_of(call.b).defined() || tangent_of(call.c).defined();

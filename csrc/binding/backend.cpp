@@ -1,6 +1,7 @@
 #include "binding/backend.h"
 
 #include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
 #include <c10/util/SmallVector.h>
 
 #include <algorithm>
@@ -83,6 +84,19 @@ at::Tensor multiply_on_device(const Call& call, const at::Tensor& out) {
   return out.defined() ? out.copy_(multiply_on_cpu(call)) : multiply_on_cpu(call);
 }
 
+at::Tensor multiply_groups(const Call& call, const at::Tensor& out) {
+  if (!call.is_grouped()) {
+    return as_batch(call, [&out](const Call& batch) { return multiply(batch, out); });
+  }
+  // To the runtime a batch of 0 is an empty result, but here it may have rows, all past the end.
+  if (call.offs.numel() == 0) {
+    if (out.defined()) return out.zero_();
+    return at::zeros_symint(result_sizes(call), call.a.options().dtype(call.out_dtype()));
+  }
+  return multiply_on_device(
+      grouped_call(call.a, call.b, call.offs.contiguous(), call.c, call.keywords), out);
+}
+
 }  // namespace
 
 bool can_write_directly(const Call& call, const at::Tensor& out) {
@@ -102,6 +116,7 @@ at::Tensor multiply(const Call& call, const at::Tensor& out) {
                                 call.scale_b.contiguous(), call.c, call.keywords),
                     out);
   }
+  if (call.op == Operator::grouped_mm) return multiply_groups(call, out);
   if (call.is_gated() && !can_fuse_gate(call)) {
     return multiply(call.gate_factor()).mul_(multiply(call.up_factor()));
   }

@@ -14,7 +14,8 @@ namespace mygemm::binding {
 /// `linear` stands for the private operator that is left of a linear layer with an activation once
 /// its input is a matrix. Its C, and scaled_mm's, is a bias that may be missing. So may
 /// symmetric_mm's C. `gated_linear` likewise stands for a private operator on matrices,
-/// activation(a @ b) * (a @ up), and holds `up` in C's place.
+/// activation(a @ b) * (a @ up), and holds `up` in C's place. grouped_mm's C is a bias with a line
+/// for each group, and may be missing too.
 enum class Operator : std::uint8_t {
   mm,
   bmm,
@@ -23,12 +24,14 @@ enum class Operator : std::uint8_t {
   linear,
   scaled_mm,
   symmetric_mm,
-  gated_linear
+  gated_linear,
+  grouped_mm
 };
 
 constexpr const char* name_of(Operator op) {
-  constexpr const char* kNames[] = {"mm",     "bmm",       "addmm",        "baddbmm",
-                                    "linear", "scaled_mm", "symmetric_mm", "gated_linear"};
+  constexpr const char* kNames[] = {"mm",           "bmm",          "addmm",
+                                    "baddbmm",      "linear",       "scaled_mm",
+                                    "symmetric_mm", "gated_linear", "grouped_mm"};
   return kNames[static_cast<int>(op)];
 }
 
@@ -40,7 +43,7 @@ constexpr const char* name_of_c(Operator op) {
   return takes_c(op) || op == Operator::symmetric_mm ? "c" : "bias";
 }
 
-/// The rank of A, B and the result. symmetric_mm also takes a batch.
+/// The rank of A, B and the result. symmetric_mm also takes a batch, and grouped_mm has four forms.
 constexpr std::int64_t rank_of(Operator op) {
   return op == Operator::bmm || op == Operator::baddbmm ? 3 : 2;
 }
@@ -92,6 +95,7 @@ struct Call {
   const at::Tensor& scale_a = kNoTensor;  ///< With scale_b, takes alpha's place in scaled_mm.
   const at::Tensor& scale_b = kNoTensor;
   Structure structure = Structure::dense;  ///< Set if the tensors no longer show it.
+  const at::Tensor& offs = kNoTensor;      ///< Where each of grouped_mm's groups ends.
 
   at::ScalarType out_dtype() const {
     return keywords.out_dtype.value_or(op == Operator::scaled_mm ? at::kBFloat16 : a.scalar_type());
@@ -100,13 +104,22 @@ struct Call {
   bool is_gated() const { return op == Operator::gated_linear; }
   const at::Tensor& up() const { return c; }
 
+  /// Without offsets, a grouped_mm is a batch of whole products: see as_batch.
+  bool is_grouped() const { return offs.defined(); }
+
+  /// The axis that is cut is the one that the 3-D tensor, an operand or else the result, lacks.
+  Cut cut() const {
+    if (!is_grouped()) return Cut::none;
+    return a.dim() == 3 ? Cut::n : b.dim() == 3 ? Cut::m : Cut::k;
+  }
+
   bool has_c() const { return takes_c(op) || (c.defined() && !is_gated()); }
   bool has_factors() const { return has_c() || op == Operator::symmetric_mm; }
 
   /// The same call on other tensors.
   Call on(const at::Tensor& other_a, const at::Tensor& other_b, const at::Tensor& other_c) const {
-    return {op,    other_a,    other_b, keywords, other_c,  beta,
-            alpha, activation, scale_a, scale_b,  structure};
+    return {op,    other_a,    other_b, keywords, other_c,   beta,
+            alpha, activation, scale_a, scale_b,  structure, offs};
   }
 
   Call without_activation() const {
@@ -132,8 +145,25 @@ inline Call scaled_call(const at::Tensor& a, const at::Tensor& b, const at::Tens
           Activation::none,    scale_a, scale_b};
 }
 
+inline Call grouped_call(const at::Tensor& a, const at::Tensor& b, const at::Tensor& offs,
+                         const at::Tensor& bias, const Keywords& keywords) {
+  return {Operator::grouped_mm, a,         b,         keywords,         bias, kUnit, kUnit,
+          Activation::none,     kNoTensor, kNoTensor, Structure::dense, offs};
+}
+
+/// Hands `run` the bmm or baddbmm that a checked grouped_mm without offsets comes to.
+template <class Run>
+at::Tensor as_batch(const Call& call, const Run& run) {
+  const at::Tensor rows = call.has_c() ? call.c.unsqueeze(1) : kNoTensor;
+  return run(Call{operator_for(3, call.has_c()), call.a, call.b, call.keywords, rows});
+}
+
 inline const at::Tensor& tensor_or_none(const std::optional<at::Tensor>& tensor) {
   return tensor ? *tensor : kNoTensor;
+}
+
+inline std::optional<at::Tensor> optional_of(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
 /// Unlike Scalar::equal, counts True as 1 and accepts a symbolic scalar, by fixing its value.

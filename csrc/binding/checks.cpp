@@ -31,16 +31,28 @@ void check_extents(const Call& call, const at::Tensor& tensor) {
   }
 }
 
-void check_operand_shapes(const Call& call) {
+void check_ranks(const Call& call) {
+  if (call.op == Operator::grouped_mm) {
+    const auto fits = [](const at::Tensor& operand) {
+      return operand.dim() == 2 || operand.dim() == 3;
+    };
+    TORCH_CHECK(fits(call.a) && fits(call.b), prefix(call), "a and b must each be 2-D or 3-D, but ",
+                shapes(call));
+    return;
+  }
   const bool takes_either = call.op == Operator::symmetric_mm;
   const std::int64_t rank = takes_either && call.a.dim() == 3 ? 3 : rank_of(call.op);
   TORCH_CHECK(call.a.dim() == rank && call.b.dim() == rank, prefix(call), "a and b must be ",
               takes_either ? "both 2-D or both 3" : c10::str(rank), "-D, but ", shapes(call));
+}
+
+void check_operand_shapes(const Call& call) {
+  check_ranks(call);
   const c10::SymIntArrayRef a = call.a.sym_sizes();
   const c10::SymIntArrayRef b = call.b.sym_sizes();
-  TORCH_CHECK(rank == 2 || holds(a[0].sym_eq(b[0])), prefix(call),
+  TORCH_CHECK(a.size() == 2 || b.size() == 2 || holds(a[0].sym_eq(b[0])), prefix(call),
               "a and b must have the same batch size, but ", shapes(call));
-  TORCH_CHECK(holds(a[rank - 1].sym_eq(b[rank - 2])), prefix(call),
+  TORCH_CHECK(holds(a.back().sym_eq(b[b.size() - 2])), prefix(call),
               "a must have as many columns as b has rows, but ", shapes(call));
   check_extents(call, call.a);
   check_extents(call, call.b);
@@ -92,6 +104,15 @@ void check_dtypes(const Call& call) {
                     " for operands of ", spelled(dtype), ", not ", spelled(call.out_dtype()));
 }
 
+/// A row for each group or, where N is cut, a column.
+void check_bias_of_groups(const Call& call) {
+  const c10::SymInt groups = (call.is_grouped() ? call.offs : call.a).sym_size(0);
+  const c10::SymInt length = call.cut() == Cut::n ? call.a.sym_size(-2) : call.b.sym_size(-1);
+  const c10::SymIntArrayRef bias = call.c.sym_sizes();
+  TORCH_CHECK(bias.size() == 2 && holds(bias[0].sym_eq(groups) & bias[1].sym_eq(length)),
+              prefix(call), "bias must have shape [", groups, ", ", length, "], not ", bias);
+}
+
 void check_c(const Call& call) {
   const char* name = name_of_c(call.op);
   check_storage(call, call.c, name);
@@ -101,6 +122,7 @@ void check_c(const Call& call) {
   TORCH_CHECK(dtype == call.a.scalar_type() || dtype == call.out_dtype(), prefix(call), name,
               " must have the dtype of the operands (", spelled(call.a.scalar_type()),
               ") or of the result (", spelled(call.out_dtype()), "), not ", spelled(dtype));
+  if (call.op == Operator::grouped_mm) return check_bias_of_groups(call);
   const c10::SymDimVector result = result_sizes(call);
   TORCH_CHECK(broadcasts(call.c.sym_sizes(), result), prefix(call), name, " has shape ",
               call.c.sym_sizes(), ", which does not broadcast to the result's ",
@@ -164,6 +186,36 @@ void check_symmetric_product(const Call& call) {
               spelled(dtype), " and b is ", spelled(call.b.scalar_type()));
 }
 
+/// Their values are not checked: on a GPU, reading them would wait for it.
+void check_offsets(const Call& call) {
+  const at::Tensor& offs = call.offs;
+  check_storage(call, offs, "offs");
+  TORCH_CHECK(offs.scalar_type() == at::kInt, prefix(call), "offs must be torch.int32, not ",
+              spelled(offs.scalar_type()));
+  TORCH_CHECK(offs.dim() == 1, prefix(call), "offs must be 1-D, but has shape ", offs.sym_sizes());
+  const c10::SymInt groups = offs.sym_size(0);
+  TORCH_CHECK(groups.is_symbolic() || groups <= kMaxExtent, prefix(call), "no size may exceed ",
+              kMaxExtent, ", but offs has shape ", offs.sym_sizes());
+  const at::Tensor& stack = call.cut() == Cut::n ? call.a : call.b;
+  TORCH_CHECK(stack.dim() == 2 || holds(groups.sym_eq(stack.sym_size(0))), prefix(call),
+              "offs must have an entry for each of the ", stack.sym_size(0), " groups, but has ",
+              groups, "; ", shapes(call));
+}
+
+void check_grouped_product(const Call& call) {
+  const bool is_batch = call.a.dim() == 3 && call.b.dim() == 3;
+  TORCH_CHECK(call.is_grouped() != is_batch, prefix(call),
+              is_batch ? "offs must be None when both operands are 3-D; "
+                       : "offs is needed to cut a 2-D operand into groups; ",
+              shapes(call));
+  if (call.is_grouped()) check_offsets(call);
+  const at::ScalarType dtype = call.a.scalar_type();
+  TORCH_CHECK(
+      (is_summed_in_float32(dtype) || dtype == at::kDouble) && call.b.scalar_type() == dtype,
+      prefix(call), "a and b must share one of float16, bfloat16, float32 and float64, but a is ",
+      spelled(dtype), " and b is ", spelled(call.b.scalar_type()));
+}
+
 void check_up(const Call& call) {
   const at::Tensor& up = call.up();
   check_storage(call, up, "up");
@@ -212,6 +264,7 @@ void check_memory(const Call& call) {
   check_memory(op, call.c, name_of_c(call.op));
   check_memory(op, call.scale_a, "scale_a");
   check_memory(op, call.scale_b, "scale_b");
+  check_memory(op, call.offs, "offs");
 }
 
 void check_arguments(const Call& call) {
@@ -221,6 +274,7 @@ void check_arguments(const Call& call) {
   check_names(call);
   if (call.op == Operator::scaled_mm) return check_scaled_product(call);
   if (call.op == Operator::symmetric_mm) check_symmetric_product(call);
+  if (call.op == Operator::grouped_mm) check_grouped_product(call);
   if (call.is_gated()) check_up(call);
   check_dtypes(call);
   if (call.has_c()) check_c(call);

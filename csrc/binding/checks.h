@@ -43,12 +43,17 @@ inline bool is_known(const c10::SymBool& condition) {
 
 /// Calls into the PyTorch-free layers, whose refusals become a ValueError that names the operator.
 template <class Function>
-auto reporting_refusals(Operator op, const Function& function) {
+auto reporting_refusals(const char* op, const Function& function) {
   try {
     return function();
   } catch (const std::invalid_argument& refusal) {
-    C10_THROW_ERROR(ValueError, c10::str("mygemm::", name_of(op), ": ", refusal.what()));
+    C10_THROW_ERROR(ValueError, c10::str("mygemm::", op, ": ", refusal.what()));
   }
+}
+
+template <class Function>
+auto reporting_refusals(Operator op, const Function& function) {
+  return reporting_refusals(name_of(op), function);
 }
 
 }  // namespace mygemm::binding

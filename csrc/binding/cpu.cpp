@@ -3,6 +3,9 @@
 #include <ATen/ops/baddbmm_cpu_dispatch.h>
 #include <ATen/ops/bmm_cpu_dispatch.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
 
 #include "binding/activation.h"
 #include "binding/backend.h"
@@ -26,10 +29,35 @@ at::Tensor scaled_product(const Call& call) {
   return result.to(call.out_dtype());
 }
 
+/// One product for each group, on views.
+at::Tensor grouped_product(const Call& call) {
+  const Cut cut = call.cut();
+  const std::int64_t extent = cut == Cut::n ? call.b.size(1) : call.a.size(cut == Cut::m ? 0 : 1);
+  at::Tensor result =
+      at::zeros_symint(result_sizes(call), call.a.options().dtype(call.out_dtype()));
+  const auto offsets = call.offs.accessor<const std::int32_t, 1>();
+  std::int64_t end = 0;
+  for (std::int64_t group = 0; group < offsets.size(0); ++group) {
+    const std::int64_t start = end;
+    end = std::clamp<std::int64_t>(offsets[group], start, extent);
+    // Of a tensor whose rows run along the axis `rows`, if it is one of the two that are cut.
+    const auto part = [&](const at::Tensor& tensor, Cut rows) {
+      return tensor.dim() == 3 ? tensor[group] : tensor.slice(rows == cut ? 0 : 1, start, end);
+    };
+    const at::Tensor bias =
+        call.has_c() ? call.c[group].unsqueeze(cut == Cut::n ? 1 : 0) : kNoTensor;
+    part(result, Cut::m)
+        .copy_(multiply_on_cpu({operator_for(2, call.has_c()), part(call.a, Cut::m),
+                                part(call.b, Cut::k), call.keywords, bias}));
+  }
+  return result;
+}
+
 }  // namespace
 
 at::Tensor multiply_on_cpu(const Call& call) {
   if (call.op == Operator::scaled_mm) return scaled_product(call);
+  if (call.is_grouped()) return grouped_product(call);
   const Factors factors = factors_of(call);
   // PyTorch's 16-bit products may round before they add C. In fp32 there is one rounding, the last.
   const at::ScalarType dtype =

@@ -1,5 +1,6 @@
 #include "binding/derivatives.h"
 
+#include <ATen/ops/ones.h>
 #include <ATen/ops/zeros_like.h>
 
 #include "binding/checks.h"
@@ -36,28 +37,70 @@ at::Tensor scaled(const at::Tensor& tensor, const at::Scalar& factor) {
   return tensor.mul(factor.isComplex() && !tensor.is_complex() ? factor.toDouble() : factor);
 }
 
+/// The sum of each group's rows or columns. As a product with ones it is added in a fixed order,
+/// which index_add's atomics would not be.
+at::Tensor gradient_of_group_bias(const at::Tensor& grad, const at::Tensor& offs, bool cuts_n) {
+  if (grad.dim() == 3) return grad.sum(1);
+  const at::Tensor rows = cuts_n ? transposed(grad) : grad;
+  const at::Tensor ones = at::ones_symint({1, rows.sym_size(0)}, rows.options());
+  // A sum is never rounded to TF32, whatever PyTorch's settings allow of a product.
+  return dispatch(grouped_call(ones, rows, offs, kNoTensor, {std::nullopt, "fp32", std::nullopt}))
+      .squeeze(1);
+}
+
+/// A grouped product has no C but its bias, so its two terms are added afterwards.
+at::Tensor grouped_tangent(const Call& call, const Keywords& keywords) {
+  const auto product = [&](const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
+    return dispatch(grouped_call(a, b, call.offs, bias, keywords));
+  };
+  const at::Tensor a = call.a._fw_primal(kForwardLevel);
+  const at::Tensor b = call.b._fw_primal(kForwardLevel);
+  const at::Tensor& a_tangent = tangent_of(call.a);
+  const at::Tensor& b_tangent = tangent_of(call.b);
+  const at::Tensor& bias_tangent = tangent_of(call.c);
+  if (a_tangent.defined()) {
+    const at::Tensor first = product(a_tangent, b, bias_tangent);
+    return b_tangent.defined() ? first.add(product(a, b_tangent, kNoTensor)) : first;
+  }
+  if (b_tangent.defined()) return product(a, b_tangent, bias_tangent);
+  // An empty K leaves the bias alone, spread over its groups.
+  return product(a.slice(-1, 0, 0), b.slice(-2, 0, 0), bias_tangent);
+}
+
 }  // namespace
 
 ForwardRecord ForwardRecord::of(const Call& call) {
-  return {call.alpha, call.beta, std::optional<std::string>(call.keywords.precision),
-          is_column_major(call.a), is_column_major(call.b)};
+  return {call.alpha,
+          call.beta,
+          std::optional<std::string>(call.keywords.precision),
+          is_column_major(call.a),
+          is_column_major(call.b),
+          call.cut() == Cut::n};
 }
 
 std::vector<at::Tensor> input_gradients(const at::Tensor& grad, const at::Tensor& a,
-                                        const at::Tensor& b, const ForwardRecord& forward,
-                                        InputMask wanted) {
+                                        const at::Tensor& b, const at::Tensor& offs,
+                                        const ForwardRecord& forward, InputMask wanted) {
   std::vector<at::Tensor> gradients(kInputCount);
   if (!grad.defined()) return gradients;
-  if (wanted[kInputC]) {
+  if (wanted[kInputC] && offs.defined()) {
+    gradients[kInputC] = gradient_of_group_bias(grad, offs, forward.cuts_n);
+  } else if (wanted[kInputC]) {
     gradients[kInputC] = equals(forward.beta, 1) ? grad : scaled(grad, forward.beta.conj());
   }
   if (!wanted[kInputA] && !wanted[kInputB]) return gradients;
 
   // An fp32 gradient meets a bfloat16 operand as it is, in a mixed product whose result autograd
-  // rounds. float16 has no such product, so there the gradient is rounded first.
-  const bool rounds = (wanted[kInputA] ? b : a).scalar_type() == at::kHalf;
-  const at::Tensor g = rounds && grad.scalar_type() != at::kHalf ? grad.to(at::kHalf) : grad;
-  const auto product = [&forward](const at::Tensor& left, const at::Tensor& right) {
+  // rounds. There is no such product in float16 or in groups, so there it is rounded first.
+  const at::ScalarType dtype = (wanted[kInputA] ? b : a).scalar_type();
+  const bool rounds = dtype == at::kHalf || offs.defined();
+  const at::Tensor g = rounds && grad.scalar_type() != dtype ? grad.to(dtype) : grad;
+  const auto product = [&forward, &offs](const at::Tensor& left, const at::Tensor& right) {
+    // The ranks put the cut on the same axis as in the forward pass, whichever role it has now.
+    if (offs.defined()) {
+      return dispatch(grouped_call(left, right, offs, kNoTensor,
+                                   {std::nullopt, forward.precision, std::nullopt}));
+    }
     const bool mixed = left.scalar_type() != right.scalar_type();
     return product_times(
         left, right, forward.alpha.conj(),
@@ -79,6 +122,7 @@ std::vector<at::Tensor> input_gradients(const at::Tensor& grad, const at::Tensor
 
 at::Tensor result_tangent(const Call& call, const at::Tensor& result) {
   const Keywords keywords{call.keywords.out_dtype, call.keywords.precision, std::nullopt};
+  if (call.is_grouped()) return grouped_tangent(call, keywords);
 
   // The tangent is beta * c' + alpha * a' @ b + alpha * a @ b'. Each product takes the terms
   // before it as its C.

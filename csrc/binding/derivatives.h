@@ -26,16 +26,18 @@ struct ForwardRecord {
   std::optional<std::string> precision;
   bool column_major_a = false;
   bool column_major_b = false;
+  bool cuts_n = false;
 
   /// Of a call that has passed the argument check.
   static ForwardRecord of(const Call& call);
 };
 
 /// Reverse mode. An operand may be undefined unless the other's gradient is wanted. C's gradient
-/// has the result's shape and dtype; the autograd engine sums and converts it.
+/// has the result's shape and dtype; the autograd engine sums and converts it. With
+/// `offs` the product is grouped, and its bias's gradient is summed already.
 std::vector<at::Tensor> input_gradients(const at::Tensor& grad, const at::Tensor& a,
-                                        const at::Tensor& b, const ForwardRecord& forward,
-                                        InputMask wanted);
+                                        const at::Tensor& b, const at::Tensor& offs,
+                                        const ForwardRecord& forward, InputMask wanted);
 
 /// Forward mode, for a call of which at least one input has a tangent.
 at::Tensor result_tangent(const Call& call, const at::Tensor& result);

@@ -63,6 +63,13 @@ Matrix broadcast_matrix(const at::Tensor& tensor) {
           is_aligned(tensor.const_data_ptr())};
 }
 
+/// A group's line of the bias is repeated along its rows or, where N is cut, its columns.
+Matrix bias_of_groups(const at::Tensor& bias, Cut cut) {
+  Matrix matrix = broadcast_matrix(bias);
+  matrix.strides = {matrix.strides.row, 0, matrix.strides.col};
+  return cut == Cut::n ? matrix.transposed() : matrix;
+}
+
 Scale scale_of(const at::Tensor& scale) {
   if (!scale.defined()) return Scale::none;
   return scale.numel() == 1 ? Scale::whole : Scale::vector;
@@ -120,6 +127,8 @@ c10::SymDimVector result_sizes(const Call& call) {
   const c10::SymIntArrayRef a = call.a.sym_sizes();
   c10::SymDimVector sizes(a.begin(), a.end());
   sizes.back() = call.b.sym_sizes().back();
+  if (call.cut() == Cut::n) sizes.erase(sizes.begin());
+  if (call.cut() == Cut::k) sizes.insert(sizes.begin(), call.offs.sym_size(0));
   return sizes;
 }
 
@@ -133,6 +142,7 @@ Factors factors_of(const Call& call) {
 }
 
 Structure structure_of(const Call& call) {
+  if (call.is_grouped()) return Structure::dense;
   const at::Tensor& a = call.a;
   const at::Tensor& b = call.b;
   const bool is_transpose = start_together(a, b) && !a.is_neg() && !b.is_neg() &&
@@ -149,20 +159,25 @@ bool weights_lie_alike(const Call& call) {
 Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& out) {
   const c10::IntArrayRef a = call.a.sizes();
   Problem problem;
-  problem.batch = a.size() == 3 ? a[0] : 1;
+  problem.cut = call.cut();
+  problem.batch = problem.grouped() ? call.offs.size(0) : a.size() == 3 ? a[0] : 1;
   problem.m = a[a.size() - 2];
   problem.n = call.b.sizes().back();
   problem.k = factors.reads_product ? a.back() : 0;
   problem.a = operand_matrix(call.a);
   problem.b = operand_matrix(call.b);
   problem.d = {checked_dtype_of(call.out_dtype()), {problem.m * problem.n, problem.n, 1}, true};
+  if (problem.cut == Cut::m || problem.cut == Cut::n) problem.d.strides.batch = 0;
   if (out.defined()) {
     // A contiguous tensor may have any stride on a size of 1, and those above suit every kernel.
     if (!out.is_contiguous()) problem.d = operand_matrix(out);
     problem.d.aligned = is_aligned(out.const_data_ptr());
   }
-  problem.c = factors.reads_c ? broadcast_matrix(call.c) : Matrix{problem.dtype(), {}, true};
+  problem.c = {problem.dtype(), {}, true};
   problem.has_c = factors.reads_c;
+  if (problem.has_c) {
+    problem.c = problem.grouped() ? bias_of_groups(call.c, problem.cut) : broadcast_matrix(call.c);
+  }
   if (can_fuse_activation(call)) problem.activation = call.activation;
   problem.complex_factors = factors.alpha.imag != 0 || factors.beta.imag != 0;
   if (call.op == Operator::scaled_mm) problem.epilogue = EpilogueKind::scaled;

@@ -113,12 +113,17 @@ ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
                            const std::optional<at::Tensor>& scale_a,
                            const std::optional<at::Tensor>& scale_b, DtypeCode out_dtype,
                            OptionalName precision, OptionalName kernel, bool symmetric,
-                           const std::optional<at::Tensor>& c,
-                           const std::optional<at::Tensor>& up) {
+                           const std::optional<at::Tensor>& c, const std::optional<at::Tensor>& up,
+                           const std::optional<at::Tensor>& offs) {
   const Keywords keywords = keywords_of(out_dtype, precision, kernel);
   TORCH_CHECK_VALUE(
       symmetric ? !scale_a && !scale_b && !out_dtype : !c,
       "mygemm::explain: symmetric=True takes no scales and no out_dtype, and only it takes c");
+  if (offs) {
+    TORCH_CHECK_VALUE(!symmetric && !scale_a && !scale_b && !up,
+                      "mygemm::explain: offs goes with no scales, up or symmetric=True");
+    return explain_call(grouped_call(as_received(a), as_received(b), *offs, kNoTensor, keywords));
+  }
   if (up) {
     TORCH_CHECK_VALUE(!symmetric && !scale_a && !scale_b && !out_dtype,
                       "mygemm::explain: up goes with no scales, out_dtype or symmetric=True");
@@ -148,8 +153,8 @@ TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   library.def("_kernels() -> str[]", &planner::kernel_names);
   library.def(
       "_explain(Tensor a, Tensor b, Tensor? scale_a, Tensor? scale_b, int? out_dtype, "
-      "str? precision, str? kernel, bool symmetric=False, Tensor? c=None, Tensor? up=None) -> "
-      "(str, str, str[], float[], int[], str[], str[], str?)",
+      "str? precision, str? kernel, bool symmetric=False, Tensor? c=None, Tensor? up=None, "
+      "Tensor? offs=None) -> (str, str, str[], float[], int[], str[], str[], str?)",
       &explain);
   for (const c10::DispatchKey view : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     library.impl("_explain", torch::dispatch(view, torch::CppFunction::makeFallthrough()));

@@ -42,7 +42,8 @@ int reserved_sms() {
 /// What at::empty comes to on the current device, less two dispatches and a second device guard.
 at::Tensor allocate_result(const Call& call, const Problem& problem) {
   const std::int64_t sizes[] = {problem.batch, problem.m, problem.n};
-  return at::detail::empty_generic(c10::IntArrayRef(sizes).slice(3 - call.a.dim()),
+  const bool is_batch = problem.grouped() ? problem.cut == Cut::k : call.a.dim() == 3;
+  return at::detail::empty_generic(c10::IntArrayRef(sizes).slice(is_batch ? 0 : 1),
                                    c10::cuda::CUDACachingAllocator::get(),
                                    c10::DispatchKeySet(c10::DispatchKey::CUDA), call.out_dtype(),
                                    /*memory_format_opt=*/std::nullopt);
@@ -70,6 +71,22 @@ Device known_gpu(c10::Device device) {
   }
 }
 
+void run_on_current_gpu(const char* op, c10::Device device, const Problem& problem,
+                        const Operands& operands, const Keywords& keywords) {
+  const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device.index());
+  CachedScratch scratch(device.index(), stream);
+  const runtime::Context context{device.index(), stream, reserved_sms(), &scratch,
+                                 at::globalContext().deterministicAlgorithms() &&
+                                     !at::globalContext().deterministicAlgorithmsWarnOnly()};
+  try {
+    reporting_refusals(
+        op, [&] { runtime::gemm(problem, operands, options_of(problem, keywords), context); });
+  } catch (const runtime::NoScratch& error) {
+    C10_THROW_ERROR(OutOfMemoryError,
+                    c10::str("mygemm::", op, ": CUDA out of memory: ", error.what()));
+  }
+}
+
 }  // namespace
 
 at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
@@ -87,22 +104,17 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
                           factors.beta,
                           scale_address(call.scale_a),
                           scale_address(call.scale_b),
-                          call.is_gated() ? address_of(call.up()) - address_of(call.b) : 0};
+                          call.is_gated() ? address_of(call.up()) - address_of(call.b) : 0,
+                          call.is_grouped() ? call.offs.const_data_ptr<std::int32_t>() : nullptr};
   problem.d.aligned = is_aligned(operands.d);  // A user can plug in any allocator.
-
-  const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device.index());
-  CachedScratch scratch(device.index(), stream);
-  const runtime::Context context{device.index(), stream, reserved_sms(), &scratch,
-                                 at::globalContext().deterministicAlgorithms() &&
-                                     !at::globalContext().deterministicAlgorithmsWarnOnly()};
-  try {
-    reporting_refusals(call.op,
-                       [&] { runtime::gemm(problem, operands, options_of(call), context); });
-  } catch (const runtime::NoScratch& error) {
-    C10_THROW_ERROR(OutOfMemoryError,
-                    c10::str("mygemm::", name_of(call.op), ": CUDA out of memory: ", error.what()));
-  }
+  run_on_current_gpu(name_of(call.op), device, problem, operands, call.keywords);
   return result;
+}
+
+void run_on_gpu(const char* op, c10::Device device, const Problem& problem,
+                const Operands& operands, const Keywords& keywords) {
+  const CurrentGpu current(device);
+  run_on_current_gpu(op, device, problem, operands, keywords);
 }
 
 const char* reason_to_decline_on_gpu(c10::Device device, const Problem& problem,

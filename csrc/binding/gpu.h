@@ -5,6 +5,7 @@
 
 #include "binding/call.h"
 #include "core/device.h"
+#include "core/operands.h"
 #include "core/options.h"
 #include "core/plan.h"
 
@@ -15,6 +16,11 @@ Device describe_gpu(c10::Device device);
 
 /// Into a new tensor, or into an `out` that can be written directly.
 at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out);
+
+/// Enqueues a product that no Call describes, with the current stream and settings. Errors name the
+/// operator `op`.
+void run_on_gpu(const char* op, c10::Device device, const Problem& problem,
+                const Operands& operands, const Keywords& keywords = {});
 
 /// The planner's routing rule, for this GPU.
 const char* reason_to_decline_on_gpu(c10::Device device, const Problem& problem,

@@ -16,6 +16,9 @@ using SymmetricSignature = Tensor(const Tensor&, const Tensor&, const std::optio
                                   const at::Scalar&, const at::Scalar&, OptionalName, OptionalName);
 using GatedSignature = Tensor(const Tensor&, const Tensor&, const Tensor&, std::string_view,
                               OptionalName, OptionalName);
+using GroupedSignature = Tensor(const Tensor&, const Tensor&, const std::optional<Tensor>&,
+                                const std::optional<Tensor>&, DtypeCode, OptionalName,
+                                OptionalName);
 
 /// Calls `invoke` with the operator's handle and the arguments in the order of its schema.
 template <class Invoke>
@@ -28,6 +31,7 @@ Tensor unfold(const Call& call, const Invoke& invoke) {
   static const auto scaled_mm = find_operator<SignatureWithScales>("scaled_mm");
   static const auto symmetric_mm = find_operator<SymmetricSignature>("symmetric_mm");
   static const auto gated_mm = find_operator<GatedSignature>("_gated_mm");
+  static const auto grouped_mm = find_operator<GroupedSignature>("grouped_mm");
 
   const auto& [dtype, precision, kernel] = call.keywords;
   const DtypeCode out_dtype = code_of(dtype);
@@ -39,7 +43,7 @@ Tensor unfold(const Call& call, const Invoke& invoke) {
     return invoke(gated_mm, call.a, call.b, call.up(), activation_name(call.activation), precision,
                   kernel);
   }
-  const std::optional<Tensor> bias = call.c.defined() ? std::optional(call.c) : std::nullopt;
+  const std::optional<Tensor> bias = optional_of(call.c);
   if (call.op == Operator::linear) {
     return invoke(mm_activation, call.a, call.b, bias, activation_name(call.activation), out_dtype,
                   precision, kernel);
@@ -49,6 +53,10 @@ Tensor unfold(const Call& call, const Invoke& invoke) {
   }
   if (call.op == Operator::symmetric_mm) {
     return invoke(symmetric_mm, call.a, call.b, bias, call.beta, call.alpha, precision, kernel);
+  }
+  if (call.op == Operator::grouped_mm) {
+    return invoke(grouped_mm, call.a, call.b, optional_of(call.offs), bias, out_dtype, precision,
+                  kernel);
   }
   return invoke(call.op == Operator::mm ? mm : bmm, call.a, call.b, out_dtype, precision, kernel);
 }
@@ -91,6 +99,8 @@ TORCH_LIBRARY(mygemm, library) {
   define_operator(library,
                   "baddbmm(Tensor c, Tensor a, Tensor b, *, Scalar beta=1.0, Scalar alpha=1.0, ");
   define_operator(library, "_mm_activation(Tensor a, Tensor b, Tensor? bias, str activation, *, ");
+  define_operator(library,
+                  "grouped_mm(Tensor a, Tensor b, Tensor? offs=None, *, Tensor? bias=None, ");
   define(library,
          "scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
          "int? out_dtype=None, *, str? kernel=None) -> Tensor");

@@ -86,6 +86,15 @@ at::Tensor enter_gated(c10::DispatchKeySet keys, const at::Tensor& a, const at::
                                  {{}, precision, kernel}));
 }
 
+template <Layer kLayer>
+at::Tensor enter_grouped(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
+                         const std::optional<at::Tensor>& offs,
+                         const std::optional<at::Tensor>& bias, DtypeCode out_dtype,
+                         OptionalName precision, OptionalName kernel) {
+  return kLayer(keys, grouped_call(a, b, tensor_or_none(offs), tensor_or_none(bias),
+                                   keywords_of(out_dtype, precision, kernel)));
+}
+
 }  // namespace detail
 
 template <Layer kLayer>
@@ -107,6 +116,7 @@ void implement_operators(torch::Library& library) {
   library.impl("addmm", TORCH_FN((detail::enter_with_c<kLayer, Operator::addmm>)));
   library.impl("baddbmm", TORCH_FN((detail::enter_with_c<kLayer, Operator::baddbmm>)));
   library.impl("symmetric_mm", TORCH_FN(detail::enter_symmetric<kLayer>));
+  library.impl("grouped_mm", TORCH_FN(detail::enter_grouped<kLayer>));
   implement_fused_operators<kLayer>(library);
 }
 

@@ -3,6 +3,7 @@
 // are built from these forms, and batch-invariant mode steers some of them (composites.h).
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_addmm_activation_cpu_dispatch.h>
+#include <ATen/ops/_grouped_mm_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/_int_mm_cpu_dispatch.h>
 #include <ATen/ops/addmm_cpu_dispatch.h>
 #include <ATen/ops/addmv_cpu_dispatch.h>
@@ -18,6 +19,7 @@
 #include <ATen/ops/vdot_cpu_dispatch.h>
 #ifdef MYGEMM_WITH_CUDA
 #include <ATen/ops/_addmm_activation_cuda_dispatch.h>
+#include <ATen/ops/_grouped_mm_cuda_dispatch.h>
 #include <ATen/ops/_int_mm_cuda_dispatch.h>
 #include <ATen/ops/addmm_cuda_dispatch.h>
 #include <ATen/ops/addmv_cuda_dispatch.h>
@@ -107,7 +109,10 @@ void replace(Listing list, const char* name, const char* overload = "") {
   replace<forms::int_mm, aten::_int_mm>(list, "_int_mm");                                        \
   replace<forms::int_mm_out, aten::_int_mm_outf>(list, "_int_mm", "out")
 
-void replace_cpu_kernels(Listing list) { MYGEMM_REPLACE_PRODUCTS(list, at::cpu); }
+void replace_cpu_kernels(Listing list) {
+  MYGEMM_REPLACE_PRODUCTS(list, at::cpu);
+  replace<forms::grouped_mm, at::compositeexplicitautograd::_grouped_mm>(list, "_grouped_mm");
+}
 
 void replace_cuda_kernels([[maybe_unused]] Listing list) {
 #ifdef MYGEMM_WITH_CUDA
@@ -121,6 +126,7 @@ void replace_cuda_kernels([[maybe_unused]] Listing list) {
   replace<forms::sum_as_out<Operator::addmm>, aten::addmm_outf>(list, "addmm", "dtype_out");
   replace<forms::sum_as<Operator::baddbmm>, aten::baddbmm>(list, "baddbmm", "dtype");
   replace<forms::sum_as_out<Operator::baddbmm>, aten::baddbmm_outf>(list, "baddbmm", "dtype_out");
+  replace<forms::grouped_mm, aten::_grouped_mm>(list, "_grouped_mm");
 #endif
 }
 

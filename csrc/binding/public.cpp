@@ -63,6 +63,14 @@ at::Tensor symmetric_mm(const at::Tensor& a, const at::Tensor& b,
                    alpha});
 }
 
+at::Tensor grouped_mm(const at::Tensor& a, const at::Tensor& b,
+                      const std::optional<at::Tensor>& offs, const std::optional<at::Tensor>& bias,
+                      OutDType out_dtype, Name precision, Name kernel) {
+  return dispatch(binding::grouped_call(a, b, binding::tensor_or_none(offs),
+                                        binding::tensor_or_none(bias),
+                                        {out_dtype, precision, kernel}));
+}
+
 at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
                         std::string_view activation, Name precision, Name kernel) {
   return binding::gated_linear(x, gate, up, activation, precision, kernel);

@@ -1,6 +1,7 @@
 #include "binding/routing.h"
 
 #include <ATen/Context.h>
+#include <ATen/native/GroupedMMUtils.h>
 #include <ATen/native/Resize.h>
 #ifdef MYGEMM_WITH_CUDA
 #include <ATen/cuda/tunable/Tunable.h>
@@ -131,14 +132,31 @@ bool has_names(const at::Tensor& tensor) {
   return tensor.defined() && Names<at::Tensor>::any(tensor);
 }
 
+bool aten_refuses_groups(const Call& call) {
+  try {
+    at::native::_grouped_mm_validate_inputs(call.a, call.b, optional_of(call.offs), std::nullopt,
+                                            call.keywords.out_dtype);
+  } catch (const c10::Error&) {
+    return true;
+  }
+  // Its one kernel, for bfloat16, sets the groups up with the threads of one block.
+  constexpr std::int64_t kTooManyGroups = 1024;
+  const bool has_kernel = call.a.is_cuda() && call.a.scalar_type() == at::kBFloat16;
+  return call.out_dtype() != call.a.scalar_type() ||
+         (has_kernel && (call.is_grouped() ? call.offs : call.a).size(0) >= kTooManyGroups);
+}
+
 const char* reason_to_leave(Call call) {
-  if (call.op != Operator::mm && call.op != Operator::bmm) {
+  if (call.op != Operator::mm && call.op != Operator::bmm && !call.is_grouped()) {
     return "routing does not take this operator from PyTorch";
   }
   Routing routing = current_routing();
   if (!routing.enabled) routing = Routing{/*enabled=*/true, false, false, std::nullopt};
   if (!routing.covers(call.a.device().type())) return "only CUDA tensors are routed";
   if (call.a.dtype() != call.b.dtype()) return "PyTorch refuses operands of two dtypes";
+  if (call.is_grouped() && aten_refuses_groups(call)) {
+    return "PyTorch refuses these dtypes, strides or so many groups";
+  }
   if (call.keywords.precision) routing.precision = parse_precision(*call.keywords.precision);
   return judge(routing, call, problem_of(call, factors_of(call)), /*copies=*/false);
 }
@@ -146,7 +164,7 @@ const char* reason_to_leave(Call call) {
 std::optional<at::Tensor> route(const char* name, Call call, Destination out) {
   const Routing routing = current_routing();
   if (!call.a.defined() || !routing.covers(call.a.device().type())) return std::nullopt;
-  for (const at::Tensor* tensor : {&call.a, &call.b, &call.c, &out.tensor}) {
+  for (const at::Tensor* tensor : {&call.a, &call.b, &call.c, &call.offs, &out.tensor}) {
     // The dispatcher fills in a zero tensor for most products, but hands it to dot as it is.
     if (has_names(*tensor) || lacks_memory(*tensor)) return std::nullopt;
   }

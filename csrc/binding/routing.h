@@ -27,6 +27,9 @@ Routing current_routing();
 /// Whether the tensor is defined and its dimensions have names, which only aten's kernels carry on.
 bool has_names(const at::Tensor& tensor);
 
+/// Whether aten's _grouped_mm may raise for a call without a bias, which our operator might take.
+bool aten_refuses_groups(const Call& call);
+
 /// Why routing would leave PyTorch's form of this valid call to aten, or null if it would take it.
 /// While routing is off, it speaks of a plain enable(). A precision counts as routing's.
 const char* reason_to_leave(Call call);

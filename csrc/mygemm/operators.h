@@ -63,6 +63,15 @@ at::Tensor symmetric_mm(const at::Tensor& a, const at::Tensor& b,
                         const at::Scalar& alpha = 1, std::optional<std::string_view> precision = {},
                         std::optional<std::string_view> kernel = {});
 
+/// One product for each group, in the four forms of at::_grouped_mm. `offs` holds each group's end
+/// as int32, and `bias` a line for each group.
+at::Tensor grouped_mm(const at::Tensor& a, const at::Tensor& b,
+                      const std::optional<at::Tensor>& offs = {},
+                      const std::optional<at::Tensor>& bias = {},
+                      std::optional<at::ScalarType> out_dtype = {},
+                      std::optional<std::string_view> precision = {},
+                      std::optional<std::string_view> kernel = {});
+
 /// activation(x @ gate.T) * (x @ up.T), with one of linear's activations.
 at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
                         std::string_view activation = "silu",
