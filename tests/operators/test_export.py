@@ -127,7 +127,10 @@ class EveryOperator(Model):
         gram = torch_gemm.symmetric_mm(x, x.mT)
         gram = torch_gemm.symmetric_mm(x, x.mT, gram, beta=2, alpha=0.5)
         gated = torch_gemm.gated_linear(x.half(), *self.first.weight.half().chunk(2))
-        return z, counts, torch_gemm.scaled_mm(signs, signs.T, scale, scale), out, gram, gated
+        ends = x.new_ones(x.shape[0], dtype=torch.int32).cumsum(0, dtype=torch.int32)
+        grouped = torch_gemm.grouped_mm(x[0], x.mT, ends, bias=y[:, 0])
+        scaled = torch_gemm.scaled_mm(signs, signs.T, scale, scale)
+        return z, counts, scaled, out, gram, gated, grouped
 
 
 def test_aot_inductor(device, tmp_path):

@@ -3,6 +3,7 @@
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/allclose.h>
 #include <ATen/ops/baddbmm.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/randn.h>
 #include <mygemm/operators.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -53,6 +54,9 @@ int main() {
               at::baddbmm(c[0], a, a.mT(), 2, 3), a);
   expect_same("gated_linear", mygemm::gated_linear(a, b[0].t(), b[1].t(), "relu"),
               a.matmul(b[0]).relu() * a.matmul(b[1]), a);
+  const at::Tensor ends = at::full({2}, 3, options.dtype(at::kInt));
+  expect_same("grouped_mm", mygemm::grouped_mm(a[0], b, ends, c.expand({2, 5})),
+              at::addmm(c, a[0], b[0]), a);
 
   const at::Tensor bytes = (4 * random({5, 5})).to(at::kChar);
   const at::Tensor wide = bytes.to(at::kFloat);
