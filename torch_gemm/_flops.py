@@ -30,6 +30,9 @@ def _register_formulas() -> None:
         "grouped_mm": _grouped_product,
         "_mm_activation": _product,
         "_gated_mm": _two_products,
+        "experts": _experts,
+        "_experts_forward": _experts,
+        "_experts_backward": _experts_backward,
         "_matmul_into": _product_into,
     }
     for name, formula in formulas.items():
@@ -52,6 +55,22 @@ def _grouped_product(a: Shape, b: Shape, *others: object, **options: object) -> 
     """The groups share out one axis. All of it counts, since the offsets cannot be read here."""
     batch = a[0] if len(a) == len(b) == 3 else 1
     return 2 * batch * a[-2] * a[-1] * b[-1]
+
+
+def _experts(
+    x: Shape, gate_up: Shape, down: Shape, index: Shape, *others: object, **options: object
+) -> int:
+    """Every choice counts, since the indices cannot be read here."""
+    return 2 * prod(index) * (prod(gate_up[1:]) + prod(down[1:]))
+
+
+def _experts_backward(grad: Shape, *others: Any, **options: object) -> int:
+    """A product with `down`'s shape has half the work of one with `gate_up`'s."""
+    factors: Shape = others[6]
+    wanted: Sequence[bool] = others[-1]
+    x, gate_up, down, weights, gate_up_bias, _ = wanted
+    hidden = x or gate_up or weights or gate_up_bias
+    return prod(factors) * grad[1] * (hidden + down + 2 * x + 2 * gate_up)
 
 
 def _product_into(a: Shape, b: Shape, out: Shape, **options: object) -> int:

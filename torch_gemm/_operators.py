@@ -272,5 +272,5 @@ def product_operators() -> list[torch._ops.OpOverload]:
     :func:`matmul`, :func:`linear` and :func:`gated_linear` come down to these.
     """
     names = ["mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm"]
-    names += ["symmetric_mm", "_gated_mm", "grouped_mm"]
+    names += ["symmetric_mm", "_gated_mm", "grouped_mm", "experts", "_experts_forward"]
     return [getattr(torch.ops.mygemm, name).default for name in names]

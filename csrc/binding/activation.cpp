@@ -10,12 +10,17 @@ std::string_view activation_name(Activation activation) {
   return kNames[static_cast<int>(activation)];
 }
 
-Activation activation_of(Operator op, OptionalName name) {
-  if (!name) return Activation::none;
+std::optional<Activation> find_activation(std::string_view name) {
   for (const Activation activation :
        {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
     if (name == activation_name(activation)) return activation;
   }
+  return std::nullopt;
+}
+
+Activation activation_of(Operator op, OptionalName name) {
+  if (!name) return Activation::none;
+  if (const std::optional<Activation> activation = find_activation(*name)) return *activation;
   C10_THROW_ERROR(
       ValueError,
       c10::str("mygemm::", name_of(op), ": unknown activation '", *name, "'; the choices are ",

@@ -1,11 +1,14 @@
 // The activations by name, and as PyTorch computes them where they are not fused.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "binding/call.h"
 
 namespace mygemm::binding {
+
+std::optional<Activation> find_activation(std::string_view name);
 
 /// Raises a ValueError, listing the choices, for an unknown name.
 Activation activation_of(Operator op, OptionalName name);

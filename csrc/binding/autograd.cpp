@@ -2,28 +2,20 @@
 // would be shorter, but has no forward mode and does not run under torch.func.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/threshold_backward.h>
-#include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/basic_ops.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
-#include <torch/csrc/dynamo/compiled_autograd.h>
 
-#include <memory>
 #include <mutex>
 #include <string>
-#include <type_traits>
-#include <utility>
 
 #include "binding/checks.h"
 #include "binding/derivatives.h"
+#include "binding/nodes.h"
 #include "binding/operators.h"
 
 namespace mygemm::binding {
 namespace {
-
-namespace autograd = torch::autograd;
-namespace compiled = torch::dynamo::autograd;
-using autograd::variable_list;
 
 /// The gradient before a fused relu, whose result is undefined if there was none.
 at::Tensor before_relu(const at::Tensor& grad, const at::Tensor& relu_result) {
@@ -99,10 +91,10 @@ class GemmBackward final : public autograd::TraceableFunction {
     saved.before(offs_);
     saved.before(relu_result_);
     const auto [wants_a, wants_b, wants_c] = wanted();
-    variable_list gradients =
-        trace(grads, saved, wants_a, wants_b, wants_c, a_.unpack(), b_.unpack(), offs_.unpack(),
-              relu_result_.unpack(getptr()), forward_.alpha, forward_.beta, forward_.precision,
-              forward_.column_major_a, forward_.column_major_b, forward_.cuts_n);
+    variable_list gradients = trace<gradients_from_packed>(
+        *this, grads, saved, wants_a, wants_b, wants_c, a_.unpack(), b_.unpack(), offs_.unpack(),
+        relu_result_.unpack(getptr()), forward_.alpha, forward_.beta, forward_.precision,
+        forward_.column_major_a, forward_.column_major_b, forward_.cuts_n);
     saved.after(a_);
     saved.after(b_);
     saved.after(offs_);
@@ -123,53 +115,11 @@ class GemmBackward final : public autograd::TraceableFunction {
             task_should_compute_output(kInputC)};
   }
 
-  /// Puts a call of gradients_from_packed into compiled autograd's graph.
-  template <class... Values>
-  variable_list trace(const variable_list& grads, compiled::SwapSavedVariables& saved,
-                      const Values&... values) const {
-    const auto& compiler = compiled::getPyCompilerInterface();
-    static const std::string function =
-        compiler->bind_function(saved.get_py_compiler(), name(), gradients_from_packed,
-                                {compiled::IValuePacker<Values>::packed_type()...});
-    compiled::PackedArgs packed;
-    (packed.pack(values), ...);
-    using Metadata = std::vector<std::optional<autograd::InputMetadata>>;
-    return compiler->call_function(
-        saved.get_py_compiler(), "apply_functional", function, grads, packed.vec(),
-        compiled::IValuePacker<Metadata>::pack(compiled::get_input_metadata(next_edges())));
-  }
-
   autograd::SavedVariable a_;
   autograd::SavedVariable b_;
   autograd::SavedVariable offs_;
   autograd::SavedVariable relu_result_;
   ForwardRecord forward_;
-};
-
-/// PyTorch holds nodes by shared_ptr up to 2.12 and by intrusive_ptr from 2.13.
-using HeldNode = decltype(autograd::Edge::function);
-
-template <class Node, class... Arguments>
-auto make_node(Arguments&&... arguments) {
-  if constexpr (std::is_same_v<HeldNode, std::shared_ptr<autograd::Node>>) {
-    // deleteNode frees a long chain of nodes without recursion. The call is found through its
-    // argument's namespace, so that it need not exist where this branch is dropped.
-    return std::shared_ptr<Node>(new Node(std::forward<Arguments>(arguments)...),
-                                 [](Node* node) { deleteNode(node); });
-  } else {
-    return c10::make_intrusive<Node>(std::forward<Arguments>(arguments)...);
-  }
-}
-
-/// Shows a finished node to torch.autograd.graph.node_creation_hook, if this PyTorch has that.
-template <class Held, class = void>
-struct CreationHooks {
-  static void fire(const Held& /*node*/) {}
-};
-
-template <class Held>
-struct CreationHooks<Held, decltype(fire_node_creation_hooks(std::declval<Held>()))> {
-  static void fire(const Held& node) { fire_node_creation_hooks(node); }
 };
 
 at::Tensor run_below_autograd(c10::DispatchKeySet keys, const Call& call) {

@@ -9,13 +9,6 @@
 namespace mygemm::binding {
 namespace {
 
-/// Only speed rests on the answer, so it may be false where sizes depend on data.
-bool is_column_major(const at::Tensor& matrix) {
-  return is_known(matrix.sym_stride(-2).sym_eq(1)) &&
-         is_known(matrix.sym_stride(-1).sym_eq(matrix.sym_size(-2))) &&
-         is_known(matrix.sym_stride(-1).sym_ne(1));
-}
-
 /// alpha * a @ b, with alpha applied before the rounding and without a second pass over the result.
 at::Tensor product_times(const at::Tensor& a, const at::Tensor& b, const at::Scalar& alpha,
                          const Keywords& keywords) {
@@ -35,17 +28,6 @@ at::Tensor transposed(const at::Tensor& matrix) { return matrix.transpose(-2, -1
 /// by one would turn complex.
 at::Tensor scaled(const at::Tensor& tensor, const at::Scalar& factor) {
   return tensor.mul(factor.isComplex() && !tensor.is_complex() ? factor.toDouble() : factor);
-}
-
-/// The sum of each group's rows or columns. As a product with ones it is added in a fixed order,
-/// which index_add's atomics would not be.
-at::Tensor gradient_of_group_bias(const at::Tensor& grad, const at::Tensor& offs, bool cuts_n) {
-  if (grad.dim() == 3) return grad.sum(1);
-  const at::Tensor rows = cuts_n ? transposed(grad) : grad;
-  const at::Tensor ones = at::ones_symint({1, rows.sym_size(0)}, rows.options());
-  // A sum is never rounded to TF32, whatever PyTorch's settings allow of a product.
-  return dispatch(grouped_call(ones, rows, offs, kNoTensor, {std::nullopt, "fp32", std::nullopt}))
-      .squeeze(1);
 }
 
 /// A grouped product has no C but its bias, so its two terms are added afterwards.
@@ -68,6 +50,21 @@ at::Tensor grouped_tangent(const Call& call, const Keywords& keywords) {
 }
 
 }  // namespace
+
+bool is_column_major(const at::Tensor& matrix) {
+  return is_known(matrix.sym_stride(-2).sym_eq(1)) &&
+         is_known(matrix.sym_stride(-1).sym_eq(matrix.sym_size(-2))) &&
+         is_known(matrix.sym_stride(-1).sym_ne(1));
+}
+
+at::Tensor gradient_of_group_bias(const at::Tensor& grad, const at::Tensor& offs, bool cuts_n) {
+  if (grad.dim() == 3) return grad.sum(1);
+  const at::Tensor rows = cuts_n ? transposed(grad) : grad;
+  const at::Tensor ones = at::ones_symint({1, rows.sym_size(0)}, rows.options());
+  // A sum is never rounded to TF32, whatever PyTorch's settings allow of a product.
+  return dispatch(grouped_call(ones, rows, offs, kNoTensor, {std::nullopt, "fp32", std::nullopt}))
+      .squeeze(1);
+}
 
 ForwardRecord ForwardRecord::of(const Call& call) {
   return {call.alpha,

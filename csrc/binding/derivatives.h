@@ -32,6 +32,13 @@ struct ForwardRecord {
   static ForwardRecord of(const Call& call);
 };
 
+/// Only speed rests on the answer, so it may be false where sizes depend on data.
+bool is_column_major(const at::Tensor& matrix);
+
+/// The sum of each group's rows or columns. As a product with ones it is added in a fixed order,
+/// which index_add's atomics would not be.
+at::Tensor gradient_of_group_bias(const at::Tensor& grad, const at::Tensor& offs, bool cuts_n);
+
 /// Reverse mode. An operand may be undefined unless the other's gradient is wanted. C's gradient
 /// has the result's shape and dtype; the autograd engine sums and converts it. With
 /// `offs` the product is grouped, and its bias's gradient is summed already.

@@ -49,6 +49,12 @@ struct GateGradients {
   at::Tensor grad_weights;
 };
 
+/// A copy of `index`, with E in place of whatever is out of range.
+at::Tensor expert_or_past_last(const at::Tensor& index, std::int64_t experts);
+
+/// (S, 1), of (T, top_k).
+at::Tensor weights_by_place(const at::Tensor& weights, const Sorted& sorted);
+
 /// `index` is (T, top_k), in int32 or int64.
 Sorted sort_by_expert(const at::Tensor& index, std::int64_t experts);
 

@@ -1,4 +1,5 @@
 // The functions of mygemm/operators.h.
+#include "binding/experts.h"
 #include "binding/linear.h"
 #include "binding/matmul.h"
 #include "binding/operators.h"
@@ -74,6 +75,15 @@ at::Tensor grouped_mm(const at::Tensor& a, const at::Tensor& b,
 at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
                         std::string_view activation, Name precision, Name kernel) {
   return binding::gated_linear(x, gate, up, activation, precision, kernel);
+}
+
+at::Tensor experts(const at::Tensor& x, const at::Tensor& gate_up, const at::Tensor& down,
+                   const at::Tensor& index, const at::Tensor& weights, std::string_view activation,
+                   const std::optional<at::Tensor>& gate_up_bias,
+                   const std::optional<at::Tensor>& down_bias, bool interleaved,
+                   std::optional<double> limit, double alpha) {
+  return binding::experts_operator().call(x, gate_up, down, index, weights, activation,
+                                          gate_up_bias, down_bias, interleaved, limit, alpha);
 }
 
 }  // namespace mygemm

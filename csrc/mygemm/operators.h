@@ -78,5 +78,15 @@ at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::T
                         std::optional<std::string_view> precision = {},
                         std::optional<std::string_view> kernel = {});
 
+/// A mixture-of-experts layer: for each row of x (T, H), the sum of the gated MLPs that `index`
+/// (T, top_k) chooses, times `weights`. gate_up is (E, 2I, H) and down (E, H, I). The activation is
+/// one of linear's, or "clamped_silu", to which `limit` and `alpha` belong.
+at::Tensor experts(const at::Tensor& x, const at::Tensor& gate_up, const at::Tensor& down,
+                   const at::Tensor& index, const at::Tensor& weights,
+                   std::string_view activation = "silu",
+                   const std::optional<at::Tensor>& gate_up_bias = {},
+                   const std::optional<at::Tensor>& down_bias = {}, bool interleaved = false,
+                   std::optional<double> limit = {}, double alpha = 1.702);
+
 }  // namespace mygemm
 #pragma GCC visibility pop

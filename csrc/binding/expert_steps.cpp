@@ -1,0 +1,143 @@
+// Each step in PyTorch's operations and our grouped product, for any device and dtype.
+#include "binding/expert_steps.h"
+
+#include <ATen/OpMathType.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/searchsorted.h>
+#include <ATen/ops/silu_backward.h>
+#include <ATen/ops/threshold_backward.h>
+#include <ATen/ops/where.h>
+
+#include <algorithm>
+
+#include "binding/activation.h"
+#include "mygemm/operators.h"
+
+namespace mygemm::binding {
+namespace {
+
+using at::Tensor;
+
+Tensor widened(const Tensor& tensor) { return tensor.to(at::toOpMathType(tensor.scalar_type())); }
+
+/// Views of the gates and of the ups in (S, 2I).
+std::pair<Tensor, Tensor> halves(const Tensor& factors, const Gate& gate) {
+  const std::int64_t width = factors.size(1) / 2;
+  if (gate.interleaved) return {factors.slice(1, 0, {}, 2), factors.slice(1, 1, {}, 2)};
+  return {factors.narrow(1, 0, width), factors.narrow(1, width, width)};
+}
+
+// A hidden value is gate_term(gates) * up_term(ups).
+
+Tensor gate_term(const Tensor& gates, const Gate& gate) {
+  if (!gate.limit) return activate(gates, gate.activation);
+  const Tensor clamped = gates.clamp_max(*gate.limit);
+  return clamped.mul(gate.alpha).sigmoid_().mul_(clamped);
+}
+
+Tensor up_term(const Tensor& ups, const Gate& gate) {
+  return gate.limit ? ups.clamp(-*gate.limit, *gate.limit).add_(1) : ups;
+}
+
+Tensor gate_term_backward(const Tensor& grad, const Tensor& gates, const Gate& gate) {
+  // g * sigmoid(alpha * g) is silu(alpha * g) / alpha. As in PyTorch, the limit itself is inside.
+  if (gate.limit) {
+    return at::where(gates.le(*gate.limit), at::silu_backward(grad, gates.mul(gate.alpha)), 0);
+  }
+  // clang-format off
+  switch (gate.activation) {
+    case Activation::relu:      return at::threshold_backward(grad, gates, 0);
+    case Activation::gelu:      return at::gelu_backward(grad, gates);
+    case Activation::gelu_tanh: return at::gelu_backward(grad, gates, "tanh");
+    case Activation::silu:      return at::silu_backward(grad, gates);
+    default:                    return grad;
+  }
+  // clang-format on
+}
+
+Tensor up_term_backward(const Tensor& grad, const Tensor& ups, const Gate& gate) {
+  return gate.limit ? at::where(ups.abs().le(*gate.limit), grad, 0) : grad;
+}
+
+/// The rows at `places`, where -1 gives any row.
+Tensor rows_at(const Tensor& rows, const Tensor& places) {
+  return rows.index_select(0, places.clamp_min(0));
+}
+
+}  // namespace
+
+Tensor expert_or_past_last(const Tensor& index, std::int64_t experts) {
+  return index.masked_fill(index.lt(0), experts).clamp_max_(experts);
+}
+
+Tensor weights_by_place(const Tensor& weights, const Sorted& sorted) {
+  return weights.flatten().index_select(0, sorted.slots).unsqueeze(1);
+}
+
+Sorted sort_by_expert(const Tensor& index, std::int64_t experts) {
+  const Tensor keys = expert_or_past_last(index, experts).contiguous();
+  const auto [sorted_keys, order] = keys.flatten().sort(/*stable=*/true, 0, /*descending=*/false);
+  const Tensor slots = order.to(at::kInt);
+  return {at::searchsorted(sorted_keys, at::arange(experts, keys.options()), /*out_int32=*/true,
+                           /*right=*/true),
+          slots, slots.div(std::max<std::int64_t>(index.size(1), 1), "trunc"),
+          order.argsort().view_as(keys).to(at::kInt).masked_fill_(keys.eq(experts), -1)};
+}
+
+Tensor gathered_product(const Tensor& a, const Sorted& sorted, const Tensor& b,
+                        const Tensor& bias) {
+  return mygemm::grouped_mm(a.index_select(0, sorted.tokens), b, sorted.offsets, optional_of(bias));
+}
+
+Tensor gathered_weight_gradient(const Tensor& a, const Sorted& sorted, const Tensor& b,
+                                bool column_major) {
+  const Tensor gathered = a.index_select(0, sorted.tokens);
+  return column_major ? mygemm::grouped_mm(b.t(), gathered, sorted.offsets).mT()
+                      : mygemm::grouped_mm(gathered.t(), b, sorted.offsets);
+}
+
+Tensor apply_gate(const Tensor& factors, const Gate& gate) {
+  const auto [gates, ups] = halves(widened(factors), gate);
+  return gate_term(gates, gate).mul_(up_term(ups, gate)).to(factors.scalar_type()).contiguous();
+}
+
+std::pair<Tensor, Tensor> gated_product(const Tensor& x, const Sorted& sorted,
+                                        const Tensor& gate_up, const Tensor& bias, const Gate& gate,
+                                        bool keep) {
+  const Tensor factors = gathered_product(x, sorted, gate_up.mT(), bias);
+  return {apply_gate(factors, gate), keep ? factors : Tensor()};
+}
+
+GateGradients gate_backward(const Tensor& grad_hidden, const Tensor& factors, const Tensor& weights,
+                            const Sorted& sorted, const Gate& gate) {
+  const auto [gates, ups] = halves(widened(factors), gate);
+  const Tensor left = gate_term(gates, gate);
+  const Tensor right = up_term(ups, gate);
+  const Tensor weight = weights_by_place(weights, sorted).to(left.scalar_type());
+
+  const Tensor grad_factors = factors.new_empty(factors.sizes());
+  const auto [grad_gates, grad_ups] = halves(grad_factors, gate);
+  const Tensor grad = grad_hidden.mul(weight);
+  grad_gates.copy_(gate_term_backward(grad.mul(right), gates, gate));
+  grad_ups.copy_(up_term_backward(grad.mul(left), ups, gate));
+
+  const Tensor hidden = left.mul(right);
+  const Tensor dots = rows_at(hidden.mul(grad_hidden).sum(1), sorted.places.flatten());
+  return {grad_factors, hidden.mul_(weight).to(factors.scalar_type()).contiguous(),
+          at::where(sorted.places.ge(0), dots.view_as(sorted.places), 0)};
+}
+
+Tensor combine(const Tensor& rows, const Sorted& sorted, const Tensor& weights) {
+  const Tensor sum = rows.new_zeros({sorted.places.size(0), rows.size(1)},
+                                    rows.options().dtype(at::toOpMathType(rows.scalar_type())));
+  for (std::int64_t k = 0; k < sorted.places.size(1); ++k) {
+    const Tensor places = sorted.places.select(1, k);
+    const Tensor term = widened(rows_at(rows, places));
+    if (weights.defined()) term.mul_(weights.narrow(1, k, 1).to(term.scalar_type()));
+    sum.add_(term.masked_fill_(places.lt(0).unsqueeze(1), 0));
+  }
+  return sum.to(rows.scalar_type());
+}
+
+}  // namespace mygemm::binding
