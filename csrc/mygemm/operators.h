@@ -63,11 +63,30 @@ at::Tensor symmetric_mm(const at::Tensor& a, const at::Tensor& b,
                         const at::Scalar& alpha = 1, std::optional<std::string_view> precision = {},
                         std::optional<std::string_view> kernel = {});
 
+/// One product for each group, in the four forms of at::_grouped_mm. `offs` holds each group's end
+/// as int32, and `bias` a line for each group.
+at::Tensor grouped_mm(const at::Tensor& a, const at::Tensor& b,
+                      const std::optional<at::Tensor>& offs = {},
+                      const std::optional<at::Tensor>& bias = {},
+                      std::optional<at::ScalarType> out_dtype = {},
+                      std::optional<std::string_view> precision = {},
+                      std::optional<std::string_view> kernel = {});
+
 /// activation(x @ gate.T) * (x @ up.T), with one of linear's activations.
 at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
                         std::string_view activation = "silu",
                         std::optional<std::string_view> precision = {},
                         std::optional<std::string_view> kernel = {});
+
+/// A mixture-of-experts layer: for each row of x (T, H), the sum of the gated MLPs that `index`
+/// (T, top_k) chooses, times `weights`. gate_up is (E, 2I, H) and down (E, H, I). The activation is
+/// one of linear's, or "clamped_silu", to which `limit` and `alpha` belong.
+at::Tensor experts(const at::Tensor& x, const at::Tensor& gate_up, const at::Tensor& down,
+                   const at::Tensor& index, const at::Tensor& weights,
+                   std::string_view activation = "silu",
+                   const std::optional<at::Tensor>& gate_up_bias = {},
+                   const std::optional<at::Tensor>& down_bias = {}, bool interleaved = false,
+                   std::optional<double> limit = {}, double alpha = 1.702);
 
 }  // namespace mygemm
 #pragma GCC visibility pop
