@@ -46,13 +46,6 @@ std::int64_t bounded_stride(const at::Tensor& tensor, std::int64_t dim) {
   return stride > kMaxExtent && (tensor.size(dim) == 1 || tensor.numel() == 0) ? 0 : stride;
 }
 
-Matrix operand_matrix(const at::Tensor& tensor) {
-  return {checked_dtype_of(tensor.scalar_type()),
-          {tensor.dim() == 3 ? bounded_stride(tensor, -3) : 0, bounded_stride(tensor, -2),
-           bounded_stride(tensor, -1)},
-          is_aligned(tensor.const_data_ptr())};
-}
-
 /// A dimension that is missing or has size 1 is repeated through stride 0.
 Matrix broadcast_matrix(const at::Tensor& tensor) {
   const auto stride = [&tensor](std::int64_t dim) {
@@ -61,13 +54,6 @@ Matrix broadcast_matrix(const at::Tensor& tensor) {
   return {checked_dtype_of(tensor.scalar_type()),
           {stride(-3), stride(-2), stride(-1)},
           is_aligned(tensor.const_data_ptr())};
-}
-
-/// A group's line of the bias is repeated along its rows or, where N is cut, its columns.
-Matrix bias_of_groups(const at::Tensor& bias, Cut cut) {
-  Matrix matrix = broadcast_matrix(bias);
-  matrix.strides = {matrix.strides.row, 0, matrix.strides.col};
-  return cut == Cut::n ? matrix.transposed() : matrix;
 }
 
 Scale scale_of(const at::Tensor& scale) {
@@ -121,6 +107,19 @@ std::optional<DType> dtype_of(at::ScalarType dtype) {
     default:
       return std::nullopt;
   }
+}
+
+Matrix operand_matrix(const at::Tensor& tensor) {
+  return {checked_dtype_of(tensor.scalar_type()),
+          {tensor.dim() == 3 ? bounded_stride(tensor, -3) : 0, bounded_stride(tensor, -2),
+           bounded_stride(tensor, -1)},
+          is_aligned(tensor.const_data_ptr())};
+}
+
+Matrix bias_of_groups(const at::Tensor& bias, Cut cut) {
+  Matrix matrix = broadcast_matrix(bias);
+  matrix.strides = {matrix.strides.row, 0, matrix.strides.col};
+  return cut == Cut::n ? matrix.transposed() : matrix;
 }
 
 c10::SymDimVector result_sizes(const Call& call) {

@@ -1,4 +1,5 @@
-// Each step in PyTorch's operations and our grouped product, for any device and dtype.
+// Each step is first offered to our kernels. The rest is that step in PyTorch's operations and our
+// grouped product, for any device and dtype.
 #include "binding/expert_steps.h"
 
 #include <ATen/OpMathType.h>
@@ -12,6 +13,7 @@
 #include <algorithm>
 
 #include "binding/activation.h"
+#include "binding/expert_kernels.h"
 #include "mygemm/operators.h"
 
 namespace mygemm::binding {
@@ -76,6 +78,7 @@ Tensor weights_by_place(const Tensor& weights, const Sorted& sorted) {
 }
 
 Sorted sort_by_expert(const Tensor& index, std::int64_t experts) {
+  if (auto done = expert_kernels::sort_by_expert(index, experts)) return *std::move(done);
   const Tensor keys = expert_or_past_last(index, experts).contiguous();
   const auto [sorted_keys, order] = keys.flatten().sort(/*stable=*/true, 0, /*descending=*/false);
   const Tensor slots = order.to(at::kInt);
@@ -87,17 +90,21 @@ Sorted sort_by_expert(const Tensor& index, std::int64_t experts) {
 
 Tensor gathered_product(const Tensor& a, const Sorted& sorted, const Tensor& b,
                         const Tensor& bias) {
+  if (auto done = expert_kernels::gathered_product(a, sorted, b, bias)) return *std::move(done);
   return mygemm::grouped_mm(a.index_select(0, sorted.tokens), b, sorted.offsets, optional_of(bias));
 }
 
 Tensor gathered_weight_gradient(const Tensor& a, const Sorted& sorted, const Tensor& b,
                                 bool column_major) {
+  if (auto done = expert_kernels::gathered_weight_gradient(a, sorted, b, column_major))
+    return *std::move(done);
   const Tensor gathered = a.index_select(0, sorted.tokens);
   return column_major ? mygemm::grouped_mm(b.t(), gathered, sorted.offsets).mT()
                       : mygemm::grouped_mm(gathered.t(), b, sorted.offsets);
 }
 
 Tensor apply_gate(const Tensor& factors, const Gate& gate) {
+  if (auto done = expert_kernels::apply_gate(factors, gate)) return *std::move(done);
   const auto [gates, ups] = halves(widened(factors), gate);
   return gate_term(gates, gate).mul_(up_term(ups, gate)).to(factors.scalar_type()).contiguous();
 }
@@ -105,12 +112,16 @@ Tensor apply_gate(const Tensor& factors, const Gate& gate) {
 std::pair<Tensor, Tensor> gated_product(const Tensor& x, const Sorted& sorted,
                                         const Tensor& gate_up, const Tensor& bias, const Gate& gate,
                                         bool keep) {
+  if (auto done = expert_kernels::gated_product(x, sorted, gate_up, bias, gate, keep))
+    return *std::move(done);
   const Tensor factors = gathered_product(x, sorted, gate_up.mT(), bias);
   return {apply_gate(factors, gate), keep ? factors : Tensor()};
 }
 
 GateGradients gate_backward(const Tensor& grad_hidden, const Tensor& factors, const Tensor& weights,
                             const Sorted& sorted, const Gate& gate) {
+  if (auto done = expert_kernels::gate_backward(grad_hidden, factors, weights, sorted, gate))
+    return *std::move(done);
   const auto [gates, ups] = halves(widened(factors), gate);
   const Tensor left = gate_term(gates, gate);
   const Tensor right = up_term(ups, gate);
@@ -129,6 +140,7 @@ GateGradients gate_backward(const Tensor& grad_hidden, const Tensor& factors, co
 }
 
 Tensor combine(const Tensor& rows, const Sorted& sorted, const Tensor& weights) {
+  if (auto done = expert_kernels::combine(rows, sorted, weights)) return *std::move(done);
   const Tensor sum = rows.new_zeros({sorted.places.size(0), rows.size(1)},
                                     rows.options().dtype(at::toOpMathType(rows.scalar_type())));
   for (std::int64_t k = 0; k < sorted.places.size(1); ++k) {

@@ -12,10 +12,9 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <optional>
 #include <utility>
 
-#include "core/problem.h"
+#include "core/experts.h"
 
 namespace mygemm::binding {
 
@@ -29,16 +28,6 @@ struct Sorted {
   at::Tensor slots;    ///< (S): the slot at each place.
   at::Tensor tokens;   ///< (S): that slot's token.
   at::Tensor places;   ///< (T, top_k): each slot's place, or -1 if its index is out of range.
-};
-
-/// How a row of 2I factors becomes I hidden values: activation(gate) * up.
-struct Gate {
-  Activation activation = Activation::silu;
-  bool interleaved = false;  ///< The gates are the even columns, rather than the first half.
-  /// With a limit it is clamped_silu instead: (u + 1) * g * sigmoid(alpha * g), where
-  /// g = min(gate, limit) and u = clamp(up, -limit, limit).
-  std::optional<double> limit;
-  double alpha = 1.702;
 };
 
 /// In the first two, the rows of slots that are out of range may hold anything.

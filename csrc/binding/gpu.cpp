@@ -18,6 +18,7 @@
 #include "binding/scratch.h"
 #include "binding/settings.h"
 #include "planner/routing.h"
+#include "runtime/experts.h"
 #include "runtime/gemm.h"
 #include "runtime/plan_cache.h"
 
@@ -55,20 +56,6 @@ const float* scale_address(const at::Tensor& scale) {
 
 std::intptr_t address_of(const at::Tensor& tensor) {
   return reinterpret_cast<std::intptr_t>(tensor.const_data_ptr());
-}
-
-/// What does not change about a GPU. One that the library has no code for is all zeros, rather
-/// than an error: its products can still be left to PyTorch.
-Device known_gpu(c10::Device device) {
-  thread_local std::map<c10::DeviceIndex, Device> known;
-  if (const auto found = known.find(device.index()); found != known.end()) return found->second;
-  try {
-    return known.emplace(device.index(), describe_gpu(device)).first->second;
-  } catch (const runtime::NoCodeForDevice&) {
-    return known.emplace(device.index(), Device{}).first->second;
-  } catch (const std::runtime_error&) {
-    return {};  // The kernels may not have fitted in memory, so the next call asks again.
-  }
 }
 
 void run_on_current_gpu(const char* op, c10::Device device, const Problem& problem,
@@ -115,6 +102,29 @@ void run_on_gpu(const char* op, c10::Device device, const Problem& problem,
                 const Operands& operands, const Keywords& keywords) {
   const CurrentGpu current(device);
   run_on_current_gpu(op, device, problem, operands, keywords);
+}
+
+template <class Step>
+void run_step_on_gpu(c10::Device device, const Step& step) {
+  const CurrentGpu current(device);
+  runtime::run_step(step, known_gpu(device), c10::cuda::getCurrentCUDAStream(device.index()));
+}
+
+template void run_step_on_gpu(c10::Device, const SortStep&);
+template void run_step_on_gpu(c10::Device, const GateStep&);
+template void run_step_on_gpu(c10::Device, const GateBackwardStep&);
+template void run_step_on_gpu(c10::Device, const CombineStep&);
+
+Device known_gpu(c10::Device device) {
+  thread_local std::map<c10::DeviceIndex, Device> known;
+  if (const auto found = known.find(device.index()); found != known.end()) return found->second;
+  try {
+    return known.emplace(device.index(), describe_gpu(device)).first->second;
+  } catch (const runtime::NoCodeForDevice&) {
+    return known.emplace(device.index(), Device{}).first->second;
+  } catch (const std::runtime_error&) {
+    return {};  // The kernels may not have fitted in memory, so the next call asks again.
+  }
 }
 
 const char* reason_to_decline_on_gpu(c10::Device device, const Problem& problem,

@@ -22,6 +22,14 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out);
 void run_on_gpu(const char* op, c10::Device device, const Problem& problem,
                 const Operands& operands, const Keywords& keywords = {});
 
+/// Likewise one of the steps in core/experts.h.
+template <class Step>
+void run_step_on_gpu(c10::Device device, const Step& step);
+
+/// What does not change about a GPU. One that the library has no code for is all zeros, rather
+/// than an error: its products can still be left to PyTorch.
+Device known_gpu(c10::Device device);
+
 /// The planner's routing rule, for this GPU.
 const char* reason_to_decline_on_gpu(c10::Device device, const Problem& problem,
                                      const Options& options);

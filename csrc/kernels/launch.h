@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/device.h"
+#include "core/experts.h"
 #include "core/operands.h"
 #include "core/plan.h"
 #include "core/problem.h"
@@ -20,7 +21,7 @@ struct Queue {
   const Device& device;
   cudaStream_t stream;
   /// Whether the next kernel is a dependent launch. Each launch sets it, for those of the same
-  /// call.
+  /// call. If null, none is.
   bool* next_starts_early = nullptr;
 };
 
@@ -96,5 +97,14 @@ void launch(const Launch& launch, const void* partials, int passes = 1);
 /// the C that is there unless the structure is `symmetric`. The other sums are not read.
 void launch_mirrored(const Launch& launch, const void* partials, std::int64_t below);
 }  // namespace reduce
+
+// Around the products of a layer of experts.
+
+namespace experts {
+void launch(const SortStep& step, const Queue& queue);
+void launch(const GateStep& step, const Queue& queue);
+void launch(const GateBackwardStep& step, const Queue& queue);
+void launch(const CombineStep& step, const Queue& queue);
+}  // namespace experts
 
 }  // namespace mygemm

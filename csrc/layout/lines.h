@@ -48,6 +48,12 @@ struct Lines {
   constexpr std::int64_t k() const { return major == Major::k ? length : count; }
   constexpr std::int64_t extent() const { return major == Major::k ? count : length; }
 
+  /// Of the elements alone.
+  constexpr double bytes() const {
+    return static_cast<double>(entries) * static_cast<double>(count) * static_cast<double>(length) *
+           element_bytes;
+  }
+
   /// Elements from the first to just past the last, if there are any.
   constexpr std::int64_t span() const {
     return (entries - 1) * entry_stride + (count - 1) * pitch + (length - 1) * step + 1;

@@ -31,6 +31,11 @@ const char* variant_refusal(const Problem& problem, const Schedule& schedule,
   return refusal(kTable[schedule.variant], problem, device);
 }
 
+template <const auto& kTable>
+int group_tile_m(int variant, DType dtype) {
+  return takes_groups(kTable[variant], dtype) ? kTable[variant].tile_m : 0;
+}
+
 double places_per_tile(const Problem& problem, int tile_m, int tile_n, int places) {
   return places / (static_cast<double>(problem.batch) *
                    static_cast<double>(ceil_div(problem.m, tile_m) * ceil_div(problem.n, tile_n)));
@@ -52,10 +57,6 @@ double mma_fp32_splits(const Problem& problem, int variant, const Device& device
          tile_splits<mma_fp32::kVariants>(problem, variant, device);
 }
 
-double mma_direct_splits(const Problem& problem, int variant, const Device& device) {
-  return tile_splits<mma_direct::kVariants>(problem, variant, device);
-}
-
 double wgmma_splits(const Problem& problem, int variant, const Device& device) {
   const hopper::Variant& row = hopper::kVariants[variant];
   const double places =
@@ -68,7 +69,8 @@ double wgmma_splits(const Problem& problem, int variant, const Device& device) {
 /// transposed.
 bool wgmma_is_meant_for(const Problem& problem, int variant) {
   const DType dtype = problem.dtype();
-  if (dtype == DType::f64 || dtype == DType::c128) return variant == 0;
+  if (dtype == DType::f64 || dtype == DType::c128 || (problem.grouped() && !is_16_bit_float(dtype)))
+    return variant == 0;
   const hopper::Variant& row = hopper::kVariants[variant];
   return hopper::kind_refusal(row, problem) == nullptr ||
          (problem.is_mixed() && hopper::kind_refusal(row, problem.transposed()) == nullptr);
@@ -86,7 +88,8 @@ const std::vector<FamilyRules>& all_families() {
       {Family::naive, "naive", names<naive::kVariants>(), Summation::in_order, kNoSteps,
        variant_refusal<naive::kVariants>, nullptr, naive_cost},
       {Family::tiled, "tiled", names<tiled::kVariants>(), Summation::in_order, kSplit,
-       variant_refusal<tiled::kVariants>, tile_splits<tiled::kVariants>, tiled_cost},
+       variant_refusal<tiled::kVariants>, tile_splits<tiled::kVariants>, tiled_cost, nullptr,
+       group_tile_m<tiled::kVariants>},
       {Family::tiny, "tiny", names<tiny::kVariants>(), Summation::in_order, kNoSteps,
        variant_refusal<tiny::kVariants>, nullptr, tiny_cost},
       {Family::gemv, "gemv", names<gemv::kVariants>(), Summation::across_lanes, kTransposeAndSplit,
@@ -94,19 +97,22 @@ const std::vector<FamilyRules>& all_families() {
       {Family::wmma, "wmma", names<wmma::kVariants>(), Summation::tensor_core, kPackAndSplit,
        variant_refusal<wmma::kVariants>, tile_splits<wmma::kVariants>, wmma_cost},
       {Family::mma, "mma", names<mma::kVariants>(), Summation::tensor_core, kPackAndSplit,
-       variant_refusal<mma::kVariants>, tile_splits<mma::kVariants>, mma_cost},
+       variant_refusal<mma::kVariants>, tile_splits<mma::kVariants>, mma_cost, nullptr,
+       group_tile_m<mma::kVariants>},
       {Family::wgmma, "wgmma", names<hopper::kVariants>(), Summation::tensor_core, kAllSteps,
-       hopper::refusal, wgmma_splits, wgmma_cost, wgmma_is_meant_for},
+       hopper::refusal, wgmma_splits, wgmma_cost, wgmma_is_meant_for,
+       group_tile_m<hopper::kVariants>},
       {Family::mma_fp32, "mma", names<mma_fp32::kVariants>(), Summation::short_sums,
        kTransposeAndSplit, variant_refusal<mma_fp32::kVariants>, mma_fp32_splits, mma_fp32_cost,
-       [](const Problem& problem, int) { return mma_fp32::takes(problem.compute_dtype()); }},
+       [](const Problem& problem, int) { return mma_fp32::takes(problem.compute_dtype()); },
+       group_tile_m<mma_fp32::kVariants>},
       {Family::outer, "outer", names<outer::kVariants>(), Summation::in_order, kNoSteps,
        variant_refusal<outer::kVariants>, nullptr, outer_cost},
       {Family::mma_outer, "mma", names<mma_outer::kVariants>(), Summation::tensor_core, kNoSteps,
        variant_refusal<mma_outer::kVariants>, nullptr, mma_outer_cost,
        [](const Problem& problem, int) { return is_16_bit_float(problem.compute_dtype()); }},
       {Family::mma_direct, "mma", names<mma_direct::kVariants>(), Summation::across_warps, kSplit,
-       mma_direct::refusal, mma_direct_splits, mma_direct_cost,
+       mma_direct::refusal, tile_splits<mma_direct::kVariants>, mma_direct_cost,
        [](const Problem& problem, int variant) {
          return mma_direct::takes(mma_direct::kVariants[variant], problem.compute_dtype());
        }},

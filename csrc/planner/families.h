@@ -49,6 +49,8 @@ struct FamilyRules {
   /// If set, a variant for which it is false is meant for other problems. It is then neither tried
   /// nor reported, unless it is asked for by name.
   bool (*is_meant_for)(const Problem&, int variant) = nullptr;
+  /// The height of the variant's tile if it has an instance for such groups, and otherwise 0.
+  int (*group_tile_m)(int variant, DType) = nullptr;
 };
 
 /// In the order of the Family enumeration.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "kernels/hopper/spec.h"
 #include "layout/lines.h"
 
 namespace mygemm::planner {
@@ -31,6 +32,14 @@ bool is_deep_and_of_few_tiles(const Problem& problem) {
          layout::lines_of_output(problem.d, problem).vectorizable();
 }
 
+/// PyTorch has a kernel for bfloat16 alone. For the rest it waits for the offsets, and loops.
+const char* reason_to_decline_groups(const Problem& problem) {
+  const Problem seen = problem.cut == Cut::n ? problem.transposed() : problem;
+  return problem.dtype() != DType::bf16 || hopper::cuts_between_lines(seen)
+             ? nullptr
+             : "wgmma cannot load groups that are cut along an operand's lines of memory";
+}
+
 }  // namespace
 
 bool must_route(const Problem& problem, const Options& options) {
@@ -43,6 +52,7 @@ const char* reason_to_decline(const Problem& problem, const Device& device,
   if (!device.measured) return "the kernels have not been measured on this GPU";
   if (!device.has_wgmma) return "this library was built without sm_90a code";
   if (problem.empty() || problem.k == 0) return "there is nothing to multiply";
+  if (problem.grouped()) return reason_to_decline_groups(problem);
   if (dtype == DType::f64 || dtype == DType::c128) {
     return "cuBLAS is level or ahead in float64 and complex128";
   }

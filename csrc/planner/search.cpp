@@ -6,6 +6,7 @@
 #include "kernels/finish/reduce/spec.h"
 #include "kernels/hopper/spec.h"
 #include "kernels/prepare/split_fp32/spec.h"
+#include "layout/groups.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
 #include "planner/cost/cost.h"
@@ -115,7 +116,7 @@ class Search {
   bool can_pack(const Plan& plan, bool is_b) const {
     const hopper::Variant* variant = hopper_variant(plan);
     if (is_b && variant != nullptr && variant->form == hopper::Form::gated) return false;
-    return problem_.k > 0 &&
+    return problem_.k > 0 && !problem_.grouped() &&
            (is_8_bit_float(dtype_) ? variant != nullptr
                                    : is_16_bit_float(dtype_) || size_of(dtype_) == 1);
   }
@@ -129,9 +130,11 @@ class Search {
     return order_ && is_complex(dtype_) ? order_->transposed : column_major;
   }
 
-  /// The lower triangle of a transposed product would be the caller's upper one.
+  /// The lower triangle of a transposed product would be the caller's upper one. No kernel cuts
+  /// N, nor gathers B.
   bool can_orient(const Steps& steps, bool transpose) const {
     if (problem_.structure == Structure::symmetric) return !transpose;
+    if (problem_.grouped()) return transpose == (problem_.cut == Cut::n);
     return steps.transpose || transpose == turns_to_rows();
   }
 
@@ -180,6 +183,7 @@ class Search {
         try_schedule(1, Reduction::scratch, multicast);
       }
     }
+    if (problem_.grouped()) return;
     if (rules.steps.tail) try_tails(plain);
     if (!rules.steps.split || order_) return;
 
@@ -231,7 +235,29 @@ class Search {
     return true;
   }
 
+  const char* group_refusal(const Plan& plan) const {
+    const FamilyRules& rules = rules_of(plan.family);
+    const int tile_m =
+        rules.group_tile_m == nullptr ? 0 : rules.group_tile_m(plan.schedule.variant, dtype_);
+    if (tile_m == 0) return "it takes no grouped product of this dtype";
+    if (!can_orient(rules.steps, plan.transpose)) {
+      return "a grouped product is transposed if N is cut, and only then";
+    }
+    if (plan.prepare() != Prepare::none || plan.schedule.splits > 1 || plan.schedule.tail) {
+      return "a grouped product is one launch, over the whole of K";
+    }
+    if (plan.family == Family::wgmma) return nullptr;
+    if (problem_.gated() || problem_.gathers_a) return "it neither gates nor gathers groups";
+    constexpr int kNarrowestTile = 64;
+    const Problem& problem = oriented(plan);
+    return layout::most_tile_rows(problem, tile_m) >
+                   kMaxExtent / ceil_div(problem.n, kNarrowestTile)
+               ? "there are too many tiles to number"
+               : nullptr;
+  }
+
   const char* step_refusal(const Plan& plan) const {
+    if (const char* reason = problem_.grouped() ? group_refusal(plan) : nullptr) return reason;
     const Steps& steps = rules_of(plan.family).steps;
     const Schedule& schedule = plan.schedule;
     const bool packs_a = plan.prepare_a == Prepare::pack;

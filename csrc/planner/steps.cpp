@@ -156,8 +156,8 @@ bool halve_outputs(Plan& plan, bool rows_first, std::int64_t unit) {
 }  // namespace
 
 Problem fold_batch(const Problem& problem) {
-  if (problem.batch <= 1 || problem.b.strides.batch != 0 || problem.structure != Structure::dense ||
-      problem.batch * problem.m > kMaxExtent) {
+  if (problem.batch <= 1 || problem.grouped() || problem.b.strides.batch != 0 ||
+      problem.structure != Structure::dense || problem.batch * problem.m > kMaxExtent) {
     return problem;
   }
   Problem folded = problem;

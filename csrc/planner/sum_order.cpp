@@ -55,6 +55,25 @@ SumOrder order_on_tensor_cores(const Problem& problem, DType dtype) {
   return {Summation::tensor_core, 0, std::max(slices_to_fill(problem, 128, 32, 8192), least)};
 }
 
+bool sums_on_tensor_cores(DType dtype, const Device& device, Precision precision) {
+  return mma::takes(dtype) && device.code_capability >= mma::least_capability(dtype) &&
+         (dtype != DType::f32 || precision == Precision::tf32);
+}
+
+bool gains_by_splitting(DType dtype, const Device& device, Precision precision) {
+  return dtype == DType::f32 && precision != Precision::ieee &&
+         device.code_capability >= mma_fp32::kLeastCapability &&
+         split_fp32_rate(device) > 6 * cuda_core_rate(dtype, device);
+}
+
+/// No size may count, since any axis may be the one that other groups lengthen.
+SumOrder order_of_groups(DType dtype, const Device& device, Precision precision) {
+  if (dtype != DType::f64 && sums_on_tensor_cores(dtype, device, precision))
+    return {Summation::tensor_core};
+  if (!gains_by_splitting(dtype, device, precision)) return {Summation::in_order};
+  return {Summation::short_sums, form_of(split_fp32::Scheme::bf16x6)};
+}
+
 }  // namespace
 
 SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device) {
@@ -67,6 +86,7 @@ SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device
 }
 
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
+  if (problem.grouped()) return order_of_groups(problem.dtype(), device, precision);
   const bool is_fp8 = is_8_bit_float(problem.dtype());
   const bool needs_copies = is_fp8 || problem.is_mixed();
   // This mode cannot cut copies along K. Beyond this depth those of one panel pass the limit on
@@ -82,15 +102,10 @@ SumOrder invariant_order(const Problem& problem, const Device& device, Precision
   }
 
   const DType dtype = is_fp8 ? DType::f16 : problem.compute_dtype();
-  if (mma::takes(dtype) && device.code_capability >= mma::least_capability(dtype) &&
-      (dtype != DType::f32 || precision == Precision::tf32)) {
-    return order_on_tensor_cores(problem, dtype);
-  }
+  if (sums_on_tensor_cores(dtype, device, precision)) return order_on_tensor_cores(problem, dtype);
   const int splits = slices_to_fill(problem, 264, 128, 256);
-  const bool splits_float32 = dtype == DType::f32 && precision != Precision::ieee &&
-                              problem.k >= 64 && problem.k <= kMaxTiledExtent &&
-                              device.code_capability >= mma_fp32::kLeastCapability &&
-                              split_fp32_rate(device) > 6 * cuda_core_rate(dtype, device);
+  const bool splits_float32 = gains_by_splitting(dtype, device, precision) && problem.k >= 64 &&
+                              problem.k <= kMaxTiledExtent;
   if (splits_float32) return {Summation::short_sums, form_of(split_fp32::Scheme::bf16x6), splits};
   return {Summation::in_order, 0, splits};
 }

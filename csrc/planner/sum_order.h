@@ -30,7 +30,7 @@ struct SumOrder {
 
 SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device);
 
-/// Reads nothing of `problem` but its dtypes, N and K.
+/// Reads nothing of `problem` but its dtypes, N and K; of a grouped one, not even those sizes.
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision);
 
 }  // namespace mygemm::planner

@@ -89,6 +89,12 @@ MYGEMM_DEVICE void cp_async_commit() {
 #endif
 }
 
+/// One of the barrier's arrivals, made once this thread's copies so far have landed. From sm_80.
+MYGEMM_DEVICE void arrive_when_copied(std::uint64_t& barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&barrier))
+               : "memory");
+}
+
 /// Returns once all but this thread's newest kPending groups have landed. Other threads may read
 /// those bytes only after a barrier that follows.
 template <int kPending>

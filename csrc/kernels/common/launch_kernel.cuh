@@ -49,7 +49,8 @@ void launch_kernel(const Grid& grid, const Queue& queue, const Arguments& argume
 
   cudaLaunchAttribute attributes[2] = {};
   unsigned count = 0;
-  if (std::exchange(*queue.next_starts_early, true) && queue.device.has_dependent_launch()) {
+  if (queue.next_starts_early != nullptr && std::exchange(*queue.next_starts_early, true) &&
+      queue.device.has_dependent_launch()) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

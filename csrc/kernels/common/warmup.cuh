@@ -21,7 +21,8 @@ class Warmup {
   static Warmup of(const Launch& launch) {
     const Problem& problem = launch.problem;
     Warmup warmup;
-    if (problem.k == 0) return warmup;
+    // The host cannot know which groups are empty.
+    if (problem.k == 0 || problem.grouped()) return warmup;
     const layout::Lines a = layout::lines_of_a(problem);
     const layout::Lines b = layout::lines_of_b(problem);
     const double share = smaller(kMostRequests / (requests_for(a) + requests_for(b)), 1.0);
@@ -58,10 +59,7 @@ class Warmup {
     }
   };
 
-  static double requests_for(const layout::Lines& lines) {
-    return static_cast<double>(lines.entries * lines.count) * static_cast<double>(lines.length) *
-           lines.element_bytes / kRequestBytes;
-  }
+  static double requests_for(const layout::Lines& lines) { return lines.bytes() / kRequestBytes; }
 
   /// About that share of an operand, from the start of K.
   static Part start_of(const void* data, const layout::Lines& lines, double share) {

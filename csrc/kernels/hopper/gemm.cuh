@@ -10,8 +10,8 @@
 // a cluster, two blocks can load the tile that they share once, and up to eight can split K.
 //
 // The kernel is put together from five parts:
-//   Scheduler     which tile comes next   scheduler.h
-//   LoadA, LoadB  how a stage is filled   loads.cuh
+//   Scheduler     which tile comes next   scheduler.h, jobs.cuh
+//   LoadA, LoadB  how a stage is filled   loads.cuh, gather.cuh
 //   Mainloop      how it is multiplied    mainloop/
 //   Functor       what becomes of a sum   kernels/epilogue/functors.cuh
 #pragma once
@@ -20,6 +20,7 @@
 
 #include "kernels/common/warmup.cuh"
 #include "kernels/epilogue/epilogue.cuh"
+#include "kernels/hopper/jobs.cuh"
 #include "kernels/hopper/pipeline.cuh"
 #include "kernels/hopper/setup.h"
 #include "kernels/hopper/store/cluster_sum.cuh"
@@ -29,31 +30,15 @@
 
 namespace mygemm::hopper {
 
-template <class Scheduler, class LoadA, class LoadB, class Functor>
+template <class Tile, class Scheduler, class LoadA, class LoadB, class Functor>
 struct Arguments {
-  CUtensorMap map_d;
+  CUtensorMap maps_d[Tile::kKeepsFactors ? kMostOutputs : 1];
   typename LoadA::Arguments a;
   typename LoadB::Arguments b;
   Warmup warmup;
   Setup setup;
   Scheduler scheduler;
   Epilogue<Functor> epilogue;
-};
-
-/// A block's way through its jobs. Every role has its own.
-template <class Tile, class Scheduler>
-struct Jobs {
-  const JobList& list;
-  const Scheduler& scheduler;
-  int rank;
-  unsigned index;  ///< Unsigned, because the one after the last may pass 2^31.
-
-  MYGEMM_DEVICE bool has_more() const { return index < static_cast<unsigned>(list.count); }
-  MYGEMM_DEVICE void advance() { index += list.clusters; }
-  MYGEMM_DEVICE Job current() const {
-    return list.job(scheduler, static_cast<int>(index), rank, Tile::kM, Tile::kOutputCols,
-                    Tile::kUnitSteps);
-  }
 };
 
 /// Whether the operands hold so many outliers that the repair step does the whole product. Ask only
@@ -64,10 +49,12 @@ MYGEMM_DEVICE bool stands_down([[maybe_unused]] const Arguments& arguments) {
   return false;
 }
 
-/// One thread keeps one operand's stages full. One for both would set the pace of small tiles.
+/// One thread keeps one operand's stages full, unless it is gathered. One thread for both would set
+/// the pace of small tiles.
 template <class Load, class Tile, class Scheduler, class Arguments>
 MYGEMM_DEVICE void produce(const Load& load, const Arguments& arguments,
                            const Pipeline<Tile>& pipeline, Jobs<Tile, Scheduler> jobs, Job job) {
+  constexpr bool kGathers = Tile::kGathers && Load::kSide == Side::a;
   Cursor<Tile> at;
   bool is_first = true;
   const auto load_steps = [&](int bytes, auto copy) {
@@ -77,7 +64,7 @@ MYGEMM_DEVICE void produce(const Load& load, const Arguments& arguments,
     do {
       std::uint64_t& arrived = Load::barriers(pipeline.shared)[at.stage];
       pipeline.wait_empty(at);
-      expect(arrived, bytes);
+      if constexpr (!kGathers) expect(arrived, bytes);
       // Inside the loop this follows the loop's set-up, which is then off the path from the
       // previous kernel's end to the first load.
       if (is_first) ptx::wait_for_previous_kernel();
@@ -97,7 +84,23 @@ MYGEMM_DEVICE void produce(const Load& load, const Arguments& arguments,
     if (!jobs.has_more()) break;
     job = jobs.current();
   }
-  if (Load::kSide == Side::a) pipeline.outlive_peer(at);
+  if (Load::kSide == (Tile::kGathers ? Side::b : Side::a)) pipeline.outlive_peer(at);
+  if constexpr (kGathers) load.finish();
+}
+
+/// The warps after the consumers', of a grouped product. They have no job until it is posted.
+template <class LoadA, class LoadB, class Tile, class Arguments>
+MYGEMM_DEVICE void produce_groups(const LoadA& load_a, const LoadB& load_b,
+                                  const Arguments& arguments, const Pipeline<Tile>& pipeline,
+                                  Jobs<Tile, Grouped> jobs, int role) {
+  if (role == 2) return jobs.post_all(pipeline);
+  pipeline.wait_until_loadable();
+  if (!jobs.has_more()) return;
+  if (role == 1) {
+    if (ptx::elect_one()) produce(load_b, arguments, pipeline, jobs, jobs.current());
+  } else if (Tile::kGathers || ptx::elect_one()) {
+    produce(load_a, arguments, pipeline, jobs, jobs.current());
+  }
 }
 
 /// A warpgroup multiplies the stages as they fill, then stores its rows.
@@ -106,28 +109,32 @@ MYGEMM_DEVICE void consume(const Arguments& arguments, const Pipeline<Tile>& pip
                            Jobs<Tile, Scheduler> jobs, int warp) {
   using Output = WarpOutput<Tile, Functor>;
   const Setup& setup = arguments.setup;
-  if (warp == 0 && setup.has_map_d && ptx::elect_one()) ptx::prefetch_map(arguments.map_d);
+  if (warp == 0 && setup.has_map_d && ptx::elect_one()) ptx::prefetch_map(arguments.maps_d[0]);
   if constexpr (Tile::kHasTerms) ptx::wait_for_previous_kernel();
   if (stands_down<Tile>(arguments)) return;
 
   Reader<Tile> reader{pipeline, warp};
   bool is_next = warp < 4;
   if (!is_next) reader.pass_turn();
-  for (; jobs.has_more(); jobs.advance(), is_next ^= Tile::kPingPong) {
-    const Job job = jobs.current();
+  for (; uniform<Tile>(jobs.has_more()); jobs.advance(), is_next ^= Tile::kPingPong) {
+    const Job job = uniform<Tile>(jobs.current());
     if (Tile::kPingPong && !is_next) {
       reader.at.skip(job.steps);
       continue;
     }
     // The store's many addresses must not be kept in registers while the sums fill them.
     const auto output = [&] {
-      return Output{arguments.map_d,  setup, arguments.epilogue, pipeline.shared, job, warp,
+      return Output{arguments.maps_d, setup, arguments.epilogue, pipeline.shared, job, warp,
                     ptx::fresh_lane()};
     };
     const Inputs<Output> inputs(output());
     // Taking turns is also what makes the skip above safe: a barrier that is asked about a lap two
     // ahead of its own would answer for the wrong one.
     if (Tile::kPingPong) reader.wait_for_turn();
+    if (Tile::kIsGrouped && job.row + Tile::first_row(warp) >= job.row_end) {
+      reader.pass_over(job.steps, ptx::fresh_lane());
+      continue;
+    }
 
     typename Tile::Sums sums;
     Mainloop::run(arguments, job, reader, sums);
@@ -147,7 +154,7 @@ MYGEMM_DEVICE void consume(const Arguments& arguments, const Pipeline<Tile>& pip
 
 template <class Tile, class Scheduler, class LoadA, class LoadB, class Mainloop, class Functor>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
-    gemm(const __grid_constant__ Arguments<Scheduler, LoadA, LoadB, Functor> arguments) {
+    gemm(const __grid_constant__ Arguments<Tile, Scheduler, LoadA, LoadB, Functor> arguments) {
   // The shuffle shows the compiler that the index is the same across the warp.
   const int warp = __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpSize, 0);
   const Setup& setup = arguments.setup;
@@ -163,17 +170,21 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
     if (warp == Tile::kProducerWarp + 1) load_b.prefetch_maps();
     pipeline.arrive_in_cluster();
     if constexpr (Tile::kTradesRegisters) ptx::shrink_registers<Tile::kProducerRegisters>();
-    if (warp > Tile::kProducerWarp + 1) return pipeline.wait_until_initialized();
-    const Job first = jobs.current();
-    pipeline.wait_until_loadable();
-    if (!ptx::elect_one()) return;
-    warp == Tile::kProducerWarp ? produce(load_a, arguments, pipeline, jobs, first)
-                                : produce(load_b, arguments, pipeline, jobs, first);
-    pipeline.finish_loading();
+    if (warp >= Tile::kProducerWarp + Tile::kLoadingWarps) return pipeline.wait_until_initialized();
+    if constexpr (Tile::kIsGrouped) {
+      produce_groups(load_a, load_b, arguments, pipeline, jobs, warp - Tile::kProducerWarp);
+    } else {
+      const Job first = jobs.current();
+      pipeline.wait_until_loadable();
+      if (!ptx::elect_one()) return;
+      warp == Tile::kProducerWarp ? produce(load_a, arguments, pipeline, jobs, first)
+                                  : produce(load_b, arguments, pipeline, jobs, first);
+      pipeline.finish_loading();
+    }
   } else if (warp < Tile::kConsumerWarps) {
     pipeline.initialize(warp);
     pipeline.arrive_in_cluster();
-    if (!Tile::kHasTerms) arguments.warmup.template start<Tile::kConsumerWarps * kWarpSize>();
+    if (Tile::kWarmsUp) arguments.warmup.template start<Tile::kConsumerWarps * kWarpSize>();
     pipeline.wait_until_initialized();
     if constexpr (Tile::kTradesRegisters) ptx::grow_registers<Tile::kConsumerRegisters>();
     consume<Mainloop, Functor>(arguments, pipeline, jobs, warp);

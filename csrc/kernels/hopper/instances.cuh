@@ -1,10 +1,13 @@
 // Puts the kernel together for each row of the table, and launches it.
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <type_traits>
 
 #include "kernels/common/dispatch.cuh"
 #include "kernels/common/launch_kernel.cuh"
+#include "kernels/hopper/gather.cuh"
 #include "kernels/hopper/gemm.cuh"
 #include "kernels/hopper/loads.cuh"
 #include "kernels/hopper/mainloop/direct.cuh"
@@ -13,15 +16,29 @@
 
 namespace mygemm::hopper {
 
+template <class Scheduler>
+Scheduler scheduler_of(const Prepared& prepared) {
+  const Division& division = prepared.division;
+  if constexpr (std::is_same_v<Scheduler, Grouped>) {
+    return {Groups::of(prepared.launch, division.job_height, division.job_width,
+                       static_cast<int>(division.band))};
+  } else {
+    return {prepared.launch.problem.m, division.job_height, division.job_width};
+  }
+}
+
 template <DType kDType, int kIndex, class Functor>
 void launch_kernel_of(const Prepared& prepared) {
   using Tile = TileConfig<kIndex>;
   using std::conditional_t;
   constexpr Variant kVariant = kVariants[kIndex];
 
-  using Scheduler = conditional_t<kVariant.form == Form::triangle, Triangle, Dense>;
-  using LoadA = conditional_t<kVariant.has_terms(), Terms<Tile, Side::a>,
-                              conditional_t<Tile::kRealigns, Realign<Tile>, Tma<Tile, Side::a>>>;
+  using Scheduler = conditional_t<Tile::kIsGrouped, Grouped,
+                                  conditional_t<kVariant.form == Form::triangle, Triangle, Dense>>;
+  using LoadA =
+      conditional_t<kVariant.has_terms(), Terms<Tile, Side::a>,
+                    conditional_t<Tile::kRealigns, Realign<Tile>,
+                                  conditional_t<Tile::kGathers, Gather<Tile>, Tma<Tile, Side::a>>>>;
   using LoadB = conditional_t<kVariant.has_terms(), Terms<Tile, Side::b>,
                               Tma<Tile, Side::b, Functor::kProducts>>;
   using Mainloop =
@@ -29,16 +46,16 @@ void launch_kernel_of(const Prepared& prepared) {
                     conditional_t<kVariant.feeds_a(), FromRegisters<Tile>, Direct<Tile, kDType>>>;
 
   const Launch& launch = prepared.launch;
-  const Division& division = prepared.division;
   const JobList& jobs = prepared.setup.jobs;
-  const Arguments<Scheduler, LoadA, LoadB, Functor> arguments{
-      prepared.map_d,
+  Arguments<Tile, Scheduler, LoadA, LoadB, Functor> arguments{
+      {},
       LoadA::arguments(prepared),
       LoadB::arguments(prepared),
-      Warmup::of(launch),
+      Tile::kWarmsUp ? Warmup::of(launch) : Warmup{},
       prepared.setup,
-      {launch.problem.m, division.job_height, division.job_width},
+      scheduler_of<Scheduler>(prepared),
       Epilogue<Functor>::of(launch.problem, launch.operands)};
+  std::copy_n(prepared.maps_d, std::size(arguments.maps_d), arguments.maps_d);
   const std::int64_t clusters = smaller(jobs.clusters, jobs.count - jobs.first);
   launch_kernel<gemm<Tile, Scheduler, LoadA, LoadB, Mainloop, Functor>>(
       {clusters * jobs.cluster_size, Tile::kThreads, kVariant.shared_bytes(), jobs.cluster_size},
@@ -46,7 +63,7 @@ void launch_kernel_of(const Prepared& prepared) {
 }
 
 /// i8 stands for both signs, and e4m3 for both 8-bit floats.
-template <DType kDType>
+template <DType kDType, bool kIsGrouped>
 void launch_instance(const Prepared& prepared) {
   dispatch_index<kVariantCount>(prepared.launch.schedule.variant, [&](auto index) {
     constexpr int kIndex = decltype(index)::value;
@@ -55,7 +72,7 @@ void launch_instance(const Prepared& prepared) {
       using Element = ElementOf<kDType>;
       using Functor =
           std::conditional_t<kVariant.form == Form::gated, Gated<Element>, Linear<Element>>;
-      if constexpr (kVariant.math == Math::half)
+      if constexpr (kVariant.math == Math::half && kVariant.is_grouped() == kIsGrouped)
         launch_kernel_of<kDType, kIndex, Functor>(prepared);
     } else if constexpr (kVariant.scheme() && kDType == DType::f32) {
       launch_kernel_of<kDType, kIndex, Linear<float>>(prepared);

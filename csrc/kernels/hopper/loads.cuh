@@ -92,9 +92,12 @@ struct ThroughMaps {
   template <Major kMajor, class Visitor>
   MYGEMM_DEVICE void for_each_box(const Job& job, int step, bool multicast, Visitor visit) const {
     const int mn = kIsA ? job.row : job.col;
-    const int k = step * Tile::kStepK;
-    const ptx::BoxOrigin origin{kMajor == Major::k ? k : mn, kMajor == Major::k ? mn : k,
-                                source.batched ? job.entry : 0};
+    const int k = (Tile::kIsGrouped ? job.first_k : 0) + step * Tile::kStepK;
+    ptx::BoxOrigin origin{kMajor == Major::k ? k : mn, kMajor == Major::k ? mn : k,
+                          source.batched ? job.entry : 0};
+    if (Tile::kIsGrouped && (kIsA || (kMajor == Major::mn && source.ragged))) {
+      origin = ptx::BoxOrigin::ragged(origin.along_line, origin.line, job.end);
+    }
     Boxes::template for_each<kMajor>(source, multicast ? (rank & 1) * source.box_lines : 0, origin,
                                      visit);
   }
@@ -116,7 +119,7 @@ struct SwizzledBoxes {
         if (box > 0 && box >= source.boxes) break;
         visit(matrix,
               {origin.along_line + box * kTile.line_elements(), origin.line + first_line,
-               origin.entry},
+               origin.entry, origin.is_ragged},
               matrix * kTile.bytes() + box * kTile.box_bytes() + first_line * kTile.line_bytes());
       }
     }

@@ -41,6 +41,10 @@ struct TileConfig {
   static constexpr bool kFeedsA = kVariant.feeds_a();
   static constexpr bool kHasTerms = kVariant.has_terms();
   static constexpr bool kPromotes = kVariant.promotes();
+  static constexpr bool kIsGrouped = kVariant.is_grouped();
+  static constexpr bool kGathers = kVariant.grouping == Grouping::gather;
+  static constexpr bool kKeepsFactors = kVariant.keeps_factors();
+  static constexpr bool kWarmsUp = !kHasTerms && !kIsGrouped;
   /// The consumers of one tile take turns at the Tensor Cores, a short sum at a time.
   static constexpr bool kAlternates = kHasTerms && !kPingPong;
   static constexpr bool kHasStaging = kVariant.staging_bytes() > 0;
@@ -57,16 +61,24 @@ struct TileConfig {
 
   // Warps in order: the consumers, the realigners, the two producers. When an even share of the
   // register file is too little for a consumer, the others give up theirs. Only whole warpgroups
-  // can, so the producers then bring two idle warps.
+  // can, so the producers then bring two idle warps. A grouped product has work for those: one
+  // finds the jobs, and the other helps to gather A.
   static constexpr bool kTradesRegisters =
       kVariant.consumers() == 2 && (kRealigns || kPromotes || kRowBlocks * kN / 2 > 96);
   static constexpr int kConsumerWarps = 4 * kVariant.consumers();
   static constexpr int kProducerWarp = kConsumerWarps + (kRealigns ? 4 : 0);
-  static constexpr int kThreads = (kProducerWarp + (kTradesRegisters ? 4 : 2)) * kWarpSize;
+  /// From kProducerWarp on, those that are not idle.
+  static constexpr int kLoadingWarps = kGathers ? 4 : kIsGrouped ? 3 : 2;
+  static constexpr int kGatherWarps = 2;
+  static constexpr int kThreadsOfA = kGathers ? kGatherWarps * kWarpSize : 1;
+  static constexpr int kThreads =
+      (kProducerWarp + (kTradesRegisters ? 4 : kLoadingWarps)) * kWarpSize;
   // These add up to one SM's file.
-  static constexpr int kConsumerRegisters = kRealigns ? 200 : kRowBlocks * kN > 256 ? 240 : 232;
+  static constexpr int kProducerRegisters = kGathers                               ? 56
+                                            : kRowBlocks * kN > 256 && !kIsGrouped ? 24
+                                                                                   : 40;
   static constexpr int kRealignerRegisters = 72;
-  static constexpr int kProducerRegisters = kConsumerRegisters == 240 ? 24 : 40;
+  static constexpr int kConsumerRegisters = kRealigns ? 200 : (504 - kProducerRegisters) / 2;
 
   /// A block of a cluster adds up at most half of the tile's squares, a warp one in each round.
   static constexpr int kSumRounds =
@@ -77,12 +89,18 @@ struct TileConfig {
     alignas(1024) unsigned char b[kVariant.b_stage_bytes()];
   };
 
+  /// How far a grouped product's jobs are found ahead of the slowest role.
+  static constexpr int kQueuedJobs = 4;
+
   struct Shared {
     Stage stages[kStages];
     std::uint64_t full[kStages];    ///< The stage can be multiplied.
     std::uint64_t empty[kStages];   ///< Every block that it is multicast to has finished with it.
     std::uint64_t landed[kStages];  ///< A skewed tile of A waits to be realigned.
     std::uint64_t received[kSumRounds];  ///< That round's squares are in ClusterSum's inbox.
+    std::uint64_t posted[kQueuedJobs];   ///< That place of `jobs` can be read.
+    std::uint64_t retired[kQueuedJobs];  ///< Every role has finished with it.
+    Job jobs[kQueuedJobs];
 
     /// It follows this structure, if there is any.
     MYGEMM_DEVICE unsigned char* staging(int warp) {
@@ -98,21 +116,21 @@ struct TileConfig {
 };
 
 /// A place in the pipeline. Every role keeps its own and passes through the same sequence.
-template <class Tile>
+template <class Tile, int kLength = Tile::kStages>
 struct Cursor {
   int stage = 0;
   std::uint32_t lap = 0;  ///< Odd or even; a barrier tells its phases apart by parity alone.
 
   MYGEMM_DEVICE void advance() {
-    if (++stage == Tile::kStages) {
+    if (++stage == kLength) {
       stage = 0;
       lap ^= 1;
     }
   }
 
   MYGEMM_DEVICE void skip(int steps) {
-    lap ^= (stage + steps) / Tile::kStages % 2;
-    stage = (stage + steps) % Tile::kStages;
+    lap ^= (stage + steps) / kLength % 2;
+    stage = (stage + steps) % kLength;
   }
 };
 
@@ -120,6 +138,12 @@ struct Cursor {
 MYGEMM_DEVICE void expect(std::uint64_t& barrier, std::uint32_t bytes) {
   cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta,
                                        cuda::ptx::space_shared, &barrier, bytes);
+}
+
+/// Returns once the barrier's phase of that parity has ended.
+MYGEMM_DEVICE void wait(std::uint64_t& barrier, std::uint32_t parity) {
+  while (!cuda::ptx::mbarrier_try_wait_parity(&barrier, parity)) {
+  }
 }
 
 template <class Tile>
@@ -135,10 +159,13 @@ class Pipeline {
   /// Called by the consumers. Barriers can only be made one at a time, so each kind has its warp.
   MYGEMM_DEVICE void initialize(int warp) const {
     // Full: B's producer, and A's or else each realigning warp. Empty: each multiplying warp.
-    if (warp == 0) initialize(shared.full, Tile::kRealigns ? 5 : 2);
+    if (warp == 0) initialize(shared.full, 1 + (Tile::kRealigns ? 4 : Tile::kThreadsOfA));
     if (warp == 1) initialize(shared.empty, 4 * Tile::kConsumersPerTile * blocks_);
     if (Tile::kRealigns && warp == 2) initialize(shared.landed, 1);
     if (Tile::kCanReduceInCluster && warp == 3) initialize(shared.received, 1);
+    if (Tile::kIsGrouped && warp == 2) initialize(shared.posted, 1);
+    if (Tile::kIsGrouped && warp == 3)
+      initialize(shared.retired, Tile::kConsumerWarps * kWarpSize + Tile::kThreadsOfA + 1);
     if (warp < kInitializingWarps) ptx::barrier_arrive(kLoadBarrier, kLoadThreads);
   }
 
@@ -166,7 +193,8 @@ class Pipeline {
     if (in_cluster_) {
       cuda::ptx::barrier_cluster_wait();
     } else {
-      ptx::barrier_sync_from_anywhere(kStartBarrier, Tile::kThreads - 2 * kWarpSize);
+      ptx::barrier_sync_from_anywhere(kStartBarrier,
+                                      Tile::kThreads - Tile::kLoadingWarps * kWarpSize);
     }
   }
 
@@ -178,7 +206,13 @@ class Pipeline {
     for (int i = 0; i < Tile::kStages; ++i, at.advance()) wait_empty(at);
   }
 
-  MYGEMM_DEVICE void wait_full(Cursor<Tile> at) const { wait(shared.full[at.stage], at.lap); }
+  MYGEMM_DEVICE void wait_full(Cursor<Tile> at) const {
+    wait(shared.full[at.stage], at.lap);
+    // wgmma reads through the asynchronous proxy. The threads that gather do not wait for their
+    // copies, so they cannot be the ones to fence them.
+    if constexpr (Tile::kGathers) cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);
+  }
+
   MYGEMM_DEVICE void wait_landed(Cursor<Tile> at) const { wait(shared.landed[at.stage], at.lap); }
 
   /// Waits for the previous lap's readers. A new barrier counts its "previous" phase as complete,
@@ -193,8 +227,8 @@ class Pipeline {
   }
 
  private:
-  static constexpr int kInitializingWarps = Tile::kRealigns ? 3 : 2;
-  static constexpr int kLoadThreads = (kInitializingWarps + 2) * kWarpSize;
+  static constexpr int kInitializingWarps = Tile::kIsGrouped ? 4 : Tile::kRealigns ? 3 : 2;
+  static constexpr int kLoadThreads = (kInitializingWarps + Tile::kLoadingWarps) * kWarpSize;
 
   template <int kCount>
   static MYGEMM_DEVICE void initialize(std::uint64_t (&barriers)[kCount], int arrivals) {
@@ -205,11 +239,6 @@ class Pipeline {
       cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
     }
     __syncwarp();
-  }
-
-  static MYGEMM_DEVICE void wait(std::uint64_t& barrier, std::uint32_t parity) {
-    while (!cuda::ptx::mbarrier_try_wait_parity(&barrier, parity)) {
-    }
   }
 
   int blocks_;       ///< That receive a stage's data: two with multicast, else one.
@@ -233,6 +262,18 @@ struct Reader {
   /// A main loop calls this once it has issued the last instruction of its turn.
   MYGEMM_DEVICE void pass_turn() const {
     if (kTakesTurns) ptx::barrier_arrive(kTurnBarrier + 1 - warp / 4, 2 * kWarpgroupSize);
+  }
+
+  /// In place of a main loop, for a consumer with no rows in the job. It leaves the Tensor Cores to
+  /// the other one.
+  MYGEMM_DEVICE void pass_over(int steps, int lane) {
+#pragma unroll 1
+    for (; steps > 0; --steps, at.advance()) {
+      pipeline.wait_full(at);
+      __syncwarp();  // A lane that had yet to ask might find the barrier a whole lap on.
+      pipeline.release(at.stage, lane);
+    }
+    pass_turn();
   }
 };
 

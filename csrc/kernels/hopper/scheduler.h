@@ -4,7 +4,7 @@
 // of K, or with a block for every slice. Jobs are numbered through a rectangle, and a scheduler
 // says where in D each place of that rectangle lies. Cluster c does jobs c, c + clusters, and so
 // on. A fixed assignment needs no counter in global memory, and no block ever waits for one outside
-// its cluster.
+// its cluster. Only the device can place a grouped product's jobs, which jobs.cuh does.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,7 @@
 #include "core/plan.h"
 #include "core/problem.h"
 #include "kernels/hopper/variants.h"
+#include "layout/groups.h"
 #include "layout/k_slice.h"
 #include "layout/tile_order.h"
 
@@ -78,7 +79,7 @@ struct Division {
   int job_width;
   std::int64_t job_rows;  ///< Of one entry's rectangle.
   std::int64_t job_cols;
-  std::int64_t jobs;   ///< Less those of the tail, which are the last.
+  std::int64_t jobs;   ///< Less those of the tail, which are the last. Of groups, a bound.
   int resident;        ///< Clusters that the GPU can run at one time.
   std::int64_t waves;  ///< Jobs that the busiest place on the GPU does, one after another.
   std::int64_t clusters;
@@ -105,9 +106,11 @@ constexpr Division divide(const Problem& problem, const Schedule& schedule, cons
     division.job_rows = triangle.rows();
     division.job_cols = triangle.cols();
   }
-  division.jobs =
-      problem.batch * division.job_rows * division.job_cols * schedule.scratch_slices() -
-      (schedule.tail ? schedule.tail->jobs : 0);
+  const std::int64_t all_rows = problem.grouped()
+                                    ? layout::most_tile_rows(problem, division.job_height)
+                                    : problem.batch * division.job_rows;
+  division.jobs = all_rows * division.job_cols * schedule.scratch_slices() -
+                  (schedule.tail ? schedule.tail->jobs : 0);
   // A band about this tall makes one wave of large tiles a square.
   constexpr int kBandRows = 2048;
   division.band =
@@ -119,7 +122,8 @@ constexpr Division divide(const Problem& problem, const Schedule& schedule, cons
   // A cluster that reduces reuses its pipeline for the partial sums, so it does one job. Otherwise
   // leave a few SMs idle if that costs no extra wave: equal waves share more through L2.
   const std::int64_t fewest = ceil_div(division.jobs, division.waves);
-  const bool equal_waves = division.waves == 1 || 25 * fewest >= 24 * std::int64_t{resident};
+  const bool equal_waves =
+      division.waves == 1 || (problem.cut != Cut::m && 25 * fewest >= 24 * std::int64_t{resident});
   division.clusters = in_cluster ? division.jobs : equal_waves ? fewest : resident;
   division.sharers_of_a = smaller(division.job_cols, ceil_div(division.clusters, division.band));
   return division;
@@ -133,6 +137,10 @@ struct Job {
   int col;
   int first_step;
   int steps;  ///< At least one.
+  // The rest is of a grouped product.
+  int first_k = 0;  ///< Where step 0 starts.
+  int end = 0;      ///< Of the group, along the axis that is cut.
+  int row_end = 0;  ///< Of the rows of D that the job may store.
 };
 
 /// A Division as the kernel reads it. A block's first job is on the critical path of a small

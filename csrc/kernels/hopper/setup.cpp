@@ -13,8 +13,8 @@ using layout::SkewedTile;
 
 constexpr std::int64_t kL2Bytes = 50 << 20;  // Of every GPU that has wgmma, near enough.
 
-Source source_of(DType dtype, const Lines& lines, bool multicast) {
-  return {dtype, lines.major, multicast, lines.entries > 1, false, 0, 0, 0};
+Source source_of(DType dtype, const Lines& lines, bool multicast, bool ragged) {
+  return {dtype, lines.major, multicast, lines.entries > 1, false, ragged, 0, 0, 0};
 }
 
 /// Adds a matrix that fills `tile_extent` of each stage.
@@ -29,7 +29,8 @@ CUtensorMap describe_boxes(const void* base, const Lines& lines, int tile_extent
   const int lines_loaded = source.multicast ? round_up(lines_needed, 16) : lines_needed;
   source.box_lines = source.multicast ? lines_loaded / 2 : lines_loaded;
   source.bytes += source.boxes * lines_loaded * tile.line_bytes();
-  return encode_tensor_map(base, lines, {tile.line_elements(), source.box_lines, true});
+  return encode_tensor_map(base, lines, {tile.line_elements(), source.box_lines, true},
+                           source.ragged);
 }
 
 void describe_skewed(const void* base, const Lines& lines, CUtensorMap* maps,
@@ -59,14 +60,15 @@ void prepare_loads(const Variant& variant, Prepared& prepared) {
   Setup& setup = prepared.setup;
   const Lines a = layout::lines_of_a(problem);
   const Lines b = layout::lines_of_b(problem);
-  setup.a = source_of(problem.a.dtype, a, schedule.multicast == Multicast::a);
-  setup.b = source_of(problem.b.dtype, b, schedule.multicast == Multicast::b);
+  setup.a = source_of(problem.a.dtype, a, schedule.multicast == Multicast::a, problem.grouped());
+  setup.b =
+      source_of(problem.b.dtype, b, schedule.multicast == Multicast::b, problem.cut == Cut::k);
   if (variant.has_terms()) return;
 
   const Division& division = prepared.division;
   if (variant.style == Style::realigning) {
     describe_skewed(operands.a, a, prepared.maps_a, setup.skew_bytes, setup.a);
-  } else {
+  } else if (!problem.gathers_a) {
     prepared.maps_a[0] = describe_boxes(operands.a, a, variant.tile_m, setup.a);
     setup.a.read_once = problem.n <= division.job_width && a.entries == problem.batch;
   }
@@ -74,7 +76,10 @@ void prepare_loads(const Variant& variant, Prepared& prepared) {
     prepared.maps_b[i] =
         describe_boxes(moved(operands.b, i * operands.to_up), b, variant.output_cols(), setup.b);
   }
-  setup.b.read_once = problem.m <= division.job_height && b.entries == problem.batch;
+  // Groups that fill under half a tile on average seldom need a second.
+  const std::int64_t rows =
+      problem.cut == Cut::m ? smaller(problem.m, 2 * problem.m / problem.batch) : problem.m;
+  setup.b.read_once = rows <= division.job_height && b.entries == problem.batch;
 }
 
 void prepare_store(const Variant& variant, Prepared& prepared) {
@@ -98,28 +103,41 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
   }
   setup.has_map_d = setup.route == Route::tma_columns ||
                     (setup.route == Route::tma_rows && variant.output_cols() >= kPatchCols);
-  if (setup.has_map_d) {
-    prepared.map_d = encode_tensor_map(operands.d, layout::lines_of_output(problem.d, problem),
-                                       {kPatchCols, kWarpRows, true});
+  setup.d_is_ragged = problem.cut == Cut::m;
+  setup.keeps_factors = problem.keeps_factors;
+  const auto map_of = [&](const void* base, const Matrix& matrix) {
+    return encode_tensor_map(base, layout::lines_of_output(matrix, prepared.launch.problem),
+                             {kPatchCols, kWarpRows, true}, setup.d_is_ragged);
+  };
+  if (setup.has_map_d) prepared.maps_d[0] = map_of(operands.d, problem.d);
+  for (int i = 0; i < (problem.keeps_factors ? 2 : 0); ++i) {
+    prepared.maps_d[1 + i] =
+        map_of(moved(operands.factors, i * problem.n * size_of(problem.d.dtype)),
+               {problem.d.dtype, {0, 2 * problem.n, 1}});
   }
   const Strides& d = problem.d.strides;
   setup.in_sectors = reinterpret_cast<std::uintptr_t>(operands.d) % 32 == 0 && problem.n % 2 == 0 &&
                      (d.row | d.batch) % 8 == 0;
-  setup.d_outgrows_l2 = problem.m * problem.n >
-                        kL2Bytes / size_of(problem.d.dtype) / (problem.batch * schedule.splits);
+  const std::int64_t matrices = setup.d_is_ragged ? 1 : problem.batch * schedule.splits;
+  setup.d_outgrows_l2 = problem.m * problem.n > kL2Bytes / size_of(problem.d.dtype) / matrices;
   setup.is_simple =
       is_staged(setup.route) && setup.route != Route::copied_columns &&
       problem.activation == Activation::none &&
       (!problem.scaled() || (problem.d.dtype == DType::bf16 && problem.scale_b != Scale::vector)) &&
-      (!problem.has_c || (problem.c.dtype == problem.d.dtype && setup.addend != Addend::any));
+      (!problem.has_c || (problem.c.dtype == problem.d.dtype && setup.addend != Addend::any)) &&
+      // A group's consumers have fewer registers.
+      (!problem.grouped() || (!problem.has_c && setup.route != Route::copied_rows));
 }
 
 void launch_jobs(const Prepared& prepared) {
+  const bool grouped = prepared.launch.problem.grouped();
   switch (prepared.launch.problem.compute_dtype()) {
     case DType::f16:
-      return launch_instance<DType::f16>(prepared);
+      return grouped ? launch_instance<DType::f16, true>(prepared)
+                     : launch_instance<DType::f16>(prepared);
     case DType::bf16:
-      return launch_instance<DType::bf16>(prepared);
+      return grouped ? launch_instance<DType::bf16, true>(prepared)
+                     : launch_instance<DType::bf16>(prepared);
     case DType::f32:
       return launch_instance<DType::f32>(prepared);
     case DType::e4m3:
@@ -144,6 +162,8 @@ void launch_from(int row, int col, const Launch& launch, const split_fp32::Packe
   Prepared prepared{{}, {}, {}, launch, terms, division, {{part, launch.schedule, division}}};
   prepare_loads(variant, prepared);
   prepare_store(variant, prepared);
+  // The host does not know how much work the groups hold.
+  if (part.grouped()) return launch_jobs(prepared);
 
   JobList& jobs = prepared.setup.jobs;
   jobs.first_row = row;

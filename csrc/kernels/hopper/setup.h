@@ -18,6 +18,7 @@ struct Source {
   bool multicast;  ///< Each block of the pair loads half the lines of every box, for both.
   bool batched;
   bool read_once;
+  bool ragged;    ///< Its lines are cut into groups.
   int boxes;      ///< Fewer than fill the tile if the whole operand is narrower.
   int box_lines;  ///< Likewise.
   int bytes;      ///< What arrives in one stage, from both blocks.
@@ -33,6 +34,8 @@ struct Setup {
   Route route{};
   Addend addend{};
   bool has_map_d = false;
+  bool d_is_ragged = false;
+  bool keeps_factors = false;
   bool in_sectors = false;     ///< Every row of words starts a sector, and ends with a whole pair.
   bool d_outgrows_l2 = false;  ///< So nothing is gained by keeping it there, and the operands lose.
   bool is_simple = false;      ///< The store may take its unrolled way.
@@ -44,19 +47,22 @@ struct Setup {
   layout::Divisor by_squares_down{};  ///< In a tile, or in D if that is lower.
 };
 
+/// D, and the two factors of a gated one.
+inline constexpr int kMostOutputs = 3;
+
 /// All that one launch needs. A kernel's arguments take the parts that it uses.
 struct Prepared {
   CUtensorMap maps_a[layout::SkewedTile::kPhases];
   CUtensorMap maps_b[2];
-  CUtensorMap map_d;
+  CUtensorMap maps_d[kMostOutputs];
   const Launch& launch;
   const split_fp32::PackedPair& terms;
   Division division;
   Setup setup;
 };
 
-/// Launches the jobs that the setup lists. Each dtype has a file, to compile side by side.
-template <DType kDType>
+/// Launches the jobs that the setup lists. Each instance has a file, to compile side by side.
+template <DType kDType, bool kIsGrouped = false>
 void launch_instance(const Prepared& prepared);
 
 }  // namespace mygemm::hopper

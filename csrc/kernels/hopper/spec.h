@@ -34,13 +34,54 @@ constexpr bool reads_in_place(const Variant& variant, const layout::Lines& lines
   return !variant.has_terms() && can_load(lines) && (transposes || lines.major == layout::Major::k);
 }
 
+constexpr bool takes_groups(const Variant& variant, DType dtype) {
+  return variant.is_grouped() && is_16_bit_float(dtype);
+}
+
 constexpr bool is_fed(const Variant& variant, const Problem& problem) {
   return variant.feeds_a() && layout::lines_of_a(problem).major == layout::Major::mn;
+}
+
+/// The way that results take from registers to D.
+enum class Route : std::uint8_t {
+  tma_rows,        ///< 16-bit rows, all aligned: staged by the warp, stored by TMA.
+  copied_rows,     ///< 16-bit rows at any address: staged and stored by the warp.
+  tma_columns,     ///< 16-bit columns, all aligned: staged by the warpgroup, stored by TMA.
+  copied_columns,  ///< 16-bit columns at any address: staged by the warpgroup, stored by its warps.
+  word_rows,       ///< 4-byte rows at any address: straight from registers.
+  column_pairs,    ///< 4-byte columns, where a thread's two rows are neighbours.
+  scatter,         ///< Anything, an element at a time.
+};
+
+constexpr bool is_staged(Route route) { return route <= Route::copied_columns; }
+
+constexpr Route route_of(const Variant& variant, const Problem& problem) {
+  const Strides& strides = problem.d.strides;
+  if (size_of(problem.d.dtype) == 4) {
+    if (problem.n == 1 || strides.col == 1) return Route::word_rows;
+    const bool in_pairs =
+        problem.d.aligned && strides.row == 1 && (problem.m | strides.col | strides.batch) % 2 == 0;
+    return in_pairs && is_fed(variant, problem) ? Route::column_pairs : Route::scatter;
+  }
+  const layout::Lines d = layout::lines_of_output(problem.d, problem);
+  if (variant.staging_bytes() == 0 || !d.dense() || d.pitch > kMaxExtent) return Route::scatter;
+  const bool cuts_lines = problem.cut == Cut::m && d.major == layout::Major::mn;
+  if (can_load(d) && d.length % d.vector_elements() == 0 && !cuts_lines) {
+    return d.major == layout::Major::k ? Route::tma_rows : Route::tma_columns;
+  }
+  if (variant.form == Form::triangle) return Route::scatter;
+  return d.major == layout::Major::k ? Route::copied_rows : Route::copied_columns;
 }
 
 /// Null if the variant is one for such dtypes and such a structure.
 constexpr const char* kind_refusal(const Variant& variant, const Problem& problem) {
   const DType dtype = problem.compute_dtype();
+  if (variant.is_grouped() != problem.grouped()) {
+    return problem.grouped() ? "it takes no grouped product" : "it computes grouped products only";
+  }
+  if ((variant.grouping == Grouping::gather) != problem.gathers_a) {
+    return problem.gathers_a ? "it does not gather" : "it computes gathered products only";
+  }
   if (variant.form == Form::gated && !problem.gated()) return "it computes gated products only";
   if (variant.form == Form::triangle &&
       (problem.structure == Structure::dense || is_complex(dtype))) {
@@ -90,6 +131,43 @@ constexpr const char* operand_refusal(const Variant& variant, const Problem& pro
   return reads_in_place(variant, b, false) ? nullptr : "B must be K-major";
 }
 
+/// Unlike Lines::pitch, it holds for a single line too, whose index may be any.
+constexpr std::int64_t gathered_pitch(const Problem& problem) {
+  return problem.cut == Cut::m ? problem.a.strides.row : problem.a.strides.col;
+}
+
+/// TMA can start and stop at any line, but along one only at multiples of 16 bytes.
+constexpr bool cuts_between_lines(const Problem& problem) {
+  const bool a_is_k_major = layout::lines_of_a(problem).major == layout::Major::k;
+  if (problem.cut == Cut::m) return a_is_k_major;
+  return !a_is_k_major && layout::lines_of_b(problem).major == layout::Major::mn;
+}
+
+constexpr const char* group_refusal(const Variant& variant, const Problem& problem) {
+  if (!cuts_between_lines(problem)) {
+    return "the axis that is cut must not be the one along which an operand's memory runs";
+  }
+  const layout::Lines a = layout::lines_of_a(problem);
+  const layout::Lines b = layout::lines_of_b(problem);
+  const std::int64_t pitch = problem.gathers_a ? gathered_pitch(problem) : a.pitch;
+  const std::int64_t d_pitch = layout::lines_of_output(problem.d, problem).pitch;
+  if (larger(larger(pitch, b.pitch), larger(d_pitch, problem.cut_extent())) >=
+      layout::kRaggedLines) {
+    return "a stride, or the axis that is cut, reaches 2^30";
+  }
+  if (pitch % a.vector_elements() != 0) return "A's strides are not multiples of 16 bytes";
+  if (problem.has_c && problem.c.strides.row != 0 && problem.m > 1)
+    return "C must be a row for each group";
+  if (problem.gated() && (problem.cut != Cut::m || variant.form != Form::gated)) {
+    return "it does not gate these groups";
+  }
+  if (problem.keeps_factors &&
+      (!variant.keeps_factors() || route_of(variant, problem) != Route::tma_rows)) {
+    return "it cannot store the gate's factors";
+  }
+  return nullptr;
+}
+
 constexpr const char* schedule_refusal(const Problem& problem, const Schedule& schedule,
                                        const Device& device) {
   const Variant& variant = kVariants[schedule.variant];
@@ -105,6 +183,9 @@ constexpr const char* schedule_refusal(const Problem& problem, const Schedule& s
   }
   if (schedule.multicast == Multicast::a && variant.style == Style::realigning) {
     return "a realigned operand cannot be multicast";
+  }
+  if (schedule.multicast == Multicast::a && problem.gathers_a) {
+    return "a gathered operand cannot be multicast";
   }
   if ((schedule.multicast == Multicast::a && problem.n <= variant.output_cols()) ||
       (schedule.multicast == Multicast::b && problem.m <= variant.tile_m)) {
@@ -136,6 +217,8 @@ constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
     return "a size is too close to 2^31 for TMA's coordinates";
   }
   if (const char* reason = operand_refusal(variant, problem)) return reason;
+  if (const char* reason = problem.grouped() ? group_refusal(variant, problem) : nullptr)
+    return reason;
   return schedule_refusal(problem, schedule, device);
 }
 
@@ -182,36 +265,6 @@ constexpr Tail tail_of(const Problem& problem, const Schedule& schedule, const D
     }
   }
   return best;
-}
-
-/// The way that results take from registers to D.
-enum class Route : std::uint8_t {
-  tma_rows,        ///< 16-bit rows, all aligned: staged by the warp, stored by TMA.
-  copied_rows,     ///< 16-bit rows at any address: staged and stored by the warp.
-  tma_columns,     ///< 16-bit columns, all aligned: staged by the warpgroup, stored by TMA.
-  copied_columns,  ///< 16-bit columns at any address: staged by the warpgroup, stored by its warps.
-  word_rows,       ///< 4-byte rows at any address: straight from registers.
-  column_pairs,    ///< 4-byte columns, where a thread's two rows are neighbours.
-  scatter,         ///< Anything, an element at a time.
-};
-
-constexpr bool is_staged(Route route) { return route <= Route::copied_columns; }
-
-constexpr Route route_of(const Variant& variant, const Problem& problem) {
-  const Strides& strides = problem.d.strides;
-  if (size_of(problem.d.dtype) == 4) {
-    if (problem.n == 1 || strides.col == 1) return Route::word_rows;
-    const bool in_pairs =
-        problem.d.aligned && strides.row == 1 && (problem.m | strides.col | strides.batch) % 2 == 0;
-    return in_pairs && is_fed(variant, problem) ? Route::column_pairs : Route::scatter;
-  }
-  const layout::Lines d = layout::lines_of_output(problem.d, problem);
-  if (variant.staging_bytes() == 0 || !d.dense() || d.pitch > kMaxExtent) return Route::scatter;
-  if (can_load(d) && d.length % d.vector_elements() == 0) {
-    return d.major == layout::Major::k ? Route::tma_rows : Route::tma_columns;
-  }
-  if (variant.form == Form::triangle) return Route::scatter;
-  return d.major == layout::Major::k ? Route::copied_rows : Route::copied_columns;
 }
 
 /// How C is read.

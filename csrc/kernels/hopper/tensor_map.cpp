@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernels/common/driver.h"
+#include "layout/groups.h"
 
 namespace mygemm::hopper {
 namespace {
@@ -22,25 +23,29 @@ CUtensorMapSwizzle swizzle_of(const Box& box, int element_bytes) {
 
 }  // namespace
 
-CUtensorMap encode_tensor_map(const void* base, const layout::Lines& lines, const Box& box) {
+CUtensorMap encode_tensor_map(const void* base, const layout::Lines& lines, const Box& box,
+                              bool ragged) {
   static const auto encode =
       driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
 
   const auto wide = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
-  const cuuint64_t sizes[] = {wide(lines.length), wide(lines.count), wide(lines.entries)};
-  const std::int64_t entry_stride = lines.entries == 1 ? lines.pitch : lines.entry_stride;
-  const cuuint64_t strides[] = {wide(lines.pitch * lines.element_bytes),
-                                wide(entry_stride * lines.element_bytes)};
+  const cuuint64_t sizes[] = {wide(lines.length), wide(ragged ? layout::kRaggedLines : lines.count),
+                              wide(ragged ? lines.count + 1 : lines.entries),
+                              wide(layout::kRaggedLines + 1)};
+  const std::int64_t pitch = lines.pitch * lines.element_bytes;
+  const cuuint64_t strides[] = {
+      wide(pitch), wide(lines.entries == 1 ? pitch : lines.entry_stride * lines.element_bytes),
+      wide(layout::kRaggedWrap - pitch)};
   const cuuint32_t box_sizes[] = {static_cast<cuuint32_t>(box.line_elements),
-                                  static_cast<cuuint32_t>(box.lines), 1};
-  const cuuint32_t steps[] = {1, 1, 1};
+                                  static_cast<cuuint32_t>(box.lines), 1, 1};
+  const cuuint32_t steps[] = {1, 1, 1, 1};
 
   const CUtensorMapDataType type = type_of(lines.element_bytes);
   const CUtensorMapSwizzle swizzle = swizzle_of(box, lines.element_bytes);
 
   CUtensorMap map;
   const CUresult status =
-      encode(&map, type, 3, const_cast<void*>(base), sizes, strides, box_sizes, steps,
+      encode(&map, type, ragged ? 4 : 3, const_cast<void*>(base), sizes, strides, box_sizes, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {

@@ -15,7 +15,9 @@ struct Box {
   bool swizzled;  ///< If so, with a swizzle as wide as a line: 32, 64 or 128 bytes.
 };
 
-/// `base` and the strides of `lines` must be multiples of 16 bytes.
-CUtensorMap encode_tensor_map(const void* base, const layout::Lines& lines, const Box& box);
+/// `base` and the strides of `lines` must be multiples of 16 bytes. layout/groups.h describes a
+/// `ragged` map, which is of one matrix.
+CUtensorMap encode_tensor_map(const void* base, const layout::Lines& lines, const Box& box,
+                              bool ragged = false);
 
 }  // namespace mygemm::hopper

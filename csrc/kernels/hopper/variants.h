@@ -57,6 +57,12 @@ enum class Form : std::uint8_t {
   gated,     ///< Half of B's tile is the gate's, and half is up's.
 };
 
+enum class Grouping : std::uint8_t {
+  none,
+  groups,  ///< M or K is cut at offsets that lie on the device.
+  gather,  ///< And A's lines are fetched by index.
+};
+
 struct Variant {
   std::string_view name;
   Math math;
@@ -67,6 +73,13 @@ struct Variant {
   int blocks_per_sm;
   Style style = Style::cooperative;
   Form form = Form::dense;
+  Grouping grouping = Grouping::none;
+
+  constexpr bool is_grouped() const { return grouping != Grouping::none; }
+  /// Whether it can store a gate's factors beside their product. They go out in whole patches.
+  constexpr bool keeps_factors() const {
+    return is_grouped() && form == Form::gated && output_cols() % kPatchCols == 0;
+  }
 
   /// Warpgroups that multiply.
   constexpr int consumers() const {
@@ -122,7 +135,7 @@ struct Variant {
   }
   /// An inbox too large for the staging memory takes the place of the stages.
   constexpr bool can_reduce_in_cluster() const {
-    return style != Style::ping_pong && form == Form::dense &&
+    return style != Style::ping_pong && form == Form::dense && !is_grouped() &&
            inbox_bytes(tile_m, 1) + kMaxClusterSize * kSquareBytes <= pipeline_bytes();
   }
 };
@@ -191,6 +204,20 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_128x128_gated",           Math::half,   128, 128,  6, 1, Style::ping_pong,   Form::gated},
     {"wgmma_64x128_gated",            Math::half,    64, 128,  4, 2, Style::cooperative, Form::gated},
     {"wgmma_64x64_gated",             Math::half,    64,  64,  6, 2, Style::cooperative, Form::gated},
+
+    {"wgmma_128x256_grouped",              Math::half, 128, 256, 4, 1, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x192_grouped",              Math::half, 128, 192, 4, 1, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x192_grouped_ping_pong",    Math::half, 128, 192, 4, 1, Style::ping_pong,   Form::dense, Grouping::groups},
+    {"wgmma_128x128_grouped_ping_pong",    Math::half, 128, 128, 6, 1, Style::ping_pong,   Form::dense, Grouping::groups},
+    {"wgmma_64x128_grouped",               Math::half,  64, 128, 4, 2, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_64x64_grouped",                Math::half,  64,  64, 6, 2, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_64x32_grouped",                Math::half,  64,  32, 8, 2, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x256_grouped_gated",        Math::half, 128, 256, 4, 1, Style::cooperative, Form::gated, Grouping::groups},
+    {"wgmma_128x256_grouped_gather",       Math::half, 128, 256, 4, 1, Style::cooperative, Form::dense, Grouping::gather},
+    {"wgmma_128x128_grouped_gather",       Math::half, 128, 128, 6, 1, Style::ping_pong,   Form::dense, Grouping::gather},
+    {"wgmma_64x128_grouped_gather",        Math::half,  64, 128, 4, 2, Style::cooperative, Form::dense, Grouping::gather},
+    {"wgmma_128x256_grouped_gather_gated", Math::half, 128, 256, 4, 1, Style::cooperative, Form::gated, Grouping::gather},
+    {"wgmma_64x128_grouped_gather_gated",  Math::half,  64, 128, 4, 2, Style::cooperative, Form::gated, Grouping::gather},
 };
 // clang-format on
 inline constexpr int kVariantCount = static_cast<int>(std::size(kVariants));

@@ -22,6 +22,10 @@ CostFunction mma_outer_cost;
 CostFunction mma_direct_cost;
 CostFunction wgmma_cost;
 
+/// A grouped product, whose offsets are not known.
+double grouped_cost(const Problem& problem, const Plan& plan, const Device& device,
+                    const Constants& constants);
+
 /// All of a plan's kernels, on every panel of `problem`. `panel` is the first, and `seen` its
 /// kernel_problem.
 double plan_cost(const Problem& problem, const Problem& panel, const Problem& seen,

@@ -80,8 +80,8 @@ double grid_cost(const Block& block, const Problem& problem, const Schedule& sch
   double memory_time = write_us(problem, schedule, block.cols,
                                 aligned || block.cols == real(problem.n), device, memory);
   if (problem.k > 0) {
-    memory_time += read_us(problem.a, bytes_of(layout::lines_of_a(problem)), device, memory) +
-                   read_us(problem.b, bytes_of(layout::lines_of_b(problem)), device, memory);
+    memory_time += read_us(problem.a, layout::lines_of_a(problem).bytes(), device, memory) +
+                   read_us(problem.b, layout::lines_of_b(problem).bytes(), device, memory);
   }
   const double times[] = {cycles_to_us(cycles, device),
                           l2_us(count * block.l2_bytes, device, memory), memory_time};
@@ -276,7 +276,7 @@ double tiled_cost(const Problem& problem, const Schedule& schedule, const Device
       variant.tile_n,
       tiled::tile_k(variant, dtype),
       tiled::threads(variant),
-      std::max(tiled::blocks_per_sm(variant, dtype), 1),
+      tiled::blocks_per_sm(variant, dtype),
       tiled::shared_bytes(variant),
       cuda_core_rate(dtype, device),
       size_of(accumulator_of(dtype)) * (1.0 / variant.thread_m + 1.0 / variant.thread_n),

@@ -15,15 +15,15 @@ double pack_us(layout::Lines lines, double copy_bytes, const Device& device,
   if (copy_bytes == 0) return 0;
   if (lines.step == 1 && !pack::transposes(lines)) {
     return bytes_to_us(
-               bytes_of(lines) + copy_bytes * slowdown_for(copy_bytes, constants.memory.cached_read,
-                                                           1, constants.memory),
+               lines.bytes() + copy_bytes * slowdown_for(copy_bytes, constants.memory.cached_read,
+                                                         1, constants.memory),
                device) *
            c.pack_slowdown;
   }
   // A tile takes the same time however little of it the operand fills.
   lines.length = round_up(lines.length, pack::kTileSide);
   lines.count = round_up(lines.count, pack::kTileSide);
-  return c.launch_us + bytes_to_us(2 * bytes_of(lines), device) * c.transpose_slowdown;
+  return c.launch_us + bytes_to_us(2 * lines.bytes(), device) * c.transpose_slowdown;
 }
 
 double prepare_cost(const Problem& panel, const Plan& plan, const Device& device,
@@ -37,7 +37,7 @@ double prepare_cost(const Problem& panel, const Plan& plan, const Device& device
     return c.launch_us + pack_us(a, parts.a, device, constants) +
            pack_us(b, parts.b, device, constants);
   }
-  const double sources = (parts.a > 0 ? bytes_of(a) : 0) + (parts.b > 0 ? bytes_of(b) : 0);
+  const double sources = (parts.a > 0 ? a.bytes() : 0) + (parts.b > 0 ? b.bytes() : 0);
   const auto scheme = scheme_of(plan);
   if (!scheme || plan.prepare() != Prepare::split_fp32) {
     return (plan.prepare() == Prepare::convert ? 2 : 1) * c.launch_us +
@@ -75,6 +75,7 @@ double panel_count(const Problem& problem, const Problem& panel, const Plan& pla
 
 double plan_cost(const Problem& problem, const Problem& panel, const Problem& seen,
                  const Plan& plan, const Device& device, const Constants& constants) {
+  if (problem.grouped()) return grouped_cost(problem, plan, device, constants);
   CostFunction* const kernel_cost = rules_of(plan.family).microseconds;
   double time = prepare_cost(panel, plan, device, constants);
   if (plan.prepare() == Prepare::bytes) {

@@ -39,10 +39,6 @@ double well_overlapped(Times... times) {
   return std::cbrt(((times * times * times) + ...));
 }
 
-inline double bytes_of(const layout::Lines& lines) {
-  return real(lines.entries) * real(lines.count) * real(lines.length) * lines.element_bytes;
-}
-
 inline double outputs_of(const Problem& problem) {
   return real(problem.batch) * real(problem.m) * real(problem.n);
 }

@@ -50,7 +50,7 @@ Load load_of(const Variant& variant, const Matrix& operand, const layout::Lines&
                                                     : 0);
   }
   const double stored =
-      bytes_of(lines) * variant.row_bytes(terms) / (variant.step_k() * lines.element_bytes);
+      lines.bytes() * variant.row_bytes(terms) / (variant.step_k() * lines.element_bytes);
   // The GPU merges some of the requests that neighbouring SMs make for one line.
   const double merged = multicast ? c.merged_multicast : c.merged;
   return {

@@ -22,7 +22,9 @@ target_link_libraries(emulation_harness PUBLIC emulation_headers)
 
 # Adds <family>_test.cpp, with the family's sources that match the remaining arguments.
 function(mygemm_emulate family capability)
-  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/csrc/kernels/*/${family}/" OUTPUT_VARIABLE globs)
+  set(root "${PROJECT_SOURCE_DIR}/csrc/kernels")
+  file(GLOB folder LIST_DIRECTORIES true "${root}/${family}" "${root}/*/${family}")
+  list(TRANSFORM ARGN PREPEND "${folder}/" OUTPUT_VARIABLE globs)
   file(GLOB kernels CONFIGURE_DEPENDS ${globs})
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
   # The cases need no sanitizer either, so one copy of them serves both programs.
@@ -53,6 +55,6 @@ mygemm_emulate(mma 80 float64.cu)
 mygemm_emulate(mma 75 float16.cu int8.cu)
 mygemm_emulate(mma_fp32 80 *.cu)
 mygemm_emulate(mma_direct 80 *.cu)
-foreach(family gemv outer mma_outer tiny pack bytes reduce)
+foreach(family gemv outer mma_outer tiny pack bytes reduce experts)
   mygemm_emulate(${family} 90 *.cu)
 endforeach()

@@ -114,6 +114,11 @@ TEST_P(MmaFp32, AMatrixTimesACopyOfItsTransposeIsSymmetric) {
   for (int i = 0; i < kSide * kSide; ++i) ASSERT_EQ(d[i], d[i % kSide * kSide + i / kSide]) << i;
 }
 
+TEST_P(MmaFp32, GroupsAreExactOnIntegers) {
+  if (!takes_groups(variant_, variant_.dtype)) GTEST_SKIP() << "it has no instance for groups";
+  expect_exact_groups(mma_fp32::launch, variant_.dtype, GetParam(), variant_.tile_m);
+}
+
 INSTANTIATE_TEST_SUITE_P(Variant, MmaFp32,
                          testing::Range(0, static_cast<int>(std::size(kVariants))));
 

@@ -24,6 +24,8 @@ void check_every_variant() {
     for (const Product& product : products_for(kDType, index, tile)) {
       expect_exact(mma::launch_dtype<kDType>, product);
     }
+    if (mma::takes_groups(variant, kDType))
+      expect_exact_groups(mma::launch_dtype<kDType>, kDType, index, tile.m);
   }
   EXPECT_GT(variants, 0);
 }

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
 #include "kernels/common/dispatch.cuh"
@@ -24,20 +25,23 @@ T random_value(std::mt19937_64& random, bool inexact) {
 }
 
 template <class Element>
+Buffer filled(const Product& p, std::mt19937_64& random, std::int64_t batch, std::int64_t rows,
+              std::int64_t cols, Placement placement) {
+  Buffer buffer(p.dtype, batch, rows, cols, placement);
+  for (std::int64_t i = 0; i < batch * rows * cols; ++i) {
+    buffer.at<Element>(i / cols / rows, i / cols % rows, i % cols) =
+        random_value<Element>(random, p.inexact);
+  }
+  return buffer;
+}
+
+template <class Element>
 void check(const Launcher& launch, const Product& p) {
   using Sum = Accumulator<Element>;
   std::mt19937_64 random(1);
-  const auto filled = [&](std::int64_t rows, std::int64_t cols, Placement placement) {
-    Buffer buffer(p.dtype, p.batch, rows, cols, placement);
-    for (std::int64_t i = 0; i < p.batch * rows * cols; ++i) {
-      buffer.at<Element>(i / cols / rows, i / cols % rows, i % cols) =
-          random_value<Element>(random, p.inexact);
-    }
-    return buffer;
-  };
-  const Buffer a = filled(p.m, p.k, p.a);
-  const Buffer b = filled(p.k, p.n, p.b);
-  const Buffer c = filled(p.has_c ? p.m : 0, p.n, p.c);
+  const Buffer a = filled<Element>(p, random, p.batch, p.m, p.k, p.a);
+  const Buffer b = filled<Element>(p, random, p.batch, p.k, p.n, p.b);
+  const Buffer c = filled<Element>(p, random, p.batch, p.has_c ? p.m : 0, p.n, p.c);
   const int splits = p.schedule.splits;
   const DType d_dtype = p.wide_d ? accumulator_of(p.dtype) : p.dtype;
   const Buffer d(d_dtype, p.batch * splits, p.m, p.n, p.d);
@@ -82,7 +86,76 @@ void check(const Launcher& launch, const Product& p) {
       << ", B " << strides(b) << ", D " << strides(d);
 }
 
+/// Of `p`, only the sizes, placements and `has_c` count.
+template <class Element>
+void check_groups(const Launcher& launch, const Product& p, Cut cut,
+                  const std::vector<int>& offsets) {
+  using Sum = Accumulator<Element>;
+  const auto groups = static_cast<std::int64_t>(offsets.size());
+  const bool cuts_k = cut == Cut::k;
+  std::mt19937_64 random(1);
+  const Buffer a = filled<Element>(p, random, 1, p.m, p.k, p.a);
+  const Buffer b = filled<Element>(p, random, cuts_k ? 1 : groups, p.k, p.n, p.b);
+  const Buffer bias = filled<Element>(p, random, groups, 1, p.n, {});
+  const Buffer d(p.dtype, cuts_k ? groups : 1, p.m, p.n, p.d);
+  const Buffer expected(p.dtype, cuts_k ? groups : 1, p.m, p.n, p.d);
+
+  for (std::int64_t i = 0; i < p.m * p.n; ++i) expected.at<Element>(0, i / p.n, i % p.n) = {};
+  for (std::int64_t group = 0, end = 0; group < groups; ++group) {
+    const std::int64_t begin = end;
+    end = std::clamp<std::int64_t>(offsets[group], begin, cuts_k ? p.k : p.m);
+    for (std::int64_t i = cuts_k ? 0 : begin * p.n; i < (cuts_k ? p.m : end) * p.n; ++i) {
+      Sum sum = p.has_c ? convert<Sum>(bias.at<Element>(group, 0, i % p.n)) : Sum{};
+      for (std::int64_t k = cuts_k ? begin : 0; k < (cuts_k ? end : p.k); ++k) {
+        sum += convert<Sum>(a.at<Element>(0, i / p.n, k)) *
+               convert<Sum>(b.at<Element>(cuts_k ? 0 : group, k, i % p.n));
+      }
+      expected.at<Element>(cuts_k ? group : 0, i / p.n, i % p.n) = convert<Element>(sum + 0);
+    }
+  }
+
+  Problem problem{groups,     p.m,           p.n,        p.k,    a.matrix(),
+                  b.matrix(), bias.matrix(), d.matrix(), p.has_c};
+  problem.cut = cut;
+  problem.a.strides.batch = (cuts_k ? problem.b : problem.d).strides.batch = 0;
+  problem.c.strides.row = 0;
+  Operands operands{a.data(), b.data(), bias.data(), d.data(), kOne, kOne};
+  operands.offsets = offsets.data();
+  launch({problem, operands, p.schedule, {device(), nullptr}});
+  EXPECT_EQ(d.first_difference(expected), -1)
+      << name_of(p.dtype) << ", variant " << p.schedule.variant << ", " << groups
+      << " groups along " << (cuts_k ? 'K' : 'M') << ", A's order " << static_cast<int>(p.a.order);
+}
+
 }  // namespace
+
+void expect_exact_groups(const Launcher& launch, DType dtype, int variant, int tile_m) {
+  std::vector<int> many(40, 3);  // The second warp-load of offsets has the rest.
+  many[35] = many[39] = 12;
+  const std::vector<int> uneven = {0, 5, 5, tile_m + 7};
+  const std::vector<int> bad = {-4, 11, 2, 1 << 30, 20};
+  for (const Cut cut : {Cut::m, Cut::k}) {
+    for (const Order order : kOrders) {
+      for (const auto& offsets : {uneven, order == Order::row_major ? many : bad}) {
+        Product product;
+        product.dtype = dtype;
+        product.m = cut == Cut::m ? tile_m + 10 : 9;
+        product.n = 10;
+        product.k = cut == Cut::k ? tile_m + 10 : 19;
+        product.a.order = product.d.order = order;
+        product.b.order = order == Order::row_major ? Order::col_major : Order::row_major;
+        product.has_c = offsets != bad;
+        product.schedule.variant = variant;
+        dispatch_dtype(dtype, [&](auto tag) {
+          using Element = typename decltype(tag)::Type;
+          if constexpr (std::is_floating_point_v<Accumulator<Element>>) {
+            check_groups<Element>(launch, product, cut, offsets);
+          }
+        });
+      }
+    }
+  }
+}
 
 void expect_exact(const Launcher& launch, const Product& product) {
   dispatch_dtype(product.dtype,

@@ -36,6 +36,9 @@ using Launcher = std::function<void(const Launch&)>;
 /// Adds a GoogleTest failure unless D is right and the gaps in its buffer are untouched.
 void expect_exact(const Launcher& launch, const Product& product);
 
+/// The same for grouped products, cut along M and along K, with offsets good and bad.
+void expect_exact_groups(const Launcher& launch, DType dtype, int variant, int tile_m);
+
 /// `product` with each operand in each order and spacing, while the other is aligned.
 std::vector<Product> in_every_placement(const Product& product);
 

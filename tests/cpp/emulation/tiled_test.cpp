@@ -19,6 +19,8 @@ TEST(Tiled, SumsEveryDTypeInTheOrderOfK) {
         product.inexact = true;
         expect_exact(tiled::launch, product);
       }
+      if (tiled::takes_groups(variant, dtype))
+        expect_exact_groups(tiled::launch, dtype, index, tile.m);
     }
   }
 }

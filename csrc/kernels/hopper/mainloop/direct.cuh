@@ -96,9 +96,9 @@ class PlainStep : public StageDescriptors<Tile> {
 };
 
 /// Sums `steps` steps in the Tensor Cores.
-template <class Tile, class Step>
+template <class Tile, class Step, class Sums>
 MYGEMM_DEVICE void multiply_chain(Step& step, int steps, Reader<Tile>& reader, int lane,
-                                  typename Tile::Sums& sums) {
+                                  Sums& sums) {
   const Pipeline<Tile>& pipeline = reader.pipeline;
   int previous_stage = 0;
   int done = 0;
@@ -140,10 +140,13 @@ struct Direct {
     const Setup& setup = arguments.setup;
     if constexpr (Tile::kMath == Math::half) {
       const bool b_is_k_major = Tile::kOutputCols < Tile::kN || setup.b.major == Major::k;
-      if (setup.a.major == Major::k && b_is_k_major)
+      if ((setup.a.major == Major::k && b_is_k_major) ||
+          (Tile::kIsGrouped && Tile::kOutputCols < Tile::kN))
         return run<kDType, Major::k, Major::k>(job, reader, sums);
       if (setup.a.major == Major::k) return run<kDType, Major::k, Major::mn>(job, reader, sums);
-      if (b_is_k_major) return run<kDType, Major::mn, Major::k>(job, reader, sums);
+      // Lines that are cut along K are MN-major in both.
+      if (b_is_k_major && !Tile::kIsGrouped)
+        return run<kDType, Major::mn, Major::k>(job, reader, sums);
       run<kDType, Major::mn, Major::mn>(job, reader, sums);
     } else if constexpr (Tile::kMath == Math::int8) {
       setup.a.dtype == DType::i8 ? run<DType::i8>(job, reader, sums)
@@ -159,6 +162,14 @@ struct Direct {
 #pragma unroll
     for (auto& row_block : sums) ptx::define_registers(row_block);
     PlainStep<Tile, kOperands, kOperands, kMajorA, kMajorB> step(reader);
+    if constexpr (Tile::kIsGrouped && Tile::kRowBlocks > 1 && kMajorA == Major::k) {
+      // A group's last tile is half empty on average.
+      if (job.row_end - job.row <= kInstructionRows) {
+        using FirstBlock = typename Tile::Sum[1][Tile::kN / 2];
+        return multiply_chain(step, job.steps, reader, ptx::fresh_lane(),
+                              reinterpret_cast<FirstBlock&>(sums));
+      }
+    }
     multiply_chain(step, job.steps, reader, ptx::fresh_lane(), sums);
   }
 };

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kernels/common/groups.cuh"
 #include "kernels/epilogue/epilogue.cuh"
 #include "kernels/hopper/pipeline.cuh"
 #include "kernels/hopper/setup.h"
@@ -29,13 +30,18 @@ struct WarpOutput {
   /// A thread's share of a patch.
   static constexpr int kPatchCount = smaller(Tile::kOutputCols, kPatchCols) / 2;
 
-  const CUtensorMap& map_d;
+  const CUtensorMap* maps_d;
   const Setup& setup;
   const Epilogue<Functor>& epilogue;
   typename Tile::Shared& shared;
   const Job& job;
   int warp;
   int lane;
+
+  /// A group has at most a bias, which spares its instances the code for the rest.
+  MYGEMM_DEVICE Addend addend() const {
+    return Tile::kIsGrouped && setup.addend != Addend::none ? Addend::by_column : setup.addend;
+  }
 
   /// Only the last patch can be narrower than kPatchCols.
   static MYGEMM_DEVICE constexpr int width(int patch) {
@@ -58,8 +64,11 @@ struct WarpOutput {
     return block_row(block) + row_in(warp % 4, half);
   }
 
-  /// How many rows from `first` on, and how many of the tile's columns, lie in D. May be negative.
-  MYGEMM_DEVICE int rows_from(int first) const { return static_cast<int>(epilogue.m) - first; }
+  /// How many rows from `first` on, and how many of the tile's columns, are to be stored. May be
+  /// negative.
+  MYGEMM_DEVICE int rows_from(int first) const {
+    return (Tile::kIsGrouped ? job.row_end : static_cast<int>(epilogue.m)) - first;
+  }
   MYGEMM_DEVICE int cols() const {
     return smaller(static_cast<int>(epilogue.n) - job.col, Tile::kOutputCols);
   }
@@ -74,7 +83,7 @@ struct WarpOutput {
 
   /// Asks for all of a whole C at once. The store would wait for it a patch at a time.
   MYGEMM_DEVICE void prefetch_c() const {
-    if (setup.addend < Addend::in_pairs || epilogue.c_strides.col != 1) return;
+    if (addend() < Addend::in_pairs || epilogue.c_strides.col != 1) return;
     ptx::wait_for_previous_kernel();
     const int element_bytes =
         Stored::visit(epilogue.c_format, [](auto type) { return int{sizeof(type)}; });
@@ -103,7 +112,7 @@ class Inputs {
  public:
   MYGEMM_DEVICE explicit Inputs(const Output& output) {
     const auto& e = output.epilogue;
-    const Addend addend = output.setup.addend;
+    const Addend addend = output.addend();
     if (!output.setup.prefetches_c_late) output.prefetch_c();
     if constexpr (Output::Functor::kReadsScales) {
       ptx::wait_for_previous_kernel();
@@ -113,6 +122,7 @@ class Inputs {
                      [&](int j, int second) { return e.col_scales[col_of(output, j, second)]; });
     }
     if (addend != Addend::by_column && addend != Addend::by_row) return;
+    if (Output::Tile::kIsGrouped && output.job.entry == kNoGroup) return;
     ptx::wait_for_previous_kernel();
     const bool by_column = addend == Addend::by_column;
     const std::int64_t stride = by_column ? e.c_strides.col : e.c_strides.row;
@@ -204,9 +214,7 @@ struct Fragment {
   }
 
  private:
-  MYGEMM_DEVICE Addend addend() const {
-    return kAddend == Addend::any ? output.setup.addend : kAddend;
-  }
+  MYGEMM_DEVICE Addend addend() const { return kAddend == Addend::any ? output.addend() : kAddend; }
 
   /// `value(half, col)`, where `col` counts from the lane's first column of the patch.
   template <class Value, class Function>

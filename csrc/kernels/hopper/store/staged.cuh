@@ -174,7 +174,8 @@ class StagedWriter {
             ptx::fresh_lane()};
   }
 
-  MYGEMM_DEVICE void write_aligned_rows(const Pairs& pairs, int block, int patch) {
+  /// To D, or through another of the maps.
+  MYGEMM_DEVICE void write_aligned_rows(const Pairs& pairs, int block, int patch, int map = 0) {
     // The tensor map's box is a full patch wide, and would spill into the next tile.
     if (Output::Tile::kOutputCols % kPatchCols != 0 && Output::width(patch) < kPatchCols) {
       return write_narrow_rows(output_, pairs, block, patch);
@@ -183,7 +184,7 @@ class StagedWriter {
     stage_rows(pairs, patch);
     show_to_tma();
     __syncwarp();
-    store_box(output_.job.col + patch * kPatchCols, output_.warp_row(block), true);
+    store_box(output_.job.col + patch * kPatchCols, output_.warp_row(block), true, map);
   }
 
   /// The caller stores the copier's tails after the row block's last patch.
@@ -268,10 +269,14 @@ class StagedWriter {
   /// Ends the turn. The origin is in D's own order: along a line of memory, and then the line.
   /// Every patch counts as a group, stored or not, so that "all but the last" always includes the
   /// buffer whose turn is next.
-  MYGEMM_DEVICE void store_box(int along_line, int line, bool wanted) {
+  MYGEMM_DEVICE void store_box(int along_line, int line, bool wanted, int map = 0) {
     if (output_.lane == 0) {
       if (wanted) {
-        ptx::store_box(output_.map_d, {along_line, line, output_.job.output_entry}, buffer(),
+        const bool is_ragged = Output::Tile::kIsGrouped && output_.setup.d_is_ragged;
+        ptx::store_box(output_.maps_d[map],
+                       is_ragged ? ptx::BoxOrigin::ragged(along_line, line, output_.job.row_end)
+                                 : ptx::BoxOrigin{along_line, line, output_.job.output_entry},
+                       buffer(),
                        output_.setup.d_outgrows_l2 ? ptx::Reuse::once : ptx::Reuse::often);
       }
       cuda::ptx::cp_async_bulk_commit_group();

@@ -23,7 +23,7 @@ class Store {
     const Setup& setup = output_.setup;
     constexpr bool kCanUnroll =
         Tile::kHasStaging && Tile::kMath != Math::int8 && kProducts == 1 && !kMirrors;
-    const bool pairs_fit = setup.addend != Addend::in_pairs || output_.cols() == Tile::kN;
+    const bool pairs_fit = output_.addend() != Addend::in_pairs || output_.cols() == Tile::kN;
     // In this order the compiler puts the unrolled way straight after the main loop.
     if (!kCanUnroll || !setup.is_simple || !pairs_fit) return run_rolled(sums);
     if constexpr (kCanUnroll) run_unrolled(sums);
@@ -82,8 +82,8 @@ class Store {
   /// The usual 16-bit products have code to themselves: short and straight, so that the instruction
   /// cache can prefetch it. That matters most to small products, which run it once.
   MYGEMM_DEVICE void run_unrolled(Sums& sums) {
-    const Addend addend = output_.setup.addend;
-    if (__builtin_expect(addend == Addend::none, 1)) {
+    const Addend addend = output_.addend();
+    if (Tile::kIsGrouped || __builtin_expect(addend == Addend::none, 1)) {
       finish_in_place<Addend::none>(sums);
     } else if (addend == Addend::by_column) {
       finish_in_place<Addend::by_column>(sums);
@@ -95,7 +95,8 @@ class Store {
     }
     const Route route = output_.setup.route;
     if (route == Route::tma_rows) return write_unrolled<Route::tma_rows>(sums);
-    if (route == Route::tma_columns) return write_unrolled<Route::tma_columns>(sums);
+    if (Tile::kIsGrouped || route == Route::tma_columns)
+      return write_unrolled<Route::tma_columns>(sums);
     write_unrolled<Route::copied_rows>(sums);
   }
 
@@ -155,6 +156,9 @@ class Store {
       if (patch * kPatchCols >= output_.cols() ||
           (kMirrors && output_.job.col + patch * kPatchCols > row))
         continue;
+      if constexpr (Tile::kKeepsFactors) {
+        if (output_.setup.keeps_factors) write_factors(sums[0], block, patch);
+      }
       const Results results = is_plain ? finish<Addend::none>(sums[0], 0, block, patch)
                                        : finish<Addend::any>(sums[0], 0, block, patch);
       if (e.wide_d() || Output::Stored::kAllWide) {
@@ -169,6 +173,19 @@ class Store {
                 }),
             block, patch);
       }
+    }
+  }
+
+  /// The sums of the front patch as they are, for a backward pass.
+  MYGEMM_DEVICE void write_factors(const typename Tile::Sum (&sums)[Tile::kN / 2], int block,
+                                   int patch) {
+#pragma unroll
+    for (int product = 0; product < kProducts; ++product) {
+      Results factors;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) factors[i] = sums[product * kSums + i];
+      staged_.write_aligned_rows(round<typename Output::Stored::Narrowest>(factors), block, patch,
+                                 1 + product);
     }
   }
 

@@ -206,14 +206,15 @@ MYGEMM_DEVICE void multiply_tile(const TileArguments<Element>& arguments, unsign
       registers.multiply(k);
     }
   }
+  const auto& epilogue = for_store<Config>(arguments, tile).epilogue;
   if constexpr (kGainsByColumns<Element>) {
     if (arguments.stores_by_columns) {
       __syncthreads();  // The strips overlay the buffers, in which a warp may be reading ahead.
-      registers.store_through(shared.strips[thread / kWarpSize], arguments.epilogue, tile);
+      registers.store_through(shared.strips[thread / kWarpSize], epilogue, tile);
       return;
     }
   }
-  registers.store(arguments.epilogue, tile);
+  registers.store(epilogue, tile);
 }
 
 /// The defaults spell the kernel out in a profile.
@@ -229,8 +230,11 @@ template <DType kDType>
 void launch_dtype(const Launch& launch) {
   dispatch_index<std::size(kVariants)>(launch.schedule.variant, [&](auto variant) {
     if constexpr (refusal(kVariants[variant], kDType) == nullptr) {
-      using Config = Configuration<kDType, variant>;
-      launch_tiles<Config, tiled_kernel<Config>>(launch, Config::kSharedBytes);
+      dispatch_groups<Configuration<kDType, variant>, takes_groups(kVariants[variant], kDType)>(
+          launch.problem, [&](auto config) {
+            using Config = decltype(config);
+            launch_tiles<Config, tiled_kernel<Config>>(launch, Config::kSharedBytes);
+          });
     }
   });
 }

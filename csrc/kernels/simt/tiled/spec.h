@@ -58,6 +58,12 @@ constexpr int shared_bytes(const Variant& variant) {
 /// Elements in one load: those that fill a vector once they are widened.
 constexpr int load_width(DType dtype) { return kVectorBytes / size_of(accumulator_of(dtype)); }
 
+/// Each variant that does has a second instance.
+constexpr bool takes_groups(const Variant& variant, DType dtype) {
+  return variant.tile_m >= 64 && variant.tile_n == 64 && variant.thread_m == variant.thread_n &&
+         !is_integer(dtype) && !is_complex(dtype);
+}
+
 constexpr const char* refusal(const Variant& variant, DType dtype) {
   if (variant.serves == Serves::float32 && dtype != DType::f32) {
     return "this tile is built for float32 only";

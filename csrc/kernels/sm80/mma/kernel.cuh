@@ -166,13 +166,14 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
                                                                 sums);
     }
     if constexpr (!Config::kIsSmall) ptx::let_next_kernel_start();
-    if (can_store_directly<Config>(arguments, block)) {
-      sums.store_directly(arguments.epilogue, block);
+    const auto& own = for_store<Config>(arguments, block);
+    if (can_store_directly<Config>(own, block)) {
+      sums.store_directly(own.epilogue, block);
       return;
     }
     // The strips overlay the stages. No copy is under way, but a warp may still be reading ahead.
     __syncthreads();
-    sums.store(arguments, block, shared.strips[sums.warp()]);
+    sums.store(own, block, shared.strips[sums.warp()]);
   } else {
     __trap();  // spec.h refuses such a launch.
   }
@@ -196,8 +197,9 @@ template <DType kDType>
 void launch_dtype(const Launch& launch) {
   dispatch_index<std::size(kVariants)>(launch.schedule.variant, [&](auto variant) {
     if constexpr (refusal(kVariants[variant], kDType) == nullptr) {
-      launch_variant<Configuration<kDType, variant>>(
-          launch, shared_bytes(kVariants[variant], launch.queue.device.code_capability));
+      const int bytes = shared_bytes(kVariants[variant], launch.queue.device.code_capability);
+      dispatch_groups<Configuration<kDType, variant>, takes_groups(kVariants[variant], kDType)>(
+          launch.problem, [&](auto config) { launch_variant<decltype(config)>(launch, bytes); });
     }
   });
 }

@@ -63,6 +63,12 @@ constexpr bool takes(DType dtype) {
          size_of(dtype) == 1;
 }
 
+/// Each variant that does has a second instance.
+constexpr bool takes_groups(const Variant& variant, DType dtype) {
+  return variant.serves == Serves::four_byte_sums &&
+         (is_16_bit_float(dtype) || dtype == DType::f32);
+}
+
 constexpr int least_capability(DType dtype) {
   return dtype == DType::f16 || size_of(dtype) == 1 ? 75 : 80;
 }

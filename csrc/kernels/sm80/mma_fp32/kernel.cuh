@@ -105,7 +105,8 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     __syncthreads();  // The shares overlay the stages. No copy is under way.
     sums.write_to(shared.shares[sums.team()]);
     __syncthreads();
-    Output<Config>::store(arguments, block(), shared.shares);
+    const BlockTile done = block();
+    Output<Config>::store(for_store<Config>(arguments, done), done, shared.shares);
   } else {
     __trap();  // spec.h refuses such a launch.
   }
@@ -115,8 +116,11 @@ template <DType kDType>
 void launch_dtype(const Launch& launch) {
   dispatch_index<std::size(kVariants)>(launch.schedule.variant, [&](auto variant) {
     if constexpr (kVariants[variant].dtype == kDType) {
-      using Config = Configuration<kDType, variant>;
-      launch_tiles<Config, mma_fp32_kernel<Config>>(launch, shared_bytes(kVariants[variant]));
+      const int bytes = shared_bytes(kVariants[variant]);
+      dispatch_groups<Configuration<kDType, variant>, takes_groups(kVariants[variant], kDType)>(
+          launch.problem, [&](auto config) {
+            launch_tiles<decltype(config), mma_fp32_kernel<decltype(config)>>(launch, bytes);
+          });
     }
   });
 }

@@ -64,6 +64,11 @@ inline constexpr int kLeastCapability = 80;
 
 constexpr bool takes(DType dtype) { return dtype == DType::f32 || dtype == DType::c64; }
 
+/// Each variant that does has a second instance.
+constexpr bool takes_groups(const Variant& variant, DType dtype) {
+  return dtype == DType::f32 && variant.scheme == Scheme::bf16x6 && variant.teams == 1;
+}
+
 constexpr const char* refusal(const Variant& variant, const Problem& problem,
                               const Device& device) {
   if (problem.dtype() != variant.dtype) {

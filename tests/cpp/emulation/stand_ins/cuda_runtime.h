@@ -71,12 +71,34 @@ T __shfl_xor_sync(unsigned /*lanes*/, T value, int mask) {
   return mygemm::emulation::Exchanged<T>(value).of_lane(mygemm::emulation::lane() ^ mask);
 }
 
-inline bool __any_sync(unsigned /*lanes*/, bool predicate) {
-  const mygemm::emulation::Exchanged<bool> all(predicate);
-  for (int lane = 0; lane < 32; ++lane) {
-    if (all.of_lane(lane)) return true;
-  }
-  return false;
+template <class T>
+T __shfl_up_sync(unsigned /*lanes*/, T value, int distance) {
+  const int lane = mygemm::emulation::lane();
+  return mygemm::emulation::Exchanged<T>(value).of_lane(lane < distance ? lane : lane - distance);
+}
+
+inline unsigned __match_any_sync(unsigned /*lanes*/, int value) {
+  const mygemm::emulation::Exchanged<int> all(value);
+  unsigned peers = 0;
+  for (int lane = 0; lane < 32; ++lane) peers |= unsigned{all.of_lane(lane) == value} << lane;
+  return peers;
+}
+
+inline unsigned __ballot_sync(unsigned lanes, bool predicate) {
+  const unsigned alike = __match_any_sync(lanes, predicate ? 1 : 0);
+  return predicate ? alike : ~alike;
+}
+
+inline bool __any_sync(unsigned lanes, bool predicate) {
+  return __ballot_sync(lanes, predicate) != 0;
+}
+
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
+// NOLINTNEXTLINE(readability-non-const-parameter)
+inline int atomicAdd(int* sum, int value) {
+  return __atomic_fetch_add(sum, value, __ATOMIC_RELAXED);
 }
 
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {

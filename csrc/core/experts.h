@@ -1,0 +1,83 @@
+// The steps of a layer of experts that are no products.
+//
+// Each token chooses top_k experts. A slot is one such choice, token * top_k + k, and its place is
+// its row once the slots are sorted by expert. No size is 0, and there are fewer than 2^30 slots.
+// Every array is contiguous. Rows are float16, bfloat16 or float32, and arithmetic is in float32.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "core/dtype.h"
+#include "core/problem.h"
+
+namespace mygemm {
+
+/// A stable sort of the slots by expert. Those whose index is out of range come last.
+struct SortStep {
+  /// A block's counters must fit in shared memory.
+  static constexpr int kMostExperts = 1023;
+  static constexpr int kMostBlocks = 64;
+  static constexpr int kSlotsOfOneBlock = 2048;
+
+  const void* index;  ///< Each slot's expert.
+  DType index_dtype;  ///< int32 or int64.
+  int slot_count;
+  int top_k;
+  int experts;
+  std::int32_t* offsets;  ///< The place at which each expert's slots end.
+  std::int32_t* slots;    ///< By place.
+  std::int32_t* tokens;   ///< Likewise.
+  std::int32_t* places;   ///< By slot; -1 if its index is out of range.
+  /// Scratch memory for kMostBlocks * (experts + 1). Unused if one block has all the slots.
+  std::int32_t* counts;
+};
+
+/// How a row of 2I factors becomes I hidden values: activation(gate) * up.
+struct Gate {
+  Activation activation = Activation::silu;
+  bool interleaved = false;  ///< The gates are the even columns, rather than the first half.
+  /// With a limit it is clamped_silu instead: (u + 1) * g * sigmoid(alpha * g), where
+  /// g = min(gate, limit) and u = clamp(up, -limit, limit).
+  std::optional<double> limit;
+  double alpha = 1.702;
+};
+
+/// The router's weight for each slot, in a dtype that rows may have.
+struct SlotWeights {
+  const void* values = nullptr;  ///< Null stands for ones.
+  DType dtype = DType::f32;
+};
+
+struct GateStep {
+  Gate gate;
+  DType dtype;
+  int rows;
+  int width;  ///< I.
+  const void* factors;
+  void* hidden;
+};
+
+/// Its `hidden` receives the hidden values times their slot's weight.
+struct GateBackwardStep : GateStep {
+  const void* grad_hidden;  ///< Not yet weighted.
+  SlotWeights weights;
+  const std::int32_t* slots;
+  const std::int32_t* places;
+  void* grad_factors;
+  float* grad_weights;  ///< By slot; 0 where the place is -1.
+};
+
+/// A token's result is the weighted sum of its slots' rows, in the order of k.
+struct CombineStep {
+  DType dtype;
+  int tokens;
+  int top_k;
+  int width;
+  const void* rows;
+  SlotWeights weights;
+  const std::int32_t* places;
+  void* result;
+};
+
+}  // namespace mygemm

@@ -1,0 +1,50 @@
+// The cost of a grouped product: that of a batch of average groups, with the tiles that groups of
+// uneven sizes leave partly empty.
+#include "planner/cost/cost.h"
+#include "planner/cost/terms.h"
+#include "planner/families.h"
+
+namespace mygemm::planner {
+namespace {
+
+/// What a warpgroup with no rows still costs, beside one that multiplies: its tile is loaded all
+/// the same.
+constexpr double kIdleRows = 0.6;
+
+std::int64_t rounded(double size) { return std::max<std::int64_t>(std::llround(size), 1); }
+
+}  // namespace
+
+double grouped_cost(const Problem& problem, const Plan& plan, const Device& device,
+                    const Constants& constants) {
+  const FamilyRules& rules = rules_of(plan.family);
+  const auto cost = [&](const Problem& batched) {
+    return rules.microseconds(batched, plan.schedule, device, constants);
+  };
+  const double groups = real(problem.batch);
+  Problem average = problem;
+  average.cut = Cut::none;
+  average.a.strides.batch = kVectorBytes;  // Any but 0, which would mean one matrix for all.
+  if (problem.cut == Cut::k) {
+    average.b.strides.batch = kVectorBytes;
+    average.k = rounded(real(problem.k) / groups);
+    return cost(average);
+  }
+
+  // Rows that fall at random leave some groups empty.
+  average.batch = rounded(groups * (1 - std::pow(1 - 1 / groups, real(problem.m))));
+  average.m = rounded(real(problem.m) / real(average.batch));
+  const double height = rules.group_tile_m(plan.schedule.variant, problem.dtype()) *
+                        (plan.schedule.multicast == Multicast::b ? 2 : 1);
+  if (problem.batch == 1 || real(average.m) <= height / 2) return cost(average);
+
+  const double least = plan.family == Family::wgmma ? hopper::kInstructionRows : height;
+  const double tiles =
+      std::max((real(average.m) + (least + (height - least) * kIdleRows) / 2) / height, 1.0);
+  average.m = rounded(std::floor(tiles) * height);
+  const double fewer = cost(average);
+  average.m += rounded(height);
+  return fewer + (cost(average) - fewer) * (tiles - std::floor(tiles));
+}
+
+}  // namespace mygemm::planner
