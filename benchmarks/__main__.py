@@ -16,6 +16,7 @@ import torch
 from tqdm import tqdm
 
 import torch_gemm
+from benchmarks import grouped
 from benchmarks.chart import draw
 from benchmarks.compare import TURN_US, compare
 from benchmarks.faults import Watchdog
@@ -35,7 +36,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog=f"With no SHAPES, these suites run: {', '.join(_DEFAULT_SUITES)}.",
+        epilog=f"With no SHAPES, these suites run: {', '.join(_DEFAULT_SUITES)}. Grouped products "
+        "have shapes and options of their own: see python -m benchmarks grouped --help.",
     )
     add_selection_arguments(parser)
     add = parser.add_argument
@@ -68,8 +70,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] == "grouped":
+        return grouped.main(argv[1:])
     parser = _parser()
     arguments = parser.parse_intermixed_args(argv)
+    if "grouped" in arguments.shapes:
+        parser.error("grouped must be the first word, and runs without the other suites")
     has_gpu = torch.cuda.is_available()
     try:
         shapes = select_shapes(arguments.shapes or _DEFAULT_SUITES, arguments.dtype, not has_gpu)

@@ -1,5 +1,7 @@
 """Checks results cheaply enough to do so before every measurement."""
 
+import dataclasses
+import itertools
 import math
 import random
 
@@ -74,6 +76,33 @@ class GatedReference:
         rounding = limits.eps / 2 * (self._expected.abs() + self._error + limits.tiny)
         right = (sample - self._expected).abs() <= rounding + self._error  # NaN fails.
         return None if right.all() else f"{int((~right).sum())} of {right.numel()} samples"
+
+
+class GroupedReference:
+    """The same for some groups of a product whose M or K is cut. `shape` has the whole axis."""
+
+    def __init__(self, shape: Shape, a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor) -> None:
+        spans = list(itertools.starmap(slice, itertools.pairwise([0, *offs.tolist()])))
+        filled = [group for group, span in enumerate(spans) if span.start < span.stop]
+        self._zeros = sorted(set(range(len(spans))) - set(filled))[:1] if b.dim() == 2 else []
+        #: For each, the group, its part of the result and what that should be.
+        self._groups: list[tuple[int, int | slice, Reference]] = []
+        for place in _spread(len(filled), 6, torch.device("cpu")).tolist():
+            group = filled[place]
+            span, size = spans[group], spans[group].stop - spans[group].start
+            if b.dim() == 3:
+                reference = Reference(dataclasses.replace(shape, m=size), a[span], b[group])
+            else:
+                reference = Reference(dataclasses.replace(shape, k=size), a[:, span], b[span])
+            self._groups.append((group, span if b.dim() == 3 else group, reference))
+
+    def fault(self, result: torch.Tensor) -> str | None:
+        for group, part, reference in self._groups:
+            if fault := reference.fault(result[part]):
+                return f"in group {group}, {fault}"
+        return next(
+            (f"group {g} is empty, but not zero" for g in self._zeros if result[g].any()), None
+        )
 
 
 class Baseline:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from benchmarks import contenders
 from benchmarks.accuracy import Reference
 from benchmarks.contenders import Contender
 from benchmarks.faults import Watchdog
-from benchmarks.operands import Pair, make_operands
+from benchmarks.operands import make_operands
 from benchmarks.results import Row
 from benchmarks.shapes import Shape
 from benchmarks.timing import Recording, Timer
@@ -78,7 +80,7 @@ def compare(
 
 
 def record_turn(
-    contender: Contender, sets: Sequence[Pair], timer: Timer, turn_us: float
+    contender: Contender, sets: Sequence[Sequence[Tensor]], timer: Timer, turn_us: float
 ) -> Recording:
     """As many calls as fill a turn."""
     estimate_us = min(timer.take_turns([contender.record(timer, sets, 1)], 2)[0])

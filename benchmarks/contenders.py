@@ -23,17 +23,17 @@ class NotSupportedError(Exception):
 @dataclasses.dataclass(frozen=True)
 class Contender:
     name: str
-    product: Callable[[Any, Any], Any]
+    product: Callable[..., Any]
     #: Turns a tensor into what `product` takes, outside the timed region.
     convert: Callable[[torch.Tensor], Any] = lambda tensor: tensor
     capturable: bool = True
 
-    def __call__(self, a: torch.Tensor, b: torch.Tensor) -> Any:
-        return self.product(self.convert(a), self.convert(b))
+    def __call__(self, *operands: torch.Tensor) -> Any:
+        return self.product(*map(self.convert, operands))
 
-    def record(self, timer: Timer, sets: Sequence[Pair], calls: int) -> Recording:
+    def record(self, timer: Timer, sets: Sequence[Sequence[torch.Tensor]], calls: int) -> Recording:
         """`calls` products that go round the operand sets."""
-        bound = [functools.partial(self.product, *map(self.convert, pair)) for pair in sets[:calls]]
+        bound = [functools.partial(self.product, *map(self.convert, each)) for each in sets[:calls]]
         rotation = [bound[index % len(bound)] for index in range(calls)]
         return timer.record(rotation, capturable=self.capturable)
 

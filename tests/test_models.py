@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
@@ -16,7 +16,7 @@ import torch
 import torch_gemm
 from benchmarks.models import worker
 from benchmarks.models.agreement import worst_difference
-from benchmarks.models.breakdown import kernel_times
+from benchmarks.models.breakdown import BusyTimer, kernel_times
 from benchmarks.models.worker import compare_sides
 from benchmarks.models.workloads import WORKLOADS
 from benchmarks.timing import CpuTimer
@@ -85,7 +85,10 @@ def test_the_same_code_reads_level_on_a_chip_that_warms_up(step_us, steps_a_turn
     assert statistics.median(without) == pytest.approx(statistics.median(ours))
 
 
-@pytest.mark.parametrize("name", ["gpt2-bf16", "gpt2-fp32", "llama-train", "llama-decode-16"])
+@pytest.mark.parametrize(
+    "name",
+    ["gpt2-bf16", "gpt2-fp32", "llama-train", "llama-decode-16", "moe-train", "moe-generate"],
+)
 def test_routed_model_agrees(device, name, monkeypatch):
     monkeypatch.setattr(torch_gemm._routing, "_cpu_too", True)
     with torch.device(device):
@@ -106,6 +109,34 @@ def test_one_wrong_gradient_is_found():
     assert difference.tensor == "transformer.h.0.mlp.c_fc.weight"
 
 
+@pytest.mark.parametrize("name", ["experts-narrow", "moe-train"])
+def test_a_small_error_in_the_experts_is_found(name):
+    workload = WORKLOADS[name][1](True)
+    weights = dict(workload.trained.named_parameters())
+    spoiled = next(name for name in weights if name.endswith("down_proj"))
+    weights[spoiled].register_hook(lambda x: x * 1.1 if torch_gemm.is_enabled() else x)
+    difference = compare_sides(workload)
+    assert (difference.acceptable, difference.tensor) == (False, spoiled)
+
+
+@pytest.mark.parametrize("name", ["moe-train", "moe-generate"])
+def test_only_our_side_of_a_mixture_is_optimised(name):
+    workload = WORKLOADS[name][1](True)
+    for ours in (False, True):
+        with torch.autograd.profiler.profile() as profile:
+            workload.run(ours)
+        assert any("mygemm::" in event.name for event in profile.function_events) == ours
+
+
+def test_gpu_time_leaves_out_the_waits(monkeypatch):
+    events = [kernel("gemm", 1, 0, 3000), kernel("gemm", 2, 90_000, 92_000)]
+    profile = MagicMock(**{"profiler.kineto_results.events.return_value": events})
+    monkeypatch.setattr(torch.profiler, "profile", lambda activities: profile)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    timer = BusyTimer()
+    assert timer.medians([timer.record([Mock(), Mock()])], 1) == [2.5]
+
+
 def test_wrong_activation_is_found():
     workload = WORKLOADS["linear-gelu"][1](True)
     spoiled = dataclasses.replace(workload, rewritten=lambda: workload.forward().relu())
@@ -120,11 +151,12 @@ def test_nothing_passes_by_default(ours, reference):
     assert not worst_difference(tensors, {"x": torch.tensor(reference)}, torch.float32).acceptable
 
 
-def test_a_kernel_is_not_charged_for_waiting_on_the_one_before():
-    def kernel(name, operator, start, end):
-        fields = {"name": name, "linked_correlation_id": operator, "start_ns": start, "end_ns": end}
-        fields |= {"device_type": torch.autograd.DeviceType.CUDA, "is_user_annotation": False}
-        return Mock(**{f"{field}.return_value": value for field, value in fields.items()})
+def kernel(name, operator, start, end):
+    fields = {"name": name, "linked_correlation_id": operator, "start_ns": start, "end_ns": end}
+    fields |= {"device_type": torch.autograd.DeviceType.CUDA, "is_user_annotation": False}
+    return Mock(**{f"{field}.return_value": value for field, value in fields.items()})
 
+
+def test_a_kernel_is_not_charged_for_waiting_on_the_one_before():
     events = [kernel("repair", 1, 20, 105), kernel("gemm", 1, 0, 100), kernel("gemm", 2, 200, 250)]
     assert kernel_times(events) == ({1: 105, 2: 50}, {"gemm": 150, "repair": 5})

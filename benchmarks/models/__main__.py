@@ -1,8 +1,10 @@
 """Times whole steps of unmodified models with torch_gemm.enable() and without, taking turns.
 
-First the two sides must agree on the loss and on every gradient, or on the output. Worker processes
-build and compile the models side by side, and then time them one at a time. All of them at once
-need a GPU of 80 GB; on a smaller one, name one model a run.
+First the two sides must agree on the loss and on every gradient, or on the output. A mixture of
+experts is held to that with the same routing on both, since rounding flips a router's near ties.
+
+Worker processes build and compile the models side by side, and then time them one at a time. All of
+them at once need a GPU of 80 GB; on a smaller one, name one model a run.
 """
 
 import argparse

@@ -11,6 +11,9 @@ from torch import Tensor
 _LIMITS = {torch.bfloat16: 4e-2, torch.float16: 1e-2, torch.float32: 1e-4}
 # A loss is a mean over many tokens, so rounding moves it far less.
 _LOSS_SHARE = 1 / 32
+#: Rounding decides a router's near ties. If a share f of its choices flips, the gradients move by
+#: about the root of 2f, which is 0.2 for one choice in fifty.
+FLIPPED_ROUTING_LIMIT = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,14 +32,20 @@ class Difference:
 
 
 def worst_difference(
-    ours: dict[str, Tensor], reference: dict[str, Tensor], dtype: torch.dtype
+    ours: dict[str, Tensor],
+    reference: dict[str, Tensor],
+    dtype: torch.dtype,
+    limit: float | None = None,
 ) -> Difference:
-    """The tensor that is nearest to its limit, or furthest beyond it."""
+    """The tensor that is nearest to its limit, or furthest beyond it.
+
+    `limit` replaces the dtype's own for all but the loss.
+    """
     differences = [
         Difference(
             name,
             _relative(ours[name], expected) if name in ours else math.inf,
-            _LIMITS[dtype] * (_LOSS_SHARE if name == "loss" else 1),
+            _LIMITS[dtype] * _LOSS_SHARE if name == "loss" else limit or _LIMITS[dtype],
         )
         for name, expected in reference.items()
     ]

@@ -1,17 +1,37 @@
 """Where a step's time goes on each side: by product, by kernel, and what routing decided."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.autograd import DeviceType
 
 import torch_gemm
-from benchmarks.models.workloads import Workload
+from benchmarks.models.workload import Workload
+from benchmarks.timing import CpuTimer, Recording
 
 _PRODUCTS = {"aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "mygemm::_mm_activation"}
-_PRINTED_KERNELS = 16
+_PRODUCTS |= {"aten::_grouped_mm"}
+_PRINTED_KERNELS = 32
+
+
+class BusyTimer(CpuTimer):
+    """Adds up the kernels' own times, for steps in which the GPU mostly waits for the host."""
+
+    def _replay_us(self, recordings: Sequence[Recording]) -> list[float]:
+        times = []
+        for recording in recordings:
+            torch.cuda.synchronize()
+            profile: Any = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+            with profile:
+                recording.replay()
+                torch.cuda.synchronize()
+            _, kernels = kernel_times(profile.profiler.kineto_results.events())
+            if not kernels:
+                raise RuntimeError("the profiler saw no kernel, so there is no GPU time to report")
+            times.append(kernels.total() / 1e3)
+        return times
 
 
 def breakdown(workload: Workload) -> str:

@@ -11,9 +11,10 @@ import warnings
 import torch
 
 import torch_gemm
-from benchmarks.models.agreement import Difference, worst_difference
-from benchmarks.models.breakdown import breakdown
-from benchmarks.models.workloads import WORKLOADS, Workload
+from benchmarks.models.agreement import FLIPPED_ROUTING_LIMIT, Difference, worst_difference
+from benchmarks.models.breakdown import BusyTimer, breakdown
+from benchmarks.models.workload import Workload
+from benchmarks.models.workloads import WORKLOADS
 from benchmarks.timing import Recording, Timer, make_timer
 
 _SIDES = (False, True)  # Without routing, and with.
@@ -50,8 +51,9 @@ class Row:
 def prepare(name: str, modes: list[str]) -> None:
     """Builds a workload, and compiles it without routing.
 
-    Both sides then run the same compiled code, which calls aten for its products. So they differ
-    by routing alone, and what Inductor tunes on a busy GPU cannot favour either.
+    Unless ours is rewritten, both sides then run the same compiled code, which calls aten for its
+    products. So they differ by routing alone, and what Inductor tunes on a busy GPU cannot favour
+    either.
     """
     has_gpu = torch.cuda.is_available()
     warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # The fp32 rows mean fp32.
@@ -79,7 +81,8 @@ def measure(
     rows = []
     for mode, workload in workloads.items():
         difference = compare_sides(workload)
-        samples = _take_turns(workload, timer, seconds, min_turns)
+        is_profiled = workload.in_gpu_time and torch.cuda.is_available()
+        samples = _take_turns(workload, BusyTimer() if is_profiled else timer, seconds, min_turns)
         without, ours = (statistics.median(times) / 1e3 for times in samples)
         rows.append(Row(name, mode, without, ours, difference, turns=len(samples[0])))
     if explain:  # Last, because launches stay slower once the profiler has run.
@@ -93,10 +96,18 @@ def release_memory() -> None:
 
 
 def compare_sides(workload: Workload) -> Difference:
+    """A mixture of experts must agree roughly as it is timed, and closely with the same routing."""
+    if workload.pinned is None:
+        return _difference(workload)
+    rough = _difference(workload, FLIPPED_ROUTING_LIMIT)
+    return _difference(workload.pinned) if rough.acceptable else rough
+
+
+def _difference(workload: Workload, limit: float | None = None) -> Difference:
     with torch_gemm.enabled(False):
         reference = workload.results(False)
     with torch_gemm.enabled():
-        return worst_difference(workload.results(True), reference, workload.dtype)
+        return worst_difference(workload.results(True), reference, workload.dtype, limit)
 
 
 def _take_turns(

@@ -1,6 +1,5 @@
 """The models, built on the device from their configurations, with random weights and inputs."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import torch_gemm
-
-Forward = Callable[[], Tensor]
+from benchmarks.models import mixtures
+from benchmarks.models.workload import Workload
 
 _LLAMA_3_8B = {
     "vocab_size": 128256,
@@ -37,52 +36,6 @@ _TINY_BERT = {
     "num_hidden_layers": 1,
 }
 _DECODE_CONTEXT = 512
-
-
-@dataclasses.dataclass
-class Workload:
-    """A step is `forward`, then for a model in training a backward pass and its optimiser."""
-
-    forward: Forward
-    #: The dtype of the products, which decides how closely the two sides must agree.
-    dtype: torch.dtype
-    trained: torch.nn.Module | None = None
-    optimizer: torch.optim.Optimizer | None = None
-    in_graph: bool = False
-    #: What our side runs in place of `forward`, where it does more than turn routing on.
-    rewritten: Forward | None = None
-    #: Its subject is the host's time, which compiling would hide.
-    eager_only: bool = False
-
-    def compiled(self) -> "Workload":
-        rewritten = self.rewritten and torch.compile(self.rewritten, dynamic=False)
-        forward = torch.compile(self.forward, dynamic=False)
-        return dataclasses.replace(self, forward=forward, rewritten=rewritten)
-
-    def run(self, ours: bool) -> Tensor:
-        """A step that leaves the weights as they are. Returns the loss, or the output."""
-        forward = self.rewritten if ours and self.rewritten else self.forward
-        if self.trained is None:
-            with torch.no_grad():
-                return forward()
-        self.trained.zero_grad()
-        loss = forward()
-        loss.backward()
-        return loss.detach()
-
-    def step(self, ours: bool) -> None:
-        self.run(ours)
-        if self.optimizer:
-            self.optimizer.step()
-
-    def results(self, ours: bool) -> dict[str, Tensor]:
-        """All that a step computes. The seed gives every call the same dropout masks."""
-        torch.manual_seed(0)
-        result = self.run(ours)
-        if self.trained is None:
-            return {"output": result}
-        gradients = {name: weight.grad for name, weight in self.trained.named_parameters()}
-        return {"loss": result} | {name: g for name, g in gradients.items() if g is not None}
 
 
 # transformers and timm take seconds to import, so each is imported by the workloads that use it.
@@ -216,5 +169,23 @@ WORKLOADS: dict[str, tuple[str, Callable[[bool], Workload]]] = {
     "linear-gelu": (
         "fused linear with gelu_tanh against gelu(F.linear(...)), bf16, 8192x3072x768",
         _fused_linear,
+    ),
+    "experts-narrow": (
+        "experts against transformers' layer, bf16, forward and backward: 8192 tokens, "
+        "hidden 2048, width 768, top 8 of 128",
+        functools.partial(mixtures.expert_layer, 2048, 768, 128, 8),
+    ),
+    "experts-wide": (
+        "the same at hidden 4096, width 14336, top 2 of 8",
+        functools.partial(mixtures.expert_layer, 4096, 14336, 8, 2),
+    ),
+    "moe-train": (
+        "Qwen3-MoE's shapes, 4 layers, bf16, forward and backward, 4x2048 tokens, with optimize",
+        mixtures.training,
+    ),
+    "moe-generate": (
+        f"its generate() at batch 32, {mixtures.NEW_TOKENS} tokens after "
+        f"{mixtures.PROMPT_TOKENS}, in the time that the GPU is busy",
+        mixtures.generation,
     ),
 }

@@ -15,7 +15,7 @@ GUARDED_BYTES = 2**26
 # results are compared together, about this many bytes at a time.
 PENDING_BYTES = 2**24
 SECONDS_A_CASE = 0.25
-EXPLAINED_OPTIONS = ("out_dtype", "precision", "symmetric", "up")
+EXPLAINED_OPTIONS = ("out_dtype", "precision", "symmetric", "up", "offs")
 
 
 class Checker:
@@ -49,7 +49,9 @@ class Checker:
         if not plans:
             return
         size, dtype = (*a.shape[:-1], b.shape[-1]), options.get("out_dtype") or a.dtype
-        if expected is None:
+        if "offs" in options:
+            size = expected.shape
+        elif expected is None:
             expected = exact_product(a, b, dtype)
         elif not torch.is_tensor(expected):
             expected = torch.full((), expected, dtype=dtype, device=a.device)
@@ -113,12 +115,14 @@ class Checker:
         return "\n".join(lines)
 
 
-def describe_case(a, b, c=None, up=None, **options):
+def describe_case(a, b, c=None, up=None, offs=None, **options):
     parts = [str(a.dtype).removeprefix("torch."), f"A {describe(a)}", f"B {describe(b)}"]
     if c is not None:
         parts.append(f"C {c.dtype} {describe(c)}")
     if up is not None:
         parts.append(f"Up {describe(up)}, {up.data_ptr() - b.data_ptr()} bytes from B")
+    if offs is not None:
+        parts.append(f"{len(offs)} offsets from {offs[:8].tolist()}")
     parts += [f"{key}={value}" for key, value in options.items() if value is not None]
     return "; ".join(parts)
 

@@ -2,7 +2,7 @@
 
 An `out` lies within poison, and no byte of that may change. Any other result is allocated between
 two poisoned blocks. A case depends on the seed and its own number alone, so it can be run again
-with --first NUMBER --cases 1.
+with --first NUMBER --cases 1, and the same --only.
 """
 
 import argparse
@@ -21,8 +21,8 @@ import torch_gemm
 
 from .checker import differs, is_well_formed, mismatch
 from .memory import Guards, soil
-from .plans import VARIANTS, affordable, every_plan, variant
-from .random_calls import random_call
+from .plans import EXPERT_VARIANTS, VARIANTS, affordable, every_plan, variant
+from .random_calls import KINDS, random_call
 
 #: Workers take turns on the GPU, so each waits for it only once in this many cases.
 CASES_AT_ONCE = 100
@@ -75,11 +75,11 @@ def run_guarded(call, plan):
     return result, kernel, (memory != memory_before).any()
 
 
-def try_case(seed, number, device, locate=False):
+def try_case(seed, number, device, only=None, locate=False):
     """With `locate`, waits for the device and says what is wrong."""
     random = Random(f"{seed} {number}")
     torch.manual_seed(random.getrandbits(63))
-    call, invariant = random_call(random, device), random.randrange(16) == 0
+    call, invariant = random_call(random, device, only), random.randrange(16) == 0
     description = f"case {number}{', batch-invariant' * invariant}, {call}"
     try:
         with torch_gemm.batch_invariant(invariant):
@@ -100,16 +100,16 @@ def try_case(seed, number, device, locate=False):
     return Trial(description, kernel and kernel.partition("+")[0], wrong)
 
 
-def try_cases(seed, device, numbers):
+def try_cases(seed, device, numbers, only=None):
     """The failures, and how often each variant was forced."""
     try:
-        trials = [try_case(seed, number, device) for number in numbers]
+        trials = [try_case(seed, number, device, only) for number in numbers]
         wrong = torch.stack([trial.wrong for trial in trials]).tolist()
     except RuntimeError as error:
         # A fault of the device shows at some later call, and leaves this process without a GPU.
         raise RuntimeError(f"in one of the cases {numbers[0]} to {numbers[-1]}: {error}") from error
     failing = [number for number, is_wrong in zip(numbers, wrong, strict=True) if is_wrong]
-    failures = [try_case(seed, number, device, locate=True).description for number in failing]
+    failures = [try_case(seed, number, device, only, locate=True).description for number in failing]
     return failures, collections.Counter(trial.variant for trial in trials)
 
 
@@ -123,6 +123,8 @@ def main(argv=None):
     parser.add_argument("--cases", type=int, default=100_000, help="(default: %(default)s)")
     parser.add_argument("--first", type=int, default=0, help="the first case's number")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives other cases")
+    kinds = [kind.__name__ for kind in KINDS]
+    parser.add_argument("--only", nargs="+", choices=kinds, help="draw only these kinds of call")
     parser.add_argument("--workers", type=int, default=min(8, os.cpu_count() or 1))
     arguments = parser.parse_args(argv)
     if min(arguments.cases, arguments.workers) < 1:
@@ -134,9 +136,10 @@ def main(argv=None):
     numbers = range(arguments.first, arguments.first + arguments.cases)
     groups = [numbers[i : i + CASES_AT_ONCE] for i in range(0, len(numbers), CASES_AT_ONCE)]
     failed, forced = 0, collections.Counter()
+    try_group = partial(try_cases, arguments.seed, device, only=arguments.only)
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(arguments.workers, context, start_worker, (device,)) as pool:
-        for failures, variants in pool.map(partial(try_cases, arguments.seed, device), groups):
+        for failures, variants in pool.map(try_group, groups):
             failed, forced = failed + len(failures), forced + variants
             for failure in failures:
                 print(failure, flush=True)
@@ -146,8 +149,9 @@ def main(argv=None):
     print(f"{failed} of {forced.total()} cases fail on {device}.")
     if rarest := sorted((forced[name], name) for name in VARIANTS if forced[name]):
         print(f"{len(rarest)} variants were forced; {rarest[0][1]} least, {rarest[0][0]} times.")
-    if len(rarest) not in (0, len(VARIANTS)):
-        print("Never forced:", *(name for name in VARIANTS if not forced[name]))
+    never = [name for name in VARIANTS if not forced[name] and name not in EXPERT_VARIANTS]
+    if rarest and never and not arguments.only:
+        print("Never forced:", *never)
     return 1 if failed else 0
 
 

@@ -4,8 +4,15 @@ import dataclasses
 import math
 
 import torch
+import torch.nn.functional as F
 
 ORDERS = ("nn", "nt", "tn", "tt")
+ACTIVATIONS = {
+    "relu": F.relu,
+    "gelu": lambda x: x * torch.special.erfc(-x / math.sqrt(2)) / 2,
+    "gelu_tanh": lambda x: x * torch.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
+    "silu": F.silu,
+}
 
 
 @dataclasses.dataclass(frozen=True)

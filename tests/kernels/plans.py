@@ -9,9 +9,14 @@ import torch_gemm
 
 FAMILIES = tuple(name for name in torch_gemm.kernels() if "_" not in name)
 VARIANTS = tuple(name for name in torch_gemm.kernels() if "_" in name)
-#: These take only symmetric products, and only gated ones.
+#: These serve `experts` alone, which has no `kernel` to force them by.
+EXPERT_VARIANTS = {
+    name for name in VARIANTS if "_grouped" in name and re.search("_gather|_gated", name)
+}
+#: These take only symmetric products, only gated ones, and only grouped ones.
 TRIANGLE_VARIANTS = {name for name in VARIANTS if name.endswith("_triangle")}
-GATED_VARIANTS = {name for name in VARIANTS if name.endswith("_gated")}
+GATED_VARIANTS = {name for name in VARIANTS if name.endswith("_gated")} - EXPERT_VARIANTS
+GROUPED_VARIANTS = {name for name in VARIANTS if "_grouped" in name} - EXPERT_VARIANTS
 
 # On the CPU a test runs PyTorch's own product, which checks the test's expectations.
 TARGETS = (
@@ -99,6 +104,8 @@ def repeats(plan, wanted, seconds):
 
 def multiply(a, b, kernel, c=None, activation=None, *, symmetric=False, up=None, **options):
     ops = torch.ops.mygemm
+    if "offs" in options:
+        return ops.grouped_mm(a, b, bias=c, kernel=kernel, **options)
     if symmetric:
         return ops.symmetric_mm(a, b, c, kernel=kernel, **options)
     if up is not None:
@@ -120,3 +127,17 @@ def capture(function):
         finally:
             graph.capture_end()
     return graph, result
+
+
+def replayable(function, device):
+    """`function`, which on a GPU has run once and is from then on replayed from a graph."""
+    if device == "cpu":
+        return function
+    function()
+    graph, result = capture(function)
+
+    def replay():
+        graph.replay()
+        return result
+
+    return replay

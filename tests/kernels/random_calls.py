@@ -9,6 +9,8 @@ import torch
 
 import torch_gemm
 
+from .expert_layers import DIFFERENTIABLE, exact_layer, with_bad_indices
+from .groups import CUTS, exact_grouped, on_device, operand_sizes
 from .operands import (
     BF16,
     FLOAT_FORMATS,
@@ -18,6 +20,7 @@ from .operands import (
     describe,
     exact_gated,
     exact_product,
+    lay_out,
     mirrored,
     poison,
     random_view,
@@ -30,6 +33,7 @@ TILES = (8, 16, 32, 64, 96, 128, 160, 192, 224, 256)
 #: Sums of this many terms, times alpha or two scales, still fit float32's 24 bits.
 DEEPEST = 4200
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+REAL_FORMATS = tuple(f for f in FORMATS if f.dtype.is_floating_point)
 SCALED_RESULTS = (torch.bfloat16, torch.float16, torch.float32)
 
 
@@ -214,6 +218,68 @@ def gated(random, device):
     return Call("gated_linear", a, b, exact_gated(a, b, up), run, {"up": up})
 
 
+def random_offsets(random, groups, length):
+    """Mostly in order and to the axis's end, but a caller's need be neither."""
+    step = random.choice((1, 1, 8, 64))
+    offsets = sorted(random.randint(0, length) // step * step for _ in range(groups))
+    if offsets and random.randrange(2):
+        offsets[-1] = length
+    for _ in range(random.choice((0, 0, 0, 1, 3)) if offsets else 0):
+        bad = random.choice((-(2**31), -1, random.randint(0, length), length + 1, 2**31 - 1))
+        offsets[random.randrange(groups)] = bad
+    return offsets
+
+
+def grouped(random, device):
+    number_format = random.choice((BF16, FP16) if random.randrange(2) else REAL_FORMATS)
+    dtype, options = number_format.result_dtype, number_format.options
+    # The most groups, places along the cut axis, and along each of the other two.
+    regimes = {(8, 600, 300): 10, (40, 20, 300): 3, (300, 3000, 24): 2, (24, 3500, 600): 1}
+    ((groups, length, other),) = random.choices(list(regimes), regimes.values())
+    groups, length = (
+        log_uniform(random, groups) if random.randrange(50) else 0,
+        extent(random, length),
+    )
+    others = extent(random, other), extent(random, other)
+    *sizes, bias_size = operand_sizes(random.choice(CUTS), groups, length, others)
+    a, b = (random_view(random, size, number_format.dtype, device) for size in sizes)
+    bias = random_view(random, bias_size, dtype, device) if random.randrange(3) == 0 else None
+    offsets = random_offsets(random, groups, length)
+    options["offs"] = strided(on_device(offsets, device), (random.choice((1, 1, 2)),))
+    run = partial(torch_gemm.grouped_mm, a, b, bias=bias, **options)
+    expected = exact_grouped(a, b, offsets, bias, dtype)
+    return Call("grouped_mm", a, b, expected, run, options, {"bias": bias, "offsets": offsets[:12]})
+
+
+def experts(random, device):
+    """The result and every gradient, laid end to end."""
+    dtype = random.choice((torch.bfloat16,) * 3 + (torch.float16, torch.float32, torch.float64))
+    multiple = random.choice((1, 8, 8))
+    hidden, width = (multiple * random.randint(1, 280 // multiple) for _ in range(2))
+    sizes = extent(random, 300), hidden, width, log_uniform(random, 40), log_uniform(random, 10)
+    biases, interleaved = (random.randrange(3) == 0 for _ in range(2))
+    layer = exact_layer(sizes, dtype, device, biases, interleaved=interleaved)
+    layer = layer.replace(index=layer.index.to(random.choice((torch.int32, torch.int64))))
+    if random.randrange(3) == 0:
+        layer = with_bad_indices(layer)
+
+    def move(tensor):
+        pitch = random.choice(("aligned", "dense", "odd"))
+        return lay_out(tensor, random.choice("nt"), pitch, random.choice((0, 0, 1, 4)))
+
+    names = (*DIFFERENTIABLE, "index", "grad")
+    layer = layer.map(move, random.sample(names, random.choice((0, 1, 2, len(names)))))
+
+    def joined(results):
+        return torch.cat([tensor.flatten() for tensor in results.values()])
+
+    others = {name: value for name, value in vars(layer).items() if name not in ("x", "gate_up")}
+    expected = joined(layer.rounded_once())
+    return Call(
+        "experts", layer.x, layer.gate_up, expected, lambda: joined(layer.results()), None, others
+    )
+
+
 def routed_in_place(random, device):
     """C is the output itself. aten's forms take no `kernel`, so the planner chooses."""
     batched = random.randrange(3) == 0
@@ -233,9 +299,11 @@ def routed_in_place(random, device):
 
 
 KINDS = {plain: 2, into_out: 7, with_c: 4, linear: 2, scaled: 2, routed_in_place: 1}
-KINDS |= {symmetric: 2, gram: 1, gated: 2}
+KINDS |= {symmetric: 2, gram: 1, gated: 2, grouped: 4, experts: 1}
 
 
-def random_call(random, device):
-    (kind,) = random.choices(list(KINDS), KINDS.values())
+def random_call(random, device, only=None):
+    """`only` names some of the kinds."""
+    kinds = {kind: share for kind, share in KINDS.items() if not only or kind.__name__ in only}
+    (kind,) = random.choices(list(kinds), kinds.values())
     return kind(random, device)

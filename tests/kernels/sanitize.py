@@ -20,24 +20,29 @@ import torch
 from .plans import FAMILIES
 
 TOOLS = ("memcheck", "initcheck", "synccheck", "racecheck")
-TESTS = Path(__file__).with_name("test_each_variant.py")
+TESTS = {"dense": "test_each_variant.py", "grouped": "test_each_grouped_variant.py"}
 
 
-def command(tool, family):
+def command(tool, family, only=None):
+    files = [str(Path(__file__).with_name(TESTS[name])) for name in ([only] if only else TESTS)]
+    selection = f"[{family}]"
     sanitizer = f"compute-sanitizer --tool {tool} --error-exitcode 9 --print-limit 20".split()
     if (tool, family) == ("initcheck", "wgmma"):
         # It does not see TMA's stores, and would object when such a result is fetched.
         sanitizer += ["--check-api-memory-access", "no"]
-    return [*sanitizer, sys.executable, "-m", "pytest", "-q", str(TESTS), "-k", f"[{family}]"]
+        # Or when the next kernel reads it.
+        selection += " and not expert_layer"
+    return [*sanitizer, sys.executable, "-m", "pytest", "-q", *files, "-k", selection]
 
 
-def run(tool, family, folder, seconds):
+def run(tool, family, only, folder, seconds):
     """The verdict: clean, FAILED, TIMED OUT, or skipped if this GPU runs none of the family."""
     log = folder / f"{tool}-{family}.log"
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
+    words = command(tool, family, only)
     with log.open("w") as file:
         process = subprocess.Popen(
-            command(tool, family), stdout=file, stderr=file, env=environment, start_new_session=True
+            words, stdout=file, stderr=file, env=environment, start_new_session=True
         )
     try:
         status = process.wait(seconds)
@@ -55,6 +60,7 @@ def main(argv=None):
     add = parser.add_argument
     add("--tools", nargs="+", choices=TOOLS, default=TOOLS[:3], help="(default: all but racecheck)")
     add("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
+    add("--only", choices=TESTS, help="grouped is grouped_mm and experts, and dense is the rest")
     add("--jobs", type=int, default=os.cpu_count() or 1, help="processes at once")
     add("--seconds", type=float, default=1800, help="the limit of each (default: %(default)s)")
     add("--output", type=Path, default=Path("results/sanitizer"), help="a folder for the logs")
@@ -67,7 +73,7 @@ def main(argv=None):
 
     def report(job):
         start = time.monotonic()
-        verdict = run(*job, arguments.output, arguments.seconds)
+        verdict = run(*job, arguments.only, arguments.output, arguments.seconds)
         print(f"{job[0]:<10} {job[1]:<6} {verdict} in {time.monotonic() - start:.0f} s", flush=True)
         return verdict
 

@@ -8,15 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from .checker import Checker
-from .operands import arrange, lay_out, pair, small_integers
+from .operands import ACTIVATIONS, arrange, lay_out, pair, small_integers
 from .plans import each_gpu_family, each_kind, each_variant_and_kind, multiply
 
-ACTIVATIONS = {
-    "relu": F.relu,
-    "gelu": lambda x: x * torch.special.erfc(-x / math.sqrt(2)) / 2,
-    "gelu_tanh": lambda x: x * torch.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
-    "silu": F.silu,
-}
 each_activation = pytest.mark.parametrize("activation", ACTIVATIONS)
 
 

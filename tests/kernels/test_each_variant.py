@@ -29,8 +29,10 @@ from .operands import (
     widen,
 )
 from .plans import (
+    EXPERT_VARIANTS,
     FAMILIES,
     GATED_VARIANTS,
+    GROUPED_VARIANTS,
     TRIANGLE_VARIANTS,
     VARIANTS,
     each_variant_and_kind,
@@ -70,6 +72,7 @@ STEP_KINDS = {
 NEED_OTHER_OPERANDS = {
     name for name in VARIANTS if stem(name).endswith(("_bf16_a", "_bf16_b", "_fp8"))
 }
+NEED_OTHER_OPERATORS = TRIANGLE_VARIANTS | GATED_VARIANTS | GROUPED_VARIANTS | EXPERT_VARIANTS
 REFUSED_FOR_THE_GPU = re.compile(r"GPU|capability|sm_\d|built|compiled|shared memory")
 
 
@@ -127,7 +130,7 @@ def test_each_variant_and_step_runs(family):
                 checker.note(case, plan.name, mismatch(result, expected, expected.dtype))
 
         reached = {name.partition("+")[0] for name in checker.ran}
-        for name in set(VARIANTS) - NEED_OTHER_OPERANDS - TRIANGLE_VARIANTS - GATED_VARIANTS:
+        for name in set(VARIANTS) - NEED_OTHER_OPERANDS - NEED_OTHER_OPERATORS:
             if name.startswith(f"{family}_") and name not in reached:
                 assert_refused_for_the_gpu(name)
 

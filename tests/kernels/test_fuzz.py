@@ -20,6 +20,15 @@ def test_the_command(capsys):
     assert "0 of 7 cases fail" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("kind", "operator"), [("grouped", "grouped_mm"), ("experts", "experts")])
+def test_one_kind_alone_and_a_fault_in_it(kind, operator, monkeypatch):
+    right = getattr(torch_gemm, operator)
+    assert fuzz.try_cases(0, "cpu", range(4), [kind])[0] == []
+    monkeypatch.setattr(torch_gemm, operator, lambda *args, **kwargs: 1 - right(*args, **kwargs))
+    failures, _ = fuzz.try_cases(0, "cpu", range(4), [kind])
+    assert len(failures) == 4 and all(f" {operator}: " in failure for failure in failures)
+
+
 def add_one(out):
     out[-1, -1] += 1
 

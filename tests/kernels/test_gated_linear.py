@@ -8,9 +8,9 @@ import torch
 import torch_gemm
 
 from .checker import Checker
-from .operands import exact_gated, lay_out, random_values, small_integers, widen
+from .operands import ACTIVATIONS, exact_gated, lay_out, random_values, small_integers, widen
 from .plans import GATED_VARIANTS, each_kind, each_variant_and_kind, multiply, variant
-from .test_activations import ACTIVATIONS, each_activation
+from .test_activations import each_activation
 from .test_limits import require_memory
 
 each_dtype = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

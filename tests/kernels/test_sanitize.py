@@ -30,9 +30,13 @@ def test_verdicts(script, verdict, status, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.count(f" {verdict} in ") == 3
 
 
-def test_a_family_whose_name_ends_anothers_is_selected_alone():
-    command = sanitize.command("memcheck", "mma")
+@pytest.mark.parametrize(
+    ("tool", "family", "only", "count"),
+    [("memcheck", "mma", None, 7), ("initcheck", "wgmma", "grouped", 1)],
+)
+def test_a_family_is_selected_alone_though_its_name_ends_anothers(tool, family, only, count):
+    command = sanitize.command(tool, family, only)
     python = command[command.index("-m") - 1 :]
     listing = subprocess.check_output([*python, "--collect-only"], text=True)
     tests = [line for line in listing.splitlines() if "::" in line]
-    assert len(tests) == 5 and all(test.endswith("[mma]") for test in tests)
+    assert len(tests) == count and all(test.endswith(f"[{family}]") for test in tests)
