@@ -28,6 +28,7 @@ MODELS = {"timm": "timm", "transformers": "transformers>=5.17"}
 TEST = {
     **BENCH,
     **MODELS,
+    "accelerate": "accelerate",
     "expecttest": "expecttest",
     "hypothesis": "hypothesis",
     "onnx": "onnx",

@@ -4,6 +4,7 @@ Importing the package registers the operators in ``torch.ops.mygemm`` and change
 """
 
 from torch_gemm import _distributed, _flops, _library, _vmap, nn
+from torch_gemm._experts import experts
 from torch_gemm._explain import Candidate, Explanation, Refusal, explain, kernels
 from torch_gemm._library import cmake_prefix_path
 from torch_gemm._operators import (
@@ -11,12 +12,19 @@ from torch_gemm._operators import (
     baddbmm,
     bmm,
     gated_linear,
+    grouped_mm,
     linear,
     matmul,
     mm,
     product_operators,
     scaled_mm,
     symmetric_mm,
+)
+from torch_gemm._optimize import (
+    OptimizationRecord,
+    OptimizationReport,
+    optimization_report,
+    optimize,
 )
 from torch_gemm._routing import (
     RoutingRecord,
@@ -33,6 +41,8 @@ from torch_gemm._version import __version__ as __version__
 __all__ = [
     "Candidate",
     "Explanation",
+    "OptimizationRecord",
+    "OptimizationReport",
     "Refusal",
     "RoutingRecord",
     "RoutingReport",
@@ -44,8 +54,10 @@ __all__ = [
     "disable",
     "enable",
     "enabled",
+    "experts",
     "explain",
     "gated_linear",
+    "grouped_mm",
     "is_batch_invariant",
     "is_enabled",
     "kernels",
@@ -53,6 +65,8 @@ __all__ = [
     "matmul",
     "mm",
     "nn",
+    "optimization_report",
+    "optimize",
     "product_operators",
     "routing_report",
     "scaled_mm",

@@ -21,6 +21,12 @@ def is_dense(tensor: Tensor) -> bool:
     return served and tensor.layout == torch.strided and not tensor.is_nested
 
 
+def is_plain(tensor: Tensor) -> bool:
+    """Of no subclass, except those that stand for an ordinary tensor."""
+    kind = type(tensor)
+    return kind is Parameter or kind is Tensor or kind.__name__ in _TRANSPARENT
+
+
 def _suits(tensor: Tensor) -> bool:
     kind = type(tensor)
     if kind is not Tensor and kind is not Parameter:
