@@ -283,7 +283,7 @@ def test_a_wrong_grouped_plan_fails_the_run(which, tmp_path, monkeypatch):
     right = torch_gemm.grouped_mm
 
     def operator(a, b, offs, kernel):
-        return right(a, b, offs - (kernel == "y_grouped"))
+        return right(a, b, offs - 1 if kernel == "y_grouped" else offs)
 
     candidates = tuple(torch_gemm.Candidate(name, 1.0, 0) for name in ("x", "y_grouped"))
     explanation = torch_gemm.Explanation("x", "x", "", candidates, ())

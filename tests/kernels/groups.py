@@ -36,7 +36,7 @@ def grouped_operands(cut, groups, extent, others, dtype, device, values=small_in
 
 def cut_axes(cut, a, b):
     """Views of the operands that are cut, with that axis first."""
-    return {"m": [a], "n": [b.T], "k": [a.T, b]}[cut]
+    return {"m": [a], "n": [b.mT], "k": [a.mT, b]}[cut]
 
 
 def exact_grouped(a, b, offsets, bias=None, dtype=None):
