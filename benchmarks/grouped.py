@@ -219,7 +219,7 @@ def _measure(
                 peer(*operands)
             peers.append(([second], peer.name, record_turn(peer, padded, timer, turn_us)))
 
-    recordings = [recording for *_, recording in (*timed, *peers)]
+    recordings = [recording for _, recording in timed] + [recording for _, _, recording in peers]
     with dog.attempt(f"Timing {product.name}", first.problems, 60 + arguments.seconds * len(rows)):
         medians = timer.medians(recordings, MIN_ROUNDS, arguments.seconds)
         for (row, _), median in zip(timed, medians, strict=False):

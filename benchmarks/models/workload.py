@@ -57,6 +57,6 @@ class Workload:
         result = self.run(ours)
         if self.trained is None:
             return {"output": result}
-        gradients = {name: weight.grad for name, weight in self.trained.named_parameters()}
-        gradients = {name: g for name, g in gradients.items() if g is not None}
+        weights = self.trained.named_parameters()
+        gradients = {name: weight.grad for name, weight in weights if weight.grad is not None}
         return {"loss" if self.gradient is None else "output": result, **gradients}

@@ -59,6 +59,7 @@ def test_a_fault_is_reported(monkeypatch, fault, report):
     assert all(report in failure for failure in failures), failures
 
 
+@pytest.mark.filterwarnings("ignore:No product of torch_gemm")  # CPU tensors are not routed.
 def test_a_case_depends_on_its_seed_and_number_alone():
     def describe(seed, numbers):
         return [fuzz.try_case(seed, number, "cpu").description for number in numbers]
