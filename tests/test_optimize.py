@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 
 import torch_gemm
 from torch_gemm import optimization_report, optimize
@@ -263,6 +264,14 @@ def test_compiles_to_one_graph(family, device):
     assert counts == [LAYERS]
 
 
+def test_a_checkpoint_compiles_to_one_graph():
+    layer, plain = (experts_of(side)[0] for side in make_pair("gpt_oss"))
+    compiled, _ = compile_recording(lambda *args: checkpoint(layer, *args, use_reentrant=False))
+    for side in (compiled, plain):
+        side(*layer_inputs()).square().mean().backward()
+    assert_same(gradients(layer), gradients(plain))
+
+
 def test_parameters_and_the_saved_model_are_unchanged(tmp_path):
     model = make_model()
     before = [(name, id(p)) for name, p in model.state_dict(keep_vars=True).items()], repr(model)
@@ -479,7 +488,7 @@ def test_an_altered_layer_keeps_its_implementation(alter, implementation, when):
     assert ALTERATIONS[alter] in report.left[0].reason
 
 
-@pytest.mark.parametrize("alter", [swap_gate, subclass_gate, swap_activation, hook_activation])
+@pytest.mark.parametrize("alter", [swap_gate, subclass_gate, swap_activation, add_norm])
 def test_a_compiled_layer_notices_an_alteration(alter):
     layer, plain = (experts_of(side)[0] for side in make_pair(experts_implementation="batched_mm"))
     compiled, counts = compile_recording(layer)
@@ -492,7 +501,7 @@ def test_a_compiled_layer_notices_an_alteration(alter):
 
 def test_a_patch_of_gpt_oss_gate_is_kept(monkeypatch):
     model, plain = make_pair("gpt_oss")
-    monkeypatch.setattr(type(experts_of(model)[0]), "_apply_gate", lambda self, x: x[..., ::2])
+    monkeypatch.setattr(type(experts_of(model)[0]), "_apply_gate", lambda self, x: -x[:, ::2])
     with operator_runs(0):
         assert model(tokens()).logits.equal(plain(tokens()).logits)
 

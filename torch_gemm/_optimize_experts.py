@@ -6,6 +6,7 @@ module imports it too.
 
 import inspect
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import torch
@@ -140,7 +141,7 @@ def _module_obstacle(module: Any) -> str | None:
     if "forward" in state and _is_wrapped(module):
         return "has its forward wrapped, as by offloading or parallelism"
     known_gate = _default_apply_gate if module.is_concatenated else _CLAMPED_GATE
-    if getattr(module._apply_gate, "__func__", None) is not known_gate:
+    if not _is_method(module._apply_gate, known_gate):
         return "has a gate of its own"
     if module.is_concatenated and _activation(module) is None:
         return "has an activation that is unknown or has hooks"
@@ -196,7 +197,12 @@ def _is_wrapped(module: Any) -> bool:
     """accelerate also sets ``forward`` for a mere ``device_map``, and when it removes a hook."""
     if hasattr(module, "_hf_hook"):
         return getattr(module._hf_hook, "offload", True)
-    return getattr(module.forward, "__func__", None) is not type(module).forward
+    return not _is_method(module.forward, type(module).forward)
+
+
+def _is_method(method: object, function: object) -> bool:
+    # Dynamo would take getattr(method, "__func__", None) to be None.
+    return isinstance(method, MethodType) and method.__func__ is function
 
 
 def _fallback(module: nn.Module) -> Callable[..., Tensor]:
