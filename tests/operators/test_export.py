@@ -127,7 +127,7 @@ class EveryOperator(Model):
         gram = torch_gemm.symmetric_mm(x, x.mT)
         gram = torch_gemm.symmetric_mm(x, x.mT, gram, beta=2, alpha=0.5)
         gated = torch_gemm.gated_linear(x.half(), *self.first.weight.half().chunk(2))
-        ends = x.new_ones(x.shape[0], dtype=torch.int32).cumsum(0, dtype=torch.int32)
+        ends = (x[:, 0] > 0).sum(1).cumsum(0, dtype=torch.int32)
         grouped = torch_gemm.grouped_mm(x[0], x.mT, ends, bias=y[:, 0])
         scaled = torch_gemm.scaled_mm(signs, signs.T, scale, scale)
         return z, counts, scaled, out, gram, gated, grouped
