@@ -110,6 +110,28 @@ def test_small_integers_are_exact(device, dtype, interleaved):
         assert_equal(experts(**tensors, **gate), actual["result"])
 
 
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_exact_factors_on_the_limit_and_either_side(device, dtype, interleaved):
+    tensors = layer(device, dtype, t=70, i=16)
+    for name, scale in {"x": 1, "gate_up": 8, "gate_up_bias": 8}.items():
+        values = small_integers(tensors[name].shape, dtype, device) / scale
+        tensors[name] = values.requires_grad_()
+    assert_follows_the_loop(tensors, **GPT_OSS | {"interleaved": interleaved})
+
+
+@pytest.mark.parametrize(("t", "e", "top_k"), [(1, 128, 8), (300, 5, 3), (5000, 1100, 4)])
+def test_slots_are_sorted_stably(device, t, e, top_k):
+    tensors = layer(device, torch.bfloat16, t=t, h=8, e=e, top_k=top_k, train=[])
+    _, _, *actual = torch.ops.mygemm._experts_forward(**tensors)
+    keys = tensors["index"].flatten().cpu() % (e + 1)
+    slots = keys.argsort(stable=True)
+    offsets = keys.bincount(minlength=e)[:e].cumsum(0)
+    places = slots.argsort().where(keys < e, -1).view(t, top_k)
+    expected = offsets, slots, slots // top_k, places
+    assert_equal(actual, [tensor.to(device, torch.int32) for tensor in expected])
+
+
 @each_gate
 def test_against_finite_differences(gate):
     tensors = layer("cpu", torch.float64, t=4, h=3, i=2, e=2)
