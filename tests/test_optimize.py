@@ -264,12 +264,19 @@ def test_compiles_to_one_graph(family, device):
     assert counts == [LAYERS]
 
 
-def test_a_checkpoint_compiles_to_one_graph():
-    layer, plain = (experts_of(side)[0] for side in make_pair("gpt_oss"))
-    compiled, _ = compile_recording(lambda *args: checkpoint(layer, *args, use_reentrant=False))
-    for side in (compiled, plain):
-        side(*layer_inputs()).square().mean().backward()
-    assert_same(gradients(layer), gradients(plain))
+@each_layout
+def test_checkpoints_compile_to_one_graph_with_dynamic_sizes(family):
+    def run(model, x, *route):
+        for layer in model:
+            x = checkpoint(layer, x, *route, use_reentrant=False)
+        return x.square().mean()
+
+    model, plain = (nn.ModuleList(experts_of(side)) for side in make_pair(family))
+    torch.compiler.reset()
+    compiled = torch.compile(run, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled(model, *layer_inputs()).backward()
+    run(plain, *layer_inputs()).backward()
+    assert_same(gradients(model), gradients(plain))
 
 
 def test_parameters_and_the_saved_model_are_unchanged(tmp_path):
@@ -488,7 +495,7 @@ def test_an_altered_layer_keeps_its_implementation(alter, implementation, when):
     assert ALTERATIONS[alter] in report.left[0].reason
 
 
-@pytest.mark.parametrize("alter", [swap_gate, subclass_gate, swap_activation, add_norm])
+@pytest.mark.parametrize("alter", [swap_gate, subclass_gate, swap_activation, add_scale])
 def test_a_compiled_layer_notices_an_alteration(alter):
     layer, plain = (experts_of(side)[0] for side in make_pair(experts_implementation="batched_mm"))
     compiled, counts = compile_recording(layer)

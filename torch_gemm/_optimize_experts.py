@@ -17,7 +17,6 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, _default_apply_
 from transformers.models.gpt_oss import modeling_gpt_oss
 
 from torch_gemm._eligibility import is_dense, is_plain, suits_operator
-from torch_gemm._experts import experts
 from torch_gemm._operators import Activation
 
 OPERATOR = "torch_gemm.experts"
@@ -125,7 +124,10 @@ def _forward(
     if module.has_bias:
         options["gate_up_bias"] = parameters["gate_up_proj_bias"]
         options["down_bias"] = parameters["down_proj_bias"]
-    result = experts(hidden_states, gate_up, down, top_k_index, top_k_weights, **options)
+    # Leaving out the typed twin saves the time of passing every option.
+    result: Tensor = torch.ops.mygemm.experts.default(
+        hidden_states, gate_up, down, top_k_index, top_k_weights, **options
+    )
     # Under autocast too, transformers' implementations return their input's dtype.
     return result if result.dtype == hidden_states.dtype else result.to(hidden_states.dtype)
 
