@@ -246,7 +246,9 @@ class Search {
     if (plan.prepare() != Prepare::none || plan.schedule.splits > 1 || plan.schedule.tail) {
       return "a grouped product is one launch, over the whole of K";
     }
-    if (plan.family == Family::wgmma) return nullptr;
+    if (const hopper::Variant* variant = hopper_variant(plan)) {
+      return hopper::finishes(*variant, problem_) ? nullptr : "it does not gate";
+    }
     if (problem_.gated() || problem_.gathers_a) return "it neither gates nor gathers groups";
     constexpr int kNarrowestTile = 64;
     const Problem& problem = oriented(plan);

@@ -93,6 +93,18 @@ TEST(Groups, BFloat16IsLeftToPyTorchWhereWgmmaCannotLoadIt) {
   }
 }
 
+TEST(Groups, AGateIsNeverLeftToTheReduceKernel) {
+  Problem problem = grouped(Cut::m, DType::bf16, 32, 128, 192, 512);
+  problem.epilogue = EpilogueKind::gated;
+  problem.activation = Activation::silu;
+  for (const bool gathers : {false, true}) {
+    problem.gathers_a = gathers;
+    for (const planner::Candidate& candidate : planner::explain(problem, kH100, {}).candidates) {
+      EXPECT_EQ(candidate.plan.finish, Finish::none) << candidate.name;
+    }
+  }
+}
+
 TEST(Groups, OnlyWgmmaGathersAndOnlyAlignedLines) {
   Problem problem = grouped(Cut::m, DType::bf16, 128, 1, 1536, 2048);
   problem.gathers_a = true;

@@ -83,14 +83,15 @@ class GroupWalk {
     const int first_row = place / (band * cols) * band;
     const int height = smaller(band, rows - first_row);
     const int in_band = place - first_row * cols;
-    const int row = (first_row + in_band % height) * static_cast<int>(groups_.tile_m.divisor);
+    const int col = in_band / height;
+    // Each column starts a row further down. A persistent block takes tiles at a fixed distance,
+    // and might otherwise get all of a group's short last tiles, or none.
+    const int row =
+        (first_row + (in_band + col) % height) * static_cast<int>(groups_.tile_m.divisor);
     const int group = first_group_ + owner;
-    return {group < groups_.count ? group : kNoGroup,
-            begin,
-            end,
-            groups_.cuts_k ? row : begin + row,
-            groups_.cuts_k ? groups_.m : end,
-            in_band / height};
+    return {
+        group < groups_.count ? group : kNoGroup, begin, end, groups_.cuts_k ? row : begin + row,
+        groups_.cuts_k ? groups_.m : end,         col};
   }
 
  private:

@@ -22,13 +22,11 @@ MYGEMM_DEVICE void combine_run(const CombineStep& step, int token, int col) {
   Run<Element> sums = {};
   for (int k = 0; k < step.top_k; k += kRowsInFlight) {
     int places[kRowsInFlight];
-    float weights[kRowsInFlight];
     Vector<Element, kLength> runs[kRowsInFlight];
+    const int first_slot = token * step.top_k + k;
 #pragma unroll
     for (int i = 0; i < kRowsInFlight; ++i) {
-      const int slot = token * step.top_k + smaller(k + i, step.top_k - 1);
-      places[i] = k + i < step.top_k ? step.places[slot] : -1;
-      weights[i] = weight_of(step.weights, slot);
+      places[i] = k + i < step.top_k ? step.places[first_slot + i] : -1;
     }
 #pragma unroll
     for (int i = 0; i < kRowsInFlight; ++i) {
@@ -40,7 +38,8 @@ MYGEMM_DEVICE void combine_run(const CombineStep& step, int token, int col) {
 #pragma unroll
     for (int i = 0; i < kRowsInFlight; ++i) {
       if (places[i] < 0) continue;
-      sums = each([&](Element x, float sum) { return ::fmaf(convert<float>(x), weights[i], sum); },
+      const float weight = weight_of(step.weights, first_slot + i);
+      sums = each([&](Element x, float sum) { return ::fmaf(convert<float>(x), weight, sum); },
                   runs[i], sums);
     }
   }

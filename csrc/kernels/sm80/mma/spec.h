@@ -66,7 +66,7 @@ constexpr bool takes(DType dtype) {
 /// Each variant that does has a second instance.
 constexpr bool takes_groups(const Variant& variant, DType dtype) {
   return variant.serves == Serves::four_byte_sums &&
-         (is_16_bit_float(dtype) || dtype == DType::f32);
+         (is_16_bit_float(dtype) || (dtype == DType::f32 && variant.tile_m == 64));
 }
 
 constexpr int least_capability(DType dtype) {
