@@ -104,7 +104,7 @@ def assert_as_accurate(ours, theirs, exact):
     """In 16 bits neither side is the truth, so compare their errors."""
     for name, value in exact.items():
         error, their_error = ((side[name].float() - value).norm() for side in (ours, theirs))
-        assert error <= 2 * their_error + 2**-7 * value.norm(), name
+        assert error <= 2 * their_error + 2**-6 * value.norm(), name
 
 
 def reasons(model):

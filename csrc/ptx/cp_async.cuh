@@ -54,7 +54,20 @@ MYGEMM_DEVICE void cp_async_16(void* shared, const void* global, int bytes) {
 #endif
 }
 
-/// The same for a Word of 4 or 8 bytes, which has the alignment of its size. From sm_80.
+/// All 16 if `wanted`, and otherwise zeros, without a read. It takes a third of the instructions of
+/// a count of bytes. From sm_80.
+MYGEMM_DEVICE void cp_async_16_or_zeros(bool wanted, void* shared, const void* global) {
+  asm volatile(
+      "{\n"
+      "  .reg .pred ignored;\n"
+      "  setp.eq.b32 ignored, %2, 0;\n"
+      "  cp.async.cg.shared.global.L2::128B [%0], [%1], 16, ignored;\n"
+      "}" ::"r"(shared_address(shared)),
+      "l"(global), "r"(static_cast<int>(wanted))
+      : "memory");
+}
+
+/// A count of bytes, for a Word of 4 or 8 bytes, which has the alignment of its size. From sm_80.
 template <class Word>
 MYGEMM_DEVICE void cp_async_word(Word* shared, const void* global, int bytes) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(shared)),

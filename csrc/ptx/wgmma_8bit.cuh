@@ -48,6 +48,7 @@ namespace mygemm::ptx {
 // keep only about 14 bits, and integer ones wrap.
 MYGEMM_DEFINE_WGMMA_FP8(32)
 MYGEMM_DEFINE_WGMMA_FP8(64)
+MYGEMM_DEFINE_WGMMA_FP8(96)
 MYGEMM_DEFINE_WGMMA_FP8(128)
 
 // The lists of sums again, in integer registers.

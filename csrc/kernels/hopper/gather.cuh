@@ -1,8 +1,9 @@
 // The load of an A whose lines are picked by index: the tokens that an expert has been sent.
 //
 // TMA cannot gather, so two warps copy 16 bytes at a time, each half of the lines. Eight lanes take
-// a line, and put it where TMA's swizzle would. Each lane keeps one index of every 32 lines, and
-// passes it to those who need it.
+// a line, and put it where TMA's swizzle would. Each of the eight keeps the index of one of their
+// lines, and passes it to the others in turn. A warp's time is its instruction count, and with more
+// than about four to a copy it would set the pace.
 #pragma once
 
 #include <cstdint>
@@ -66,16 +67,21 @@ class Gather {
   static constexpr int kLanesPerLine = kLineBytes / kVectorBytes;
   static constexpr int kLinesPerPass = kWarpSize / kLanesPerLine;
   static constexpr int kBoxes = Tile::kM / kLineElements;
+  static constexpr int kBoxBytes = kLineElements * kLineBytes;
   static_assert(Tile::kGatherWarps * kWarpSize == kLineElements);
 
-  /// This thread among those that gather. Their warps are the producers' first and last.
-  static MYGEMM_DEVICE int thread() {
-    const int among_four = static_cast<int>(threadIdx.x) % kWarpgroupSize;
-    return among_four < kWarpSize ? among_four : among_four - 2 * kWarpSize;
+  static MYGEMM_DEVICE int lane() { return static_cast<int>(threadIdx.x) % kWarpSize; }
+  static MYGEMM_DEVICE int chunk() { return lane() % kLanesPerLine; }
+
+  /// Of a box's 64, the line that this lane copies first. The two warps are the producers' first
+  /// and last.
+  static MYGEMM_DEVICE int first_line() {
+    return (static_cast<int>(threadIdx.x) & kWarpSize) + lane() / kLanesPerLine;
   }
 
-  /// Negative past the group's end.
-  MYGEMM_DEVICE int index_of(int place, int end) const {
+  /// The index that this lane keeps, of the 64 from `first` on. Negative past the group's end.
+  MYGEMM_DEVICE int own_index(int first, int end) const {
+    const int place = first + first_line() + chunk() * kLinesPerPass;
     return place < end ? own_.indices[place] : -1;
   }
 
@@ -84,12 +90,13 @@ class Gather {
   MYGEMM_DEVICE bool open_cut_m(const Job& job, Loop loop) const {
     int indices[kBoxes];
 #pragma unroll
-    for (int box = 0; box < kBoxes; ++box) {
-      indices[box] = index_of(job.row + box * kLineElements + thread(), job.end);
-    }
+    for (int box = 0; box < kBoxes; ++box)
+      indices[box] = own_index(job.row + box * kLineElements, job.end);
     return loop(0, [&](int step, typename Tile::Stage& stage, std::uint64_t& barrier) {
 #pragma unroll
-      for (int box = 0; box < kBoxes; ++box) copy(stage, box, indices[box], step * Tile::kStepK);
+      for (int box = 0; box < kBoxes; ++box) {
+        copy<1>(stage.a + box * kBoxBytes, indices[box], step * Tile::kStepK);
+      }
       ptx::arrive_when_copied(barrier);
     });
   }
@@ -97,34 +104,35 @@ class Gather {
   /// A line is a place along K. Each step reads the next one's indices, which hides their latency.
   template <class Loop>
   MYGEMM_DEVICE bool open_cut_k(const Job& job, Loop loop) const {
-    int place = job.first_k + thread();
-    int next = index_of(place, job.end);
-    return loop(0, [&](int /*step*/, typename Tile::Stage& stage, std::uint64_t& barrier) {
+    int next = own_index(job.first_k, job.end);
+    return loop(0, [&](int step, typename Tile::Stage& stage, std::uint64_t& barrier) {
       const int index = next;
-      next = index_of(place += Tile::kStepK, job.end);
-#pragma unroll
-      for (int box = 0; box < kBoxes; ++box) copy(stage, box, index, job.row + box * kLineElements);
+      next = own_index(job.first_k + (step + 1) * Tile::kStepK, job.end);
+      copy<kBoxes>(stage.a, index, job.row);
       ptx::arrive_when_copied(barrier);
     });
   }
 
-  /// The warp's 32 lines of a box of 64, from element `first` of each. What does not exist is zero.
-  MYGEMM_DEVICE void copy(typename Tile::Stage& stage, int box, int own_index, int first) const {
-    const int chunk = thread() % kLanesPerLine;
-    const int element = first + chunk * (kVectorBytes / kElementBytes);
-    const int bytes =
-        larger(smaller((own_.line_length - element) * kElementBytes, kVectorBytes), 0);
-    const char* const from = own_.data + (bytes > 0 ? element * kElementBytes : 0);
-    const int first_lane = thread() % kWarpSize / kLanesPerLine;
-    const int first_line = (thread() & kWarpSize) + first_lane;
+  /// The warp's 32 lines of kCount boxes side by side, from element `first` of each line. What does
+  /// not exist is zero.
+  template <int kCount>
+  MYGEMM_DEVICE void copy(unsigned char* boxes, int kept_index, int first) const {
+    const int element = first + chunk() * (kVectorBytes / kElementBytes);
+    const char* from = own_.data;
+    ptx::advance(from, element * kElementBytes);
 #pragma unroll
-    for (int line = 0; line < kWarpSize; line += kLinesPerPass) {
-      const int index = __shfl_sync(kAllLanes, own_index, first_lane + line);
+    for (int pass = 0; pass < kLanesPerLine; ++pass) {
+      const int index = __shfl_sync(kAllLanes, kept_index, pass, kLanesPerLine);
       // The swizzle repeats every eight lines.
-      const int offset = layout::swizzled_128(first_line + line % 8, chunk) +
-                         (box * kLineElements + line / 8 * 8) * kLineBytes;
-      ptx::cp_async_16(stage.a + offset, from + std::int64_t{larger(index, 0)} * own_.pitch_bytes,
-                       index < 0 ? 0 : bytes);
+      unsigned char* const to =
+          boxes + pass / 2 * 8 * kLineBytes +
+          layout::swizzled_128(first_line() + pass % 2 * kLinesPerPass, chunk());
+#pragma unroll
+      for (int box = 0; box < kCount; ++box) {
+        ptx::cp_async_16_or_zeros(index >= 0 && element + box * kLineElements < own_.line_length,
+                                  to + box * kBoxBytes,
+                                  from + std::int64_t{index} * own_.pitch_bytes + box * kLineBytes);
+      }
     }
   }
 

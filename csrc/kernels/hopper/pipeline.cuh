@@ -74,9 +74,7 @@ struct TileConfig {
   static constexpr int kThreads =
       (kProducerWarp + (kTradesRegisters ? 4 : kLoadingWarps)) * kWarpSize;
   // These add up to one SM's file.
-  static constexpr int kProducerRegisters = kGathers                               ? 56
-                                            : kRowBlocks * kN > 256 && !kIsGrouped ? 24
-                                                                                   : 40;
+  static constexpr int kProducerRegisters = kRowBlocks * kN > 256 && !kIsGrouped ? 24 : 40;
   static constexpr int kRealignerRegisters = 72;
   static constexpr int kConsumerRegisters = kRealigns ? 200 : (504 - kProducerRegisters) / 2;
 

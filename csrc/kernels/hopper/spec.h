@@ -143,6 +143,13 @@ constexpr bool cuts_between_lines(const Problem& problem) {
   return !a_is_k_major && layout::lines_of_b(problem).major == layout::Major::mn;
 }
 
+/// Whether a consumer skips 64 rows that lie past a group's end. Its block then runs ahead of those
+/// that share its operands through L2, which costs large groups more than their last tile does.
+constexpr bool skips_empty_rows(const Problem& problem) {
+  constexpr int kLargestAverage = 1024;
+  return problem.cut == Cut::m && problem.m <= kLargestAverage * problem.batch;
+}
+
 constexpr const char* group_refusal(const Variant& variant, const Problem& problem) {
   if (!cuts_between_lines(problem)) {
     return "the axis that is cut must not be the one along which an operand's memory runs";
@@ -155,7 +162,9 @@ constexpr const char* group_refusal(const Variant& variant, const Problem& probl
       layout::kRaggedLines) {
     return "a stride, or the axis that is cut, reaches 2^30";
   }
-  if (pitch % a.vector_elements() != 0) return "A's strides are not multiples of 16 bytes";
+  if (problem.gathers_a && (pitch | a.length) % a.vector_elements() != 0) {
+    return "gathered lines, and their pitch, must be multiples of 16 bytes";
+  }
   if (problem.has_c && problem.c.strides.row != 0 && problem.m > 1)
     return "C must be a row for each group";
   if (problem.gated() && (problem.cut != Cut::m || variant.form != Form::gated)) {

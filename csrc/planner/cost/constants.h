@@ -17,7 +17,7 @@ struct MemoryConstants {
   double line_end_bytes = 100;  ///< What a line of a tile of D costs more if it is unaligned.
   /// Under lasting load the GPU is at its power limit, and each 128 bytes that an SM loads slow its
   /// clock. The timings are too brief to show that, so the fit leaves this value alone.
-  double throttled_line = 0.8;
+  double throttled_line = 0.35;
 };
 
 /// The kernels before and after a product.

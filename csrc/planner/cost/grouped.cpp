@@ -1,5 +1,6 @@
 // The cost of a grouped product: that of a batch of average groups, with the tiles that groups of
 // uneven sizes leave partly empty.
+#include "kernels/hopper/spec.h"
 #include "planner/cost/cost.h"
 #include "planner/cost/terms.h"
 #include "planner/families.h"
@@ -7,9 +8,8 @@
 namespace mygemm::planner {
 namespace {
 
-/// What a warpgroup with no rows still costs, beside one that multiplies: its tile is loaded all
-/// the same.
-constexpr double kIdleRows = 0.6;
+/// The time of a tile of which only the upper half is multiplied, over that of a whole one.
+constexpr double kShortTile = 0.7;
 
 std::int64_t rounded(double size) { return std::max<std::int64_t>(std::llround(size), 1); }
 
@@ -38,9 +38,10 @@ double grouped_cost(const Problem& problem, const Plan& plan, const Device& devi
                         (plan.schedule.multicast == Multicast::b ? 2 : 1);
   if (problem.batch == 1 || real(average.m) <= height / 2) return cost(average);
 
-  const double least = plan.family == Family::wgmma ? hopper::kInstructionRows : height;
-  const double tiles =
-      std::max((real(average.m) + (least + (height - least) * kIdleRows) / 2) / height, 1.0);
+  // A last tile is half empty on average, and every other time a consumer has nothing to do.
+  const bool skips = plan.family == Family::wgmma && height == 2 * hopper::kInstructionRows &&
+                     hopper::skips_empty_rows(problem);
+  const double tiles = std::max(real(average.m) / height + (skips ? kShortTile / 2 : 0.5), 1.0);
   average.m = rounded(std::floor(tiles) * height);
   const double fewer = cost(average);
   average.m += rounded(height);

@@ -73,6 +73,12 @@ double multiply_cycles(const Variant& variant, const Device& device, const Wgmma
          2 * slowdown;
 }
 
+/// The 128 bytes that one step's instructions read from shared memory.
+double operand_lines(const Variant& variant) {
+  return variant.instructions() / 4.0 * variant.tile_m / hopper::kInstructionRows *
+         (hopper::kInstructionRows + variant.tile_n);
+}
+
 /// Cycles for which one warp moves an average patch to D.
 double store_cycles(const Problem& problem, const Variant& variant, const WgmmaConstants& c) {
   const Route route = hopper::route_of(variant, problem);
@@ -136,12 +142,9 @@ double busy_cycles(const Variant& variant, const Division& division, bool multic
                    const WgmmaConstants& c) {
   const bool realigns = variant.style == Style::realigning;
   const double multiply = multiply_cycles(variant, device, c);
-  const double operand_lines = variant.instructions() / 4.0 * variant.tile_m /
-                               hopper::kInstructionRows *
-                               (hopper::kInstructionRows + variant.tile_n);
-  const double step =
-      overlapped(multiply, operand_lines * c.operand_line + (realigns ? c.realign_step : 0),
-                 requests * c.load_line);
+  const double step = overlapped(
+      multiply, operand_lines(variant) * c.operand_line + (realigns ? c.realign_step : 0),
+      requests * c.load_line);
   const double least_step = realigns ? c.realign_latency
                             : variant.promotes() && variant.consumers() == 1
                                 ? multiply + c.promotion_latency
@@ -215,9 +218,12 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
   if (schedule.reduces_in_cluster()) start += c.cluster_us + (waves - 1) * c.later_wave_us;
   const double multiplying =
       cycles_to_us(blocks * steps * multiply_cycles(variant, device, c) / device.sm_count, device);
+  // A narrow tile also draws power by reading A more often than the widest, of 256 columns, would.
+  const double rereads = operand_lines(variant) * hopper::kInstructionRows /
+                         (hopper::kInstructionRows + variant.tile_n) * (1 - variant.tile_n / 256.0);
   // The first loads and the last epilogue have nothing to overlap with.
   return start + joined +
-         throttling_us(multiplying, blocks * steps * requests * kLineBytes, device,
+         throttling_us(multiplying, blocks * steps * (requests + rereads) * kLineBytes, device,
                        constants.memory) +
          cycles_to_us(requests * c.load_line + epilogue, device);
 }
