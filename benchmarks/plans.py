@@ -107,7 +107,7 @@ def time_plans(shape: Shape, settings: Settings, timer: Timer, watchdog: Watchdo
                 recordings["peer"] = peer.record(timer, sets, outcome.calls)
 
     with watchdog.attempt(f"Timing {shape}", outcome.problems, seconds=60):
-        samples = timer.take_turns(list(recordings.values()), settings.rounds)
+        samples = timer.take_turns(list(recordings.values()), settings.rounds, rests=True)
         # The low median, because a graph's first replay also uploads it.
         medians = dict(zip(recordings, map(statistics.median_low, samples), strict=True))
         outcome.peer_us = medians.get("peer")

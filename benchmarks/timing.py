@@ -14,6 +14,7 @@ Call = Callable[[], object]
 
 #: Data that was last touched this many bytes ago has left the cache of any GPU.
 COLD_BYTES = 200 * 10**6
+_LONG_ROUND_US = 4000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +42,18 @@ class Timer(abc.ABC):
         """Replays each recording once, in order, and returns how long each took."""
 
     def take_turns(
-        self, recordings: Sequence[Recording], min_rounds: int, seconds: float = 0.0
+        self,
+        recordings: Sequence[Recording],
+        min_rounds: int,
+        seconds: float = 0.0,
+        *,
+        rests: bool = False,
     ) -> list[list[float]]:
-        """Samples of each recording's microseconds a call, taken for at least `seconds`."""
+        """Samples of each recording's microseconds a call, taken for at least `seconds`.
+
+        With `rests`, a long round is followed by as long a pause. At the power limit the clock
+        swings by a tenth within a round, which only many rounds would average out.
+        """
         samples: list[list[float]] = [[] for _ in recordings]
         order = list(range(len(recordings)))
         deadline = time.perf_counter() + seconds
@@ -55,6 +65,8 @@ class Timer(abc.ABC):
                 own = max(elapsed - recording.overhead_us, elapsed / 10)
                 samples[index].append(own / recording.calls)
             order.reverse()  # Whoever goes first meets a cooler chip.
+            if rests and sum(times) > _LONG_ROUND_US:
+                time.sleep(sum(times) / 1e6)
         return samples
 
     def medians(

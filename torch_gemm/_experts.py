@@ -22,7 +22,7 @@ def experts(
     down_bias: Tensor | None = None,
     interleaved: bool = False,
     limit: float | None = None,
-    alpha: float = 1.702,
+    alpha: float | None = None,
 ) -> Tensor:
     """Runs a mixture-of-experts layer: the weighted sum of each token's chosen gated MLPs.
 
@@ -46,12 +46,15 @@ def experts(
         down_bias: (E, H).
         interleaved: Whether the gate's rows are the even ones instead.
         limit: For ``"clamped_silu"`` alone, which needs it.
-        alpha: For ``"clamped_silu"`` alone.
+        alpha: For ``"clamped_silu"`` alone. The default is 1.702.
 
     Raises:
         RuntimeError: The tensors' shapes, dtypes, devices or layouts do not fit.
         ValueError: An option is not valid.
     """
+    # Under dynamic=True, Dynamo would make a symbol of a default, and fail to share it between two
+    # checkpointed layers.
+    given = {} if alpha is None else {"alpha": alpha}
     result: Tensor = torch.ops.mygemm.experts.default(
         x,
         gate_up,
@@ -63,6 +66,6 @@ def experts(
         down_bias=down_bias,
         interleaved=interleaved,
         limit=limit,
-        alpha=alpha,
+        **given,
     )
     return result

@@ -80,7 +80,6 @@ struct GatheredProduct {
   }
 
   bool should_fuse() const {
-    if (getenv("TUNE_COPY") && problem.gathers_a) return false;
     if constexpr (kHasCuda) return planner::should_fuse(problem, known_gpu(device));
     return false;
   }
@@ -89,12 +88,7 @@ struct GatheredProduct {
     count_if_invariant();
     operands.d = result.mutable_data_ptr();
     problem.d.aligned = is_aligned(operands.d);
-    const char* tune = getenv(problem.gated()         ? "TUNE_GATED"
-                              : problem.cut == Cut::k ? "TUNE_K"
-                                                      : "TUNE_M");
-    if constexpr (kHasCuda)
-      run_on_gpu("experts", device, problem, operands,
-                 {{}, {}, tune ? OptionalName(tune) : std::nullopt});
+    if constexpr (kHasCuda) run_on_gpu("experts", device, problem, operands);
     return result;
   }
 };

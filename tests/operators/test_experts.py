@@ -332,6 +332,18 @@ def test_activation_checkpointing(device, kept, passes):
     assert counter.get_total_flops() == (3 * passes + 6) * 2 * 18 * 16 * 8
 
 
+def test_two_checkpointed_layers_compile_with_dynamic_sizes():
+    x, *others = (layer("cpu")[name] for name in ("x", "gate_up", "down", "index", "weights"))
+
+    def twice(x):
+        for _ in range(2):
+            x = checkpoint(torch_gemm.experts, x, *others, use_reentrant=False)
+        return x
+
+    compiled = torch.compile(twice, dynamic=True, fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(x), twice(x))
+
+
 @pytest.mark.parametrize("lay_out", [torch.clone, transposed])
 def test_meta_gives_the_same_shapes_dtypes_and_strides(device, lay_out):
     def described(device):
