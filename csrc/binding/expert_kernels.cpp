@@ -156,10 +156,10 @@ std::optional<Tensor> gathered_weight_gradient(const Tensor& a, const Sorted& so
 std::optional<std::pair<Tensor, Tensor>> gated_product(const Tensor& x, const Sorted& sorted,
                                                        const Tensor& gate_up, const Tensor& bias,
                                                        const Gate& gate, bool keep) {
-  // The epilogue gates sums that are not yet rounded. So that a token's bits depend neither on the
-  // others nor on `keep`, the layer alone decides whether it is used.
+  // The epilogue gates sums that are not yet rounded, and so gives other bits than a pass of its
+  // own. Whether it can depends on the weights' alignment, which in the invariant mode nothing may.
   const std::int64_t width = gate_up.size(1) / 2;
-  if (!has_kernels(x) || bias.defined() || gate.interleaved || gate.limit ||
+  if (!has_kernels(x) || bias.defined() || gate.interleaved || gate.limit || is_batch_invariant() ||
       (x.size(1) | width) * x.element_size() % kVectorBytes != 0) {
     return std::nullopt;
   }

@@ -134,7 +134,10 @@ GateGradients gate_backward(const Tensor& grad_hidden, const Tensor& factors, co
   grad_ups.copy_(up_term_backward(grad.mul(left), ups, gate));
 
   const Tensor hidden = left.mul(right);
-  const Tensor dots = rows_at(hidden.mul(grad_hidden).sum(1), sorted.places.flatten());
+  // The order of PyTorch's sum would depend on the number of rows.
+  const Tensor by_place =
+      mygemm::bmm(hidden.unsqueeze(1), widened(grad_hidden).unsqueeze(2), {}, "ieee");
+  const Tensor dots = rows_at(by_place.flatten(), sorted.places.flatten());
   return {grad_factors, hidden.mul_(weight).to(factors.scalar_type()).contiguous(),
           at::where(sorted.places.ge(0), dots.view_as(sorted.places), 0)};
 }

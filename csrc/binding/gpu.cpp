@@ -99,9 +99,9 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
 }
 
 void run_on_gpu(const char* op, c10::Device device, const Problem& problem,
-                const Operands& operands, const Keywords& keywords) {
+                const Operands& operands) {
   const CurrentGpu current(device);
-  run_on_current_gpu(op, device, problem, operands, keywords);
+  run_on_current_gpu(op, device, problem, operands, {});
 }
 
 template <class Step>

@@ -20,7 +20,7 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out);
 /// Enqueues a product that no Call describes, with the current stream and settings. Errors name the
 /// operator `op`.
 void run_on_gpu(const char* op, c10::Device device, const Problem& problem,
-                const Operands& operands, const Keywords& keywords = {});
+                const Operands& operands);
 
 /// Likewise one of the steps in core/experts.h.
 template <class Step>

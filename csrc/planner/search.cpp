@@ -252,6 +252,8 @@ class Search {
     if (problem_.gated() || problem_.gathers_a) return "it neither gates nor gathers groups";
     constexpr int kNarrowestTile = 64;
     const Problem& problem = oriented(plan);
+    // A group's tile may start at any row.
+    if (problem.m > kMaxTiledExtent) return "a size is too close to 2^31 for a tile's rows";
     return layout::most_tile_rows(problem, tile_m) >
                    kMaxExtent / ceil_div(problem.n, kNarrowestTile)
                ? "there are too many tiles to number"

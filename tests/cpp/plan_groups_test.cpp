@@ -78,6 +78,7 @@ TEST(Groups, KernelsAndStepsThatCannotServeThemSayWhy) {
   const auto says = [&](const Problem& asked, const char* kernel, const char* reason) {
     return refusal(asked, kH100, forcing(kernel)).find(reason) != std::string::npos;
   };
+  EXPECT_TRUE(says(grouped(Cut::m, DType::bf16, 2, kMaxExtent, 1, 1), "", "too close to 2^31"));
   EXPECT_TRUE(says(problem, "gemv", "no grouped product"));
   EXPECT_TRUE(says(problem, "mma_64x64+split2", "one launch"));
   EXPECT_TRUE(

@@ -51,7 +51,7 @@ TEST(Scheduler, EachTileThatIsNeededGetsAllOfKOnce) {
   std::mt19937 random(2);
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
   int triangles = 0;
-  for (int i = 0; i < 1500 && !HasFailure(); ++i) {
+  for (int i = 0; i < 2500 && !HasFailure(); ++i) {
     Schedule schedule{below(hopper::kVariantCount), 1 + below(3), static_cast<Reduction>(below(2)),
                       static_cast<Multicast>(below(3))};
     const hopper::Variant& variant = kVariants[schedule.variant];

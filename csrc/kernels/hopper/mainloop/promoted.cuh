@@ -136,12 +136,13 @@ class Promoted {
     }
   }
 
-  /// There are registers for one short sum of 128 columns. The other consumer's lasts just long
-  /// enough to hide this one's additions, so the pipeline is tended while its own instructions run.
+  /// There are registers for one short sum of up to 128 columns. The other consumer's lasts just
+  /// long enough to hide this one's additions, so the pipeline is tended while its own instructions
+  /// run.
   template <class Step>
   static MYGEMM_DEVICE void add_by_halves(Step step, int steps, Reader<Tile>& reader, int lane,
                                           Sums& sums) {
-    constexpr int kCols = smaller(Tile::kN, 128);
+    constexpr int kCols = Tile::kN > 128 ? Tile::kN / 2 : Tile::kN;
     const Pipeline<Tile>& pipeline = reader.pipeline;
     int previous_stage = -1;
     pipeline.wait_full(reader.at);
