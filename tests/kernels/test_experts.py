@@ -213,6 +213,8 @@ def test_in_batch_invariant_mode_a_token_keeps_its_bits(device, sizes, dtype):
             part = layer.map(lambda x, n=tokens: x[-n:], ("x", "index", "weights", "grad"))
             expected = {name: whole[name][-tokens:] for name in ("result", "x", "weights")}
             compare(part, run(part), expected)
+        shifted = layer.map(lambda x: lay_out(x, offset=1), ("gate_up", "down"))
+        compare(shifted, run(shifted), whole)
 
 
 @each_alignment

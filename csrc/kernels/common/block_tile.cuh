@@ -160,12 +160,12 @@ TileArguments<Element> tile_arguments(const Launch& launch) {
       problem.grouped() ? Groups::of(launch, Config::kTileM, Config::kTileN, kBandRows) : Groups{}};
 }
 
-/// Calls `launch(Config{})`, or the same with ForGroups<Config> if the product is grouped. The
+/// Calls `launch(Config{})`, or the same with ForGroups<Grouped> if the product is grouped. The
 /// planner gives those only to a variant that kTakesGroups.
-template <class Config, bool kTakesGroups, class Launcher>
+template <class Config, bool kTakesGroups, class Grouped = Config, class Launcher>
 void dispatch_groups([[maybe_unused]] const Problem& problem, Launcher launch) {
   if constexpr (kTakesGroups) {
-    if (problem.grouped()) return launch(ForGroups<Config>{});
+    if (problem.grouped()) return launch(ForGroups<Grouped>{});
   }
   launch(Config{});
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include <iterator>
+#include <type_traits>
 
 #include "kernels/common/block_tile.cuh"
 #include "kernels/common/dispatch.cuh"
@@ -44,6 +45,15 @@ struct Configuration {
   // For device code alone.
   static constexpr int kStages = stages(kVariants[kVariant], ptx::kCodeCapability);
   static constexpr bool kHasInstruction = ptx::kCodeCapability >= least_capability(kDType);
+};
+
+/// A group's place takes registers that a warp of 64 x 64 outputs cannot spare. So the same tile
+/// has twice the warps, each half as wide, and half the blocks share an SM.
+template <class Config>
+struct WithHalfWarps : Config {
+  static constexpr int kWarpN = Config::kWarpN / 2;
+  static constexpr int kThreads = Config::kThreads * 2;
+  static constexpr int kBlocksPerSm = Config::kBlocksPerSm / 2;
 };
 
 template <class Config>
@@ -198,7 +208,9 @@ void launch_dtype(const Launch& launch) {
   dispatch_index<std::size(kVariants)>(launch.schedule.variant, [&](auto variant) {
     if constexpr (refusal(kVariants[variant], kDType) == nullptr) {
       const int bytes = shared_bytes(kVariants[variant], launch.queue.device.code_capability);
-      dispatch_groups<Configuration<kDType, variant>, takes_groups(kVariants[variant], kDType)>(
+      using Config = Configuration<kDType, variant>;
+      using Grouped = std::conditional_t<Config::kWarpN == 64, WithHalfWarps<Config>, Config>;
+      dispatch_groups<Config, takes_groups(kVariants[variant], kDType), Grouped>(
           launch.problem, [&](auto config) { launch_variant<decltype(config)>(launch, bytes); });
     }
   });
