@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--steps", type=int, default=STEPS)
     add("--only", default="", metavar="REGEX", help="move only constants with such a name")
     add("--show", type=int, default=10, help="list this many of the worst choices")
-    add("--write", action="store_true", help="update the files in csrc/planner/data/h200")
+    add("--write", action="store_true", help="update the files in csrc/planner/data/h100")
     arguments = parser.parse_args(argv)
 
     names = constant_names()

@@ -20,7 +20,7 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 CSRC = Path(__file__).parents[2] / "csrc"
-DATA = CSRC / "planner" / "data" / "h200"
+DATA = CSRC / "planner" / "data" / "h100"
 _PRECISIONS = ("fp32", "ieee", "fp16x3", "tf32")
 _COORDINATES = 7
 

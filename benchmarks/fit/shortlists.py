@@ -11,7 +11,7 @@ from benchmarks.fit.planner import Floats, Indices, Samples
 _SHAPES_A_REGION = 12
 #: A region learns from so many of the shapes nearest to its centre, which overlap its neighbours'.
 _WITNESSES = 48
-_LENGTH = 24
+_LENGTH = 32
 #: What a shape is taken to lose, in log time, if none of the listed plans was timed on it.
 _UNTIMED = 0.4
 #: A plan's error over all shapes counts as so many witnesses.

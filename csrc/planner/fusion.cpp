@@ -8,7 +8,7 @@ namespace {
 /// Gathering slows every tile a little, and a copy is made once for a whole row of tiles. With few
 /// rows to a group, the time goes on reading the weights either way.
 bool is_better_copied(const Problem& problem) {
-  constexpr int kLeastColumns = 4096;
+  constexpr int kLeastColumns = 8192;
   constexpr int kLeastAverage = 256;
   return problem.n * (problem.gated() ? 2 : 1) >= kLeastColumns &&
          problem.cut_extent() >= kLeastAverage * problem.batch;

@@ -31,7 +31,7 @@ struct Region {
 };
 
 // kPlans and kRegions.
-#include "planner/data/h200/shortlists.inc"
+#include "planner/data/h100/shortlists.inc"
 
 struct Shortlist {
   std::once_flag is_read;

@@ -143,10 +143,16 @@ __global__ void __launch_bounds__(kThreads)
   if (row >= step.rows) return;
   const int slot = step.slots[row];
   const float weight = weight_of(step.weights, slot);
-  const int width = step.places[slot] < 0 ? 0 : step.width;
+  const bool has_expert = step.places[slot] >= 0;
 
   float dot = 0;
-  for (int col = lane * kLength; col < width; col += kWarpSize * kLength) {
+  for (int col = lane * kLength; col < step.width; col += kWarpSize * kLength) {
+    if (!has_expert) {
+      // No result depends on these rows, but a tile of the last group may load them.
+      gating.write_hidden(step.hidden, row, col, {});
+      gating.write_factors(step.grad_factors, row, col, {});
+      continue;
+    }
     const Run<Element> grads = gating.read_hidden(step.grad_hidden, row, col);
     Terms<Element> terms = gating.terms_of(gating.read_factors(step.factors, row, col));
     Run<Element> weighted;

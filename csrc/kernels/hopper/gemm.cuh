@@ -131,11 +131,6 @@ MYGEMM_DEVICE void consume(const Arguments& arguments, const Pipeline<Tile>& pip
     // Taking turns is also what makes the skip above safe: a barrier that is asked about a lap two
     // ahead of its own would answer for the wrong one.
     if (Tile::kPingPong) reader.wait_for_turn();
-    if (Tile::kIsGrouped && setup.skips_empty_rows &&
-        job.row + Tile::first_row(warp) >= job.row_end) {
-      reader.pass_over(job.steps, ptx::fresh_lane());
-      continue;
-    }
 
     typename Tile::Sums sums;
     Mainloop::run(arguments, job, reader, sums);

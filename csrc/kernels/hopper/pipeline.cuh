@@ -175,7 +175,9 @@ class Pipeline {
   /// The producers' warps wait only for those that make the barriers which they use, and not for
   /// the whole block. With multicast, some of these are the other block's.
   MYGEMM_DEVICE void wait_until_loadable() const {
-    ptx::barrier_sync(kLoadBarrier, kLoadThreads);
+    // The warp that finds a group's jobs first reads the offsets, and so comes by another way.
+    Tile::kIsGrouped ? ptx::barrier_sync_from_anywhere(kLoadBarrier, kLoadThreads)
+                     : ptx::barrier_sync(kLoadBarrier, kLoadThreads);
     if (blocks_ > 1) cuda::ptx::barrier_cluster_wait();
   }
 
@@ -260,18 +262,6 @@ struct Reader {
   /// A main loop calls this once it has issued the last instruction of its turn.
   MYGEMM_DEVICE void pass_turn() const {
     if (kTakesTurns) ptx::barrier_arrive(kTurnBarrier + 1 - warp / 4, 2 * kWarpgroupSize);
-  }
-
-  /// In place of a main loop, for a consumer with no rows in the job. It leaves the Tensor Cores to
-  /// the other one.
-  MYGEMM_DEVICE void pass_over(int steps, int lane) {
-#pragma unroll 1
-    for (; steps > 0; --steps, at.advance()) {
-      pipeline.wait_full(at);
-      __syncwarp();  // A lane that had yet to ask might find the barrier a whole lap on.
-      pipeline.release(at.stage, lane);
-    }
-    pass_turn();
   }
 };
 

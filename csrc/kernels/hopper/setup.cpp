@@ -105,7 +105,6 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
                     (setup.route == Route::tma_rows && variant.output_cols() >= kPatchCols);
   setup.d_is_ragged = problem.cut == Cut::m;
   setup.keeps_factors = problem.keeps_factors;
-  setup.skips_empty_rows = skips_empty_rows(problem);
   const auto map_of = [&](const void* base, const Matrix& matrix) {
     return encode_tensor_map(base, layout::lines_of_output(matrix, prepared.launch.problem),
                              {kPatchCols, kWarpRows, true}, setup.d_is_ragged);

@@ -36,7 +36,6 @@ struct Setup {
   bool has_map_d = false;
   bool d_is_ragged = false;
   bool keeps_factors = false;
-  bool skips_empty_rows = false;
   bool in_sectors = false;     ///< Every row of words starts a sector, and ends with a whole pair.
   bool d_outgrows_l2 = false;  ///< So nothing is gained by keeping it there, and the operands lose.
   bool is_simple = false;      ///< The store may take its unrolled way.

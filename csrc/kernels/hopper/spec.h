@@ -143,13 +143,6 @@ constexpr bool cuts_between_lines(const Problem& problem) {
   return !a_is_k_major && layout::lines_of_b(problem).major == layout::Major::mn;
 }
 
-/// Whether a consumer skips 64 rows that lie past a group's end. Its block then runs ahead of those
-/// that share its operands through L2, which costs large groups more than their last tile does.
-constexpr bool skips_empty_rows(const Problem& problem) {
-  constexpr int kLargestAverage = 1024;
-  return problem.cut == Cut::m && problem.m <= kLargestAverage * problem.batch;
-}
-
 constexpr const char* group_refusal(const Variant& variant, const Problem& problem) {
   if (!cuts_between_lines(problem)) {
     return "the axis that is cut must not be the one along which an operand's memory runs";
@@ -192,6 +185,9 @@ constexpr const char* schedule_refusal(const Problem& problem, const Schedule& s
   }
   if (schedule.multicast == Multicast::a && variant.style == Style::realigning) {
     return "a realigned operand cannot be multicast";
+  }
+  if (schedule.multicast != Multicast::none && problem.cut == Cut::m) {
+    return "pairs of tiles would leave more of each group's edge empty than multicast saves";
   }
   if (schedule.multicast == Multicast::a && problem.gathers_a) {
     return "a gathered operand cannot be multicast";

@@ -121,10 +121,11 @@ struct Constants {
   WgmmaConstants wgmma;
 };
 
-/// Fitted on an H200. Other GPUs use them with their own SM count, clock, bandwidth and rates.
+/// Fitted on the H100 and the H200. Other GPUs use them with their own SM count, clock, bandwidth
+/// and rates.
 inline constexpr Constants kFitted = [] {
   Constants c;
-#include "planner/data/h200/constants.inc"
+#include "planner/data/h100/constants.inc"
   return c;
 }();
 

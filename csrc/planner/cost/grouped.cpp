@@ -1,15 +1,11 @@
 // The cost of a grouped product: that of a batch of average groups, with the tiles that groups of
 // uneven sizes leave partly empty.
-#include "kernels/hopper/spec.h"
 #include "planner/cost/cost.h"
 #include "planner/cost/terms.h"
 #include "planner/families.h"
 
 namespace mygemm::planner {
 namespace {
-
-/// The time of a tile of which only the upper half is multiplied, over that of a whole one.
-constexpr double kShortTile = 0.7;
 
 std::int64_t rounded(double size) { return std::max<std::int64_t>(std::llround(size), 1); }
 
@@ -34,14 +30,11 @@ double grouped_cost(const Problem& problem, const Plan& plan, const Device& devi
   // Rows that fall at random leave some groups empty.
   average.batch = rounded(groups * (1 - std::pow(1 - 1 / groups, real(problem.m))));
   average.m = rounded(real(problem.m) / real(average.batch));
-  const double height = rules.group_tile_m(plan.schedule.variant, problem.dtype()) *
-                        (plan.schedule.multicast == Multicast::b ? 2 : 1);
+  const double height = rules.group_tile_m(plan.schedule.variant, problem.dtype());
   if (problem.batch == 1 || real(average.m) <= height / 2) return cost(average);
 
-  // A last tile is half empty on average, and every other time a consumer has nothing to do.
-  const bool skips = plan.family == Family::wgmma && height == 2 * hopper::kInstructionRows &&
-                     hopper::skips_empty_rows(problem);
-  const double tiles = std::max(real(average.m) / height + (skips ? kShortTile / 2 : 0.5), 1.0);
+  // A last tile is half empty on average.
+  const double tiles = real(average.m) / height + 0.5;
   average.m = rounded(std::floor(tiles) * height);
   const double fewer = cost(average);
   average.m += rounded(height);

@@ -83,7 +83,7 @@ void check_gate(const Gate& gate, int width) {
   const Floats grads = random_floats(rows * width, 2);
   Floats hidden(grads.size());
   Floats weighted(grads.size());
-  Floats grad_factors(factors.size());
+  Floats grad_factors(factors.size(), NAN);
   Floats grad_weights(rows, NAN);
   GateStep step{gate, DType::f32, rows, width, factors.data(), hidden.data()};
   experts::launch(step, {device(), nullptr});
@@ -98,6 +98,7 @@ void check_gate(const Gate& gate, int width) {
                   {device(), nullptr});
 
   EXPECT_EQ(grad_weights[1], 0);
+  EXPECT_EQ(grad_factors.back(), 0);
   for (int row = 0; row < rows - 1; ++row) {
     double dot = 0;
     for (int col = 0; col < width; ++col) {

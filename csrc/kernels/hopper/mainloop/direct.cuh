@@ -96,9 +96,9 @@ class PlainStep : public StageDescriptors<Tile> {
 };
 
 /// Sums `steps` steps in the Tensor Cores.
-template <class Tile, class Step, class Sums>
+template <class Tile, class Step>
 MYGEMM_DEVICE void multiply_chain(Step& step, int steps, Reader<Tile>& reader, int lane,
-                                  Sums& sums) {
+                                  typename Tile::Sums& sums) {
   const Pipeline<Tile>& pipeline = reader.pipeline;
   int previous_stage = 0;
   int done = 0;
@@ -142,36 +142,26 @@ struct Direct {
       const bool b_is_k_major = Tile::kOutputCols < Tile::kN || setup.b.major == Major::k;
       if ((setup.a.major == Major::k && b_is_k_major) ||
           (Tile::kIsGrouped && Tile::kOutputCols < Tile::kN))
-        return run<kDType, Major::k, Major::k>(setup, job, reader, sums);
-      if (setup.a.major == Major::k)
-        return run<kDType, Major::k, Major::mn>(setup, job, reader, sums);
+        return run<kDType, Major::k, Major::k>(job, reader, sums);
+      if (setup.a.major == Major::k) return run<kDType, Major::k, Major::mn>(job, reader, sums);
       // Lines that are cut along K are MN-major in both.
       if (b_is_k_major && !Tile::kIsGrouped)
-        return run<kDType, Major::mn, Major::k>(setup, job, reader, sums);
-      run<kDType, Major::mn, Major::mn>(setup, job, reader, sums);
+        return run<kDType, Major::mn, Major::k>(job, reader, sums);
+      run<kDType, Major::mn, Major::mn>(job, reader, sums);
     } else if constexpr (Tile::kMath == Math::int8) {
-      setup.a.dtype == DType::i8 ? run<DType::i8>(setup, job, reader, sums)
-                                 : run<DType::u8>(setup, job, reader, sums);
+      setup.a.dtype == DType::i8 ? run<DType::i8>(job, reader, sums)
+                                 : run<DType::u8>(job, reader, sums);
     } else {
-      run<kDType>(setup, job, reader, sums);
+      run<kDType>(job, reader, sums);
     }
   }
 
  private:
   template <DType kOperands, Major kMajorA = Major::k, Major kMajorB = Major::k>
-  static MYGEMM_DEVICE void run([[maybe_unused]] const Setup& setup, const Job& job,
-                                Reader<Tile>& reader, typename Tile::Sums& sums) {
+  static MYGEMM_DEVICE void run(const Job& job, Reader<Tile>& reader, typename Tile::Sums& sums) {
 #pragma unroll
     for (auto& row_block : sums) ptx::define_registers(row_block);
     PlainStep<Tile, kOperands, kOperands, kMajorA, kMajorB> step(reader);
-    if constexpr (Tile::kIsGrouped && Tile::kRowBlocks > 1 && kMajorA == Major::k) {
-      // A group's last tile is half empty on average.
-      if (setup.skips_empty_rows && job.row_end - job.row <= kInstructionRows) {
-        using FirstBlock = typename Tile::Sum[1][Tile::kN / 2];
-        return multiply_chain(step, job.steps, reader, ptx::fresh_lane(),
-                              reinterpret_cast<FirstBlock&>(sums));
-      }
-    }
     multiply_chain(step, job.steps, reader, ptx::fresh_lane(), sums);
   }
 };
