@@ -7,6 +7,10 @@
 namespace mygemm::planner {
 namespace {
 
+/// Where few rows of tiles share each weight, ping-pong does better than the model expects, by
+/// about this over their number. No grouped product is among the timings, so it is set by hand.
+constexpr double kPingPongGain = 0.25;
+
 std::int64_t rounded(double size) { return std::max<std::int64_t>(std::llround(size), 1); }
 
 }  // namespace
@@ -38,7 +42,10 @@ double grouped_cost(const Problem& problem, const Plan& plan, const Device& devi
   average.m = rounded(std::floor(tiles) * height);
   const double fewer = cost(average);
   average.m += rounded(height);
-  return fewer + (cost(average) - fewer) * (tiles - std::floor(tiles));
+  const double time = fewer + (cost(average) - fewer) * (tiles - std::floor(tiles));
+  const hopper::Variant* variant = hopper_variant(plan);
+  const bool ping_pongs = variant != nullptr && variant->style == hopper::Style::ping_pong;
+  return ping_pongs && !problem.gathers_a ? time / (1 + kPingPongGain / tiles) : time;
 }
 
 }  // namespace mygemm::planner
