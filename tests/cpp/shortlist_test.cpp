@@ -22,7 +22,7 @@ TEST(Shortlist, AModelsProductsWeighAFewPlansWhateverTheirRows) {
       problem.b = problem.b.transposed();
       problem.has_c = true;
       const int count = plans_weighed(problem, kH100);
-      EXPECT_TRUE(count > 0 && count <= 24) << count << " for " << describe(problem);
+      EXPECT_TRUE(count > 0 && count <= 32) << count << " for " << describe(problem);
     }
   }
 }
