@@ -110,5 +110,5 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_name_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
-    names = [*torch_gemm.__all__, *torch_gemm.nn.__all__]
+    names = [*torch_gemm.__all__, *torch_gemm.nn.__all__, *torch_gemm.optim.__all__]
     assert [name for name in names if not re.search(rf"(`|\.|`with ){name}\b", manual)] == []

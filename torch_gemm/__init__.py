@@ -3,7 +3,7 @@
 Importing the package registers the operators in ``torch.ops.mygemm`` and changes nothing else.
 """
 
-from torch_gemm import _distributed, _flops, _library, _vmap, nn
+from torch_gemm import _distributed, _flops, _library, _vmap, nn, optim
 from torch_gemm._experts import experts
 from torch_gemm._explain import Candidate, Explanation, Refusal, explain, kernels
 from torch_gemm._library import cmake_prefix_path
@@ -65,6 +65,7 @@ __all__ = [
     "matmul",
     "mm",
     "nn",
+    "optim",
     "optimization_report",
     "optimize",
     "product_operators",
