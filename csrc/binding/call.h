@@ -166,6 +166,10 @@ inline std::optional<at::Tensor> optional_of(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
+inline bool is_summed_in_float32(at::ScalarType dtype) {
+  return dtype == at::kHalf || dtype == at::kBFloat16 || dtype == at::kFloat;
+}
+
 /// Unlike Scalar::equal, counts True as 1 and accepts a symbolic scalar, by fixing its value.
 inline bool equals(const at::Scalar& scalar, double value) {
   return scalar.toComplexDouble() == c10::complex<double>(value);

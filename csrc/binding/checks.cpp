@@ -135,10 +135,6 @@ void check_factor(const Call& call, const at::Scalar& factor, const char* name) 
               ", not ", factor.toComplexDouble());
 }
 
-bool is_summed_in_float32(at::ScalarType dtype) {
-  return dtype == at::kHalf || dtype == at::kBFloat16 || dtype == at::kFloat;
-}
-
 /// One value, or one for each of the result's rows (`dim` 0) or columns (`dim` 1).
 void check_per_line(const Call& call, const at::Tensor& tensor, const char* name,
                     std::int64_t dim) {

@@ -56,6 +56,13 @@ Matrix broadcast_matrix(const at::Tensor& tensor) {
           is_aligned(tensor.const_data_ptr())};
 }
 
+/// A group's line of the bias is repeated along its rows or, where N is cut, its columns.
+Matrix bias_of_groups(const at::Tensor& bias, Cut cut) {
+  Matrix matrix = broadcast_matrix(bias);
+  matrix.strides = {matrix.strides.row, 0, matrix.strides.col};
+  return cut == Cut::n ? matrix.transposed() : matrix;
+}
+
 Scale scale_of(const at::Tensor& scale) {
   if (!scale.defined()) return Scale::none;
   return scale.numel() == 1 ? Scale::whole : Scale::vector;
@@ -114,12 +121,6 @@ Matrix operand_matrix(const at::Tensor& tensor) {
           {tensor.dim() == 3 ? bounded_stride(tensor, -3) : 0, bounded_stride(tensor, -2),
            bounded_stride(tensor, -1)},
           is_aligned(tensor.const_data_ptr())};
-}
-
-Matrix bias_of_groups(const at::Tensor& bias, Cut cut) {
-  Matrix matrix = broadcast_matrix(bias);
-  matrix.strides = {matrix.strides.row, 0, matrix.strides.col};
-  return cut == Cut::n ? matrix.transposed() : matrix;
 }
 
 c10::SymDimVector result_sizes(const Call& call) {

@@ -18,9 +18,6 @@ std::optional<DType> dtype_of(at::ScalarType dtype);
 /// Of a matrix or a batch, whose dtype has kernels.
 Matrix operand_matrix(const at::Tensor& tensor);
 
-/// Of a line for each group, which is repeated along its rows or, where N is cut, its columns.
-Matrix bias_of_groups(const at::Tensor& bias, Cut cut);
-
 c10::SymDimVector result_sizes(const Call& call);
 
 /// alpha and beta as the product uses them, and what follows from their values. As in BLAS, a

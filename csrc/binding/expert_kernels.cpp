@@ -24,13 +24,9 @@ void run([[maybe_unused]] c10::Device device, [[maybe_unused]] const Step& step)
   if constexpr (kHasCuda) run_step_on_gpu(device, step);
 }
 
-bool is_row_dtype(at::ScalarType dtype) {
-  return dtype == at::kBFloat16 || dtype == at::kHalf || dtype == at::kFloat;
-}
-
 bool has_kernels(const Tensor& rows) {
-  return kHasCuda && rows.is_cuda() && is_row_dtype(rows.scalar_type()) && rows.numel() > 0 &&
-         rows.size(-1) <= kMaxTiledExtent;
+  return kHasCuda && rows.is_cuda() && is_summed_in_float32(rows.scalar_type()) &&
+         rows.numel() > 0 && rows.size(-1) <= kMaxTiledExtent;
 }
 
 DType kernel_dtype(const Tensor& rows) { return operand_matrix(rows).dtype; }
@@ -46,7 +42,8 @@ const std::int32_t* numbers_of(const Tensor& tensor) {
 /// The router's weights as the kernels read them. They may be undefined.
 Tensor readable(const Tensor& weights) {
   if (!weights.defined()) return weights;
-  return (is_row_dtype(weights.scalar_type()) ? weights : weights.to(at::kFloat)).contiguous();
+  return (is_summed_in_float32(weights.scalar_type()) ? weights : weights.to(at::kFloat))
+      .contiguous();
 }
 
 SlotWeights slot_weights(const Tensor& weights) {
@@ -54,33 +51,29 @@ SlotWeights slot_weights(const Tensor& weights) {
                            : SlotWeights{};
 }
 
-/// A grouped product whose A is gathered, up to its result.
+/// A grouped product whose A is gathered, up to its result. The call's `a` lies as the product
+/// reads it, but for its length along the axis that is cut. It must outlive this.
 struct GatheredProduct {
+  const Call& call;
   Problem problem;
   Operands operands;
-  c10::Device device;
 
-  /// `a` lies as the product reads it, but for its length along the axis that is cut.
-  GatheredProduct(Cut cut, const Tensor& a, const Sorted& sorted, const Tensor& b)
-      : device(a.device()) {
-    problem.cut = cut;
+  GatheredProduct(const Call& ungathered, const Sorted& sorted)
+      : call(ungathered), problem(problem_of(call, factors_of(call))) {
     problem.gathers_a = true;
-    problem.batch = sorted.offsets.size(0);
-    problem.m = cut == Cut::m ? sorted.tokens.size(0) : a.size(0);
-    problem.n = b.size(-1);
-    problem.k = b.size(-2);
-    problem.a = operand_matrix(a);
-    problem.b = operand_matrix(b);
-    problem.c = {problem.dtype(), {}, true};
-    problem.d = {problem.dtype(), {cut == Cut::m ? 0 : problem.m * problem.n, problem.n, 1}, true};
-    operands.a = a.const_data_ptr();
-    operands.b = b.const_data_ptr();
-    operands.offsets = numbers_of(sorted.offsets);
+    (problem.cut == Cut::m ? problem.m : problem.k) = sorted.tokens.size(0);
+    operands.a = call.a.const_data_ptr();
+    operands.b = call.b.const_data_ptr();
+    if (problem.has_c) {
+      operands.c = call.c.const_data_ptr();
+      operands.beta = kOne;
+    }
+    operands.offsets = numbers_of(call.offs);
     operands.gather = numbers_of(sorted.tokens);
   }
 
   bool should_fuse() const {
-    if constexpr (kHasCuda) return planner::should_fuse(problem, known_gpu(device));
+    if constexpr (kHasCuda) return planner::should_fuse(problem, known_gpu(call.a.device()));
     return false;
   }
 
@@ -88,7 +81,7 @@ struct GatheredProduct {
     count_if_invariant();
     operands.d = result.mutable_data_ptr();
     problem.d.aligned = is_aligned(operands.d);
-    if constexpr (kHasCuda) run_on_gpu("experts", device, problem, operands);
+    if constexpr (kHasCuda) run_on_gpu("experts", call, problem, operands);
     return result;
   }
 };
@@ -130,13 +123,8 @@ std::optional<Sorted> sort_by_expert(const Tensor& index, std::int64_t experts) 
 std::optional<Tensor> gathered_product(const Tensor& a, const Sorted& sorted, const Tensor& b,
                                        const Tensor& bias) {
   if (!has_kernels(a)) return std::nullopt;
-  GatheredProduct product(Cut::m, a, sorted, b);
-  if (bias.defined()) {
-    product.problem.has_c = true;
-    product.problem.c = bias_of_groups(bias, Cut::m);
-    product.operands.c = bias.const_data_ptr();
-    product.operands.beta = kOne;
-  }
+  const Call call = grouped_call(a, b, sorted.offsets, bias, {});
+  GatheredProduct product(call, sorted);
   if (!product.should_fuse()) return std::nullopt;
   return product.into(at::empty({product.problem.m, product.problem.n}, a.options()));
 }
@@ -144,7 +132,9 @@ std::optional<Tensor> gathered_product(const Tensor& a, const Sorted& sorted, co
 std::optional<Tensor> gathered_weight_gradient(const Tensor& a, const Sorted& sorted,
                                                const Tensor& b, bool column_major) {
   if (!has_kernels(a)) return std::nullopt;
-  GatheredProduct product(Cut::k, a.t(), sorted, b);
+  const Tensor columns = a.t();
+  const Call call = grouped_call(columns, b, sorted.offsets, kNoTensor, {});
+  GatheredProduct product(call, sorted);
   Problem& problem = product.problem;
   if (column_major) problem.d.strides = {problem.m * problem.n, 1, problem.m};
   if (!product.should_fuse()) return std::nullopt;
@@ -163,7 +153,9 @@ std::optional<std::pair<Tensor, Tensor>> gated_product(const Tensor& x, const So
       (x.size(1) | width) * x.element_size() % kVectorBytes != 0) {
     return std::nullopt;
   }
-  GatheredProduct product(Cut::m, x, sorted, gate_up.narrow(1, 0, width).mT());
+  const Tensor gates = gate_up.narrow(1, 0, width).mT();
+  const Call call = grouped_call(x, gates, sorted.offsets, kNoTensor, {});
+  GatheredProduct product(call, sorted);
   Problem& problem = product.problem;
   problem.epilogue = EpilogueKind::gated;
   problem.activation = gate.activation;

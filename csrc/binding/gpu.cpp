@@ -58,16 +58,16 @@ std::intptr_t address_of(const at::Tensor& tensor) {
   return reinterpret_cast<std::intptr_t>(tensor.const_data_ptr());
 }
 
-void run_on_current_gpu(const char* op, c10::Device device, const Problem& problem,
-                        const Operands& operands, const Keywords& keywords) {
+void run_on_current_gpu(const char* op, const Call& call, const Problem& problem,
+                        const Operands& operands) {
+  const c10::Device device = call.a.device();
   const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device.index());
   CachedScratch scratch(device.index(), stream);
   const runtime::Context context{device.index(), stream, reserved_sms(), &scratch,
                                  at::globalContext().deterministicAlgorithms() &&
                                      !at::globalContext().deterministicAlgorithmsWarnOnly()};
   try {
-    reporting_refusals(
-        op, [&] { runtime::gemm(problem, operands, options_of(problem, keywords), context); });
+    reporting_refusals(op, [&] { runtime::gemm(problem, operands, options_of(call), context); });
   } catch (const runtime::NoScratch& error) {
     C10_THROW_ERROR(OutOfMemoryError,
                     c10::str("mygemm::", op, ": CUDA out of memory: ", error.what()));
@@ -80,8 +80,7 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
   const Factors factors = factors_of(call);
   Problem problem = problem_of(call, factors, out);
 
-  const c10::Device device = call.a.device();
-  const CurrentGpu current(device);
+  const CurrentGpu current(call.a.device());
   at::Tensor result = out.defined() ? out : allocate_result(call, problem);
   const Operands operands{call.a.const_data_ptr(),
                           call.b.const_data_ptr(),
@@ -94,14 +93,14 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
                           call.is_gated() ? address_of(call.up()) - address_of(call.b) : 0,
                           call.is_grouped() ? call.offs.const_data_ptr<std::int32_t>() : nullptr};
   problem.d.aligned = is_aligned(operands.d);  // A user can plug in any allocator.
-  run_on_current_gpu(name_of(call.op), device, problem, operands, call.keywords);
+  run_on_current_gpu(name_of(call.op), call, problem, operands);
   return result;
 }
 
-void run_on_gpu(const char* op, c10::Device device, const Problem& problem,
+void run_on_gpu(const char* op, const Call& call, const Problem& problem,
                 const Operands& operands) {
-  const CurrentGpu current(device);
-  run_on_current_gpu(op, device, problem, operands, {});
+  const CurrentGpu current(call.a.device());
+  run_on_current_gpu(op, call, problem, operands);
 }
 
 template <class Step>

@@ -17,12 +17,11 @@ Device describe_gpu(c10::Device device);
 /// Into a new tensor, or into an `out` that can be written directly.
 at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out);
 
-/// Enqueues a product that no Call describes, with the current stream and settings. Errors name the
-/// operator `op`.
-void run_on_gpu(const char* op, c10::Device device, const Problem& problem,
-                const Operands& operands);
+/// Enqueues a problem that does more than its call, with that call's device and options. Errors
+/// name the operator `op`.
+void run_on_gpu(const char* op, const Call& call, const Problem& problem, const Operands& operands);
 
-/// Likewise one of the steps in core/experts.h.
+/// Enqueues one of the steps in core/experts.h.
 template <class Step>
 void run_step_on_gpu(c10::Device device, const Step& step);
 

@@ -46,19 +46,13 @@ at::Float32Precision pytorch_setting() {
   return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL);
 }
 
-Precision precision_of(const OptionalName& name) {
+Precision precision_of(const Call& call) {
+  if (!has_precision(call)) return Precision::fp32;
   const Precision usual =
       pytorch_setting() == at::Float32Precision::TF32 ? Precision::tf32 : Precision::fp32;
+  const OptionalName& name = call.keywords.precision;
   const Precision asked = name ? parse_precision(*name) : usual;
   return asked == Precision::tf32 && is_tf32_forbidden() ? Precision::fp32 : asked;
-}
-
-Options read_options(const Keywords& keywords, bool takes_precision) {
-  Options options;
-  options.precision = takes_precision ? precision_of(keywords.precision) : Precision::fp32;
-  options.batch_invariant = is_batch_invariant();
-  options.kernel = keywords.kernel.value_or(std::string_view());
-  return options;
 }
 
 }  // namespace
@@ -96,11 +90,12 @@ void count_if_invariant() {
   if (is_batch_invariant()) invariant_products.fetch_add(1, std::memory_order_relaxed);
 }
 
-Options options_of(const Call& call) { return read_options(call.keywords, has_precision(call)); }
-
-Options options_of(const Problem& problem, const Keywords& keywords) {
-  const DType dtype = problem.compute_dtype();
-  return read_options(keywords, dtype == DType::f32 || dtype == DType::c64);
+Options options_of(const Call& call) {
+  Options options;
+  options.precision = precision_of(call);
+  options.batch_invariant = is_batch_invariant();
+  options.kernel = call.keywords.kernel.value_or(std::string_view());
+  return options;
 }
 
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {

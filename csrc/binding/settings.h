@@ -31,7 +31,4 @@ void count_if_invariant();
 /// Reads the settings anew on each call. The result borrows the call's kernel name.
 Options options_of(const Call& call);
 
-/// The same, for a problem that stands for no Call.
-Options options_of(const Problem& problem, const Keywords& keywords);
-
 }  // namespace mygemm::binding
