@@ -1,0 +1,1 @@
+"""Tests of optimize(model), on tiny random transformers models."""
