@@ -7,11 +7,13 @@ from torch_gemm import _distributed, _flops, _library, _vmap, nn, optim
 from torch_gemm._experts import experts
 from torch_gemm._explain import Candidate, Explanation, Refusal, explain, kernels
 from torch_gemm._library import cmake_prefix_path
+from torch_gemm._loss import linear_cross_entropy
 from torch_gemm._operators import (
     addmm,
     baddbmm,
     bmm,
     gated_linear,
+    gated_mlp,
     grouped_mm,
     linear,
     matmul,
@@ -57,11 +59,13 @@ __all__ = [
     "experts",
     "explain",
     "gated_linear",
+    "gated_mlp",
     "grouped_mm",
     "is_batch_invariant",
     "is_enabled",
     "kernels",
     "linear",
+    "linear_cross_entropy",
     "matmul",
     "mm",
     "nn",

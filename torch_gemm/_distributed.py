@@ -30,7 +30,7 @@ _BY_ROWS = _Division(_ROWS, _ROWS, None)
 _BY_COLUMNS = _Division(_COLUMNS, None, _COLUMNS)
 _BY_K = _Division(None, _COLUMNS, _ROWS)  # Each rank's result is a partial sum.
 
-#: The placement of the result, then of each tensor argument.
+#: The placement of each result, then of each tensor argument.
 _Way = list[Any]
 
 
@@ -55,6 +55,11 @@ def _register_rules() -> None:
         "symmetric_mm": _symmetric_product,
         "_mm_activation": _activated_product,
         "_gated_mm": _gated_product,
+        "_mm_activation_forward": _activated_product_and_factors,
+        "_gated_mm_forward": lambda *_: _gated_ways("hidden factors x weight_t weight_t"),
+        "_gate_backward": lambda *_: _gated_ways("factors hidden factors"),
+        "_backward_through_gate": lambda *_: _gated_ways("factors hidden x weight_t factors"),
+        "_gated_weight_gradients": _gated_weight_gradients,
     }
     for name, rule in rules.items():
         # DTensor remembers the result's dtype with the sharding, so out_dtype must be in its key.
@@ -68,7 +73,10 @@ def _strategy(rule: Callable[..., list[_Way]], call: Any) -> Any:
     from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
 
     tensors = [argument.strategies[0].output_spec for argument in call.args_strategy]
-    return expand_to_full_mesh_op_strategy(call.get_mesh_from_args(), call, rule(*tensors))
+    results = len(call.op._schema.returns)
+    return expand_to_full_mesh_op_strategy(
+        call.get_mesh_from_args(), call, rule(*tensors), input_index=results
+    )
 
 
 def _product(a: Any, b: Any) -> list[_Way]:
@@ -96,6 +104,29 @@ def _activated_product(a: Any, b: Any, *bias: Any) -> list[_Way]:
 
 def _gated_product(a: Any, b: Any, up: Any) -> list[_Way]:
     return [[*way, way[-1]] for way in _activated_product(a, b)]
+
+
+def _activated_product_and_factors(*tensors: Any) -> list[_Way]:
+    return [[way[0], *way] for way in _activated_product(*tensors)]
+
+
+def _gated_ways(roles: str) -> list[_Way]:
+    """Whole, by rows and by hidden columns, for tensors that lie as the named ones of an MLP do."""
+    from torch.distributed.tensor import Replicate, Shard
+
+    by_rows = {"x": 0, "hidden": 0, "factors": 0}
+    by_columns = {"weight_t": 1, "hidden": 1, "factors": 2}
+    return [
+        [Shard(dims[role]) if role in dims else Replicate() for role in roles.split()]
+        for dims in ({}, by_rows, by_columns)
+    ]
+
+
+def _gated_weight_gradients(grad_factors: Any, x: Any) -> list[_Way]:
+    from torch.distributed.tensor import Partial, Replicate, Shard
+
+    whole, by_rows, by_columns = _gated_ways("factors x")
+    return [[Replicate(), *whole], [Partial(), *by_rows], [Shard(1), *by_columns]]
 
 
 def _scaled_product(a: Any, b: Any, scale_a: Any, scale_b: Any, *bias: Any) -> list[_Way]:

@@ -30,6 +30,11 @@ def _register_formulas() -> None:
         "grouped_mm": _grouped_product,
         "_mm_activation": _product,
         "_gated_mm": _two_products,
+        "_mm_activation_forward": _product_of_operands,
+        "_gated_mm_forward": _two_products_of_operands,
+        "_backward_through_gate": _product_of_operands,
+        "_gated_weight_gradients": _gated_weight_gradients,
+        "_cross_entropy_sums": _cross_entropy_sums,
         "experts": _experts,
         "_experts_forward": _experts,
         "_experts_backward": _experts_backward,
@@ -49,6 +54,24 @@ def _product_after_c(c: Shape, a: Shape, b: Shape, *, out_shape: Shape, **option
 
 def _two_products(a: Shape, *others: object, out_shape: Shape, **options: object) -> int:
     return 2 * _product(a, out_shape=out_shape)
+
+
+def _product_of_operands(a: Shape, b: Shape, *others: object, **options: object) -> int:
+    return 2 * prod(a) * b[-1]
+
+
+def _two_products_of_operands(a: Shape, b: Shape, *others: object, **options: object) -> int:
+    return 2 * _product_of_operands(a, b)
+
+
+def _gated_weight_gradients(factors: Shape, x: Shape, *others: object, **options: object) -> int:
+    return _product_of_operands(factors, x)
+
+
+def _cross_entropy_sums(x: Shape, weight: Shape, *others: Any, **options: object) -> int:
+    """One product for the logits, and one each for the gradients of `x` and `weight`."""
+    wanted: Sequence[bool] = others[-1]
+    return 2 * prod(x) * weight[0] * (1 + wanted[0] + wanted[1])
 
 
 def _grouped_product(a: Shape, b: Shape, *others: object, **options: object) -> int:

@@ -257,8 +257,9 @@ def gated_linear(
     """Returns ``activation(x @ gate.T) * (x @ up.T)`` for (..., K) and two (N, K) weights.
 
     In float16 and bfloat16 it is one product, summed in float32 and rounded once. In float32 and
-    float64, and wherever it is differentiated, it is two products and a multiplication. The weights
-    need not be adjacent. The other options and the errors are those of :func:`mm`.
+    float64 it is two products and a multiplication. The weights need not be adjacent. Beside the
+    inputs, the backward pass keeps only the two products. The other options and the errors are
+    those of :func:`mm`.
     """
     result: Tensor = torch.ops.mygemm.gated_linear.default(
         x, gate, up, activation=activation, precision=precision, kernel=kernel
@@ -266,11 +267,35 @@ def gated_linear(
     return result
 
 
+def gated_mlp(
+    x: Tensor, gate: Tensor, up: Tensor, down: Tensor, *, activation: Activation = "silu"
+) -> Tensor:
+    """Returns ``gated_linear(x, gate, up) @ down.T``, the MLP of Llama and its kin.
+
+    Beside the inputs, the backward pass keeps only ``x @ gate.T`` and ``x @ up.T``, and makes the
+    hidden values again from those.
+
+    Args:
+        x: (..., H), in float16, bfloat16, float32 or float64. The result is (..., N).
+        gate: (I, H). The weights have the dtype of ``x``, and every tensor may have any strides.
+        up: (I, H).
+        down: (N, I).
+        activation: One of :func:`linear`'s.
+
+    Raises:
+        RuntimeError: The tensors' shapes, dtypes, devices or layouts do not fit.
+        ValueError: The activation is not known.
+    """
+    result: Tensor = torch.ops.mygemm.gated_mlp.default(x, gate, up, down, activation=activation)
+    return result
+
+
 def product_operators() -> list[torch._ops.OpOverload]:
     """Lists the operators that a selective checkpointing policy sees for our products.
 
-    :func:`matmul`, :func:`linear` and :func:`gated_linear` come down to these.
+    :func:`matmul`, the linear layers and :func:`gated_mlp` come down to these.
     """
     names = ["mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm"]
     names += ["symmetric_mm", "_gated_mm", "grouped_mm", "experts", "_experts_forward"]
+    names += ["_mm_activation_forward", "_gated_mm_forward", "_cross_entropy_sums"]
     return [getattr(torch.ops.mygemm, name).default for name in names]

@@ -1,7 +1,12 @@
 #include "binding/activation.h"
 
 #include <ATen/ops/gelu.h>
+#include <ATen/ops/gelu_backward.h>
 #include <ATen/ops/silu.h>
+#include <ATen/ops/silu_backward.h>
+#include <ATen/ops/threshold_backward.h>
+
+#include "binding/derivatives.h"
 
 namespace mygemm::binding {
 
@@ -19,12 +24,15 @@ std::optional<Activation> find_activation(std::string_view name) {
 }
 
 Activation activation_of(Operator op, OptionalName name) {
-  if (!name) return Activation::none;
-  if (const std::optional<Activation> activation = find_activation(*name)) return *activation;
-  C10_THROW_ERROR(
-      ValueError,
-      c10::str("mygemm::", name_of(op), ": unknown activation '", *name, "'; the choices are ",
-               op == Operator::linear ? "None, " : "", "'relu', 'gelu', 'gelu_tanh' and 'silu'"));
+  return name ? activation_of(name_of(op), *name) : Activation::none;
+}
+
+Activation activation_of(const char* op, std::string_view name) {
+  if (const std::optional<Activation> activation = find_activation(name)) return *activation;
+  const bool takes_none = std::string_view(op) == name_of(Operator::linear);
+  C10_THROW_ERROR(ValueError,
+                  c10::str("mygemm::", op, ": unknown activation '", name, "'; the choices are ",
+                           takes_none ? "None, " : "", "'relu', 'gelu', 'gelu_tanh' and 'silu'"));
 }
 
 at::Tensor activate(const at::Tensor& tensor, Activation activation) {
@@ -35,6 +43,24 @@ at::Tensor activate(const at::Tensor& tensor, Activation activation) {
     case Activation::gelu_tanh: return at::gelu(tensor, "tanh");
     case Activation::silu:      return at::silu(tensor);
     default:                    return tensor;
+  }
+  // clang-format on
+}
+
+at::Tensor activation_backward(const at::Tensor& grad, const at::Tensor& input,
+                               Activation activation) {
+  // silu_backward has no derivative.
+  if (activation == Activation::silu && (is_differentiated(grad) || is_differentiated(input))) {
+    const at::Tensor sigmoid = input.sigmoid();
+    return grad.mul(sigmoid).mul(input.sub(input.mul(sigmoid)).add(1));
+  }
+  // clang-format off
+  switch (activation) {
+    case Activation::relu:      return at::threshold_backward(grad, input, 0);
+    case Activation::gelu:      return at::gelu_backward(grad, input);
+    case Activation::gelu_tanh: return at::gelu_backward(grad, input, "tanh");
+    case Activation::silu:      return at::silu_backward(grad, input);
+    default:                    return grad;
   }
   // clang-format on
 }

@@ -12,6 +12,7 @@ std::optional<Activation> find_activation(std::string_view name);
 
 /// Raises a ValueError, listing the choices, for an unknown name.
 Activation activation_of(Operator op, OptionalName name);
+Activation activation_of(const char* op, std::string_view name);
 
 /// Of any activation but `none`.
 std::string_view activation_name(Activation activation);
@@ -26,5 +27,9 @@ inline bool can_fuse_gate(const Call& call) { return at::isReducedFloatingType(c
 
 /// Through the dispatcher, so it can be differentiated.
 at::Tensor activate(const at::Tensor& tensor, Activation activation);
+
+/// The gradient of activate's input. It can be differentiated too.
+at::Tensor activation_backward(const at::Tensor& grad, const at::Tensor& input,
+                               Activation activation);
 
 }  // namespace mygemm::binding

@@ -11,6 +11,7 @@
 
 #include "binding/checks.h"
 #include "binding/derivatives.h"
+#include "binding/factors.h"
 #include "binding/nodes.h"
 #include "binding/operators.h"
 
@@ -144,13 +145,12 @@ at::Tensor run_with_autograd(c10::DispatchKeySet keys, const Call& call) {
     return as_batch(call, dispatch);
   }
   const bool backward = autograd::compute_requires_grad(call.a, call.b, call.c);
-  const bool forward =
-      tangent_of(call.a).defined() || tangent_of(call.b).defined() || tangent_of(call.c).defined();
+  const bool forward = has_tangent(call.a, call.b, call.c);
   // relu's derivative can be read off its result. The others, and a gate, need the product itself,
   // and storing that costs far less than computing it again.
   const bool result_suffices = call.activation == Activation::relu && !call.is_gated();
   if (call.activation != Activation::none && (forward || (backward && !result_suffices))) {
-    return run_unfused(call);
+    return forward ? run_unfused(call) : std::get<0>(dispatch_and_keep(call));
   }
   at::Tensor result = backward ? run_and_record(keys, call) : run_below_autograd(keys, call);
   if (forward) {

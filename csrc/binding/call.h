@@ -1,6 +1,7 @@
 // One call of any operator, in the one form that every layer of the binding handles.
 #pragma once
 
+#include <ATen/OpMathType.h>
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
@@ -168,6 +169,11 @@ inline std::optional<at::Tensor> optional_of(const at::Tensor& tensor) {
 
 inline bool is_summed_in_float32(at::ScalarType dtype) {
   return dtype == at::kHalf || dtype == at::kBFloat16 || dtype == at::kFloat;
+}
+
+/// In the dtype of its sums.
+inline at::Tensor widened(const at::Tensor& tensor) {
+  return tensor.to(at::toOpMathType(tensor.scalar_type()));
 }
 
 /// Unlike Scalar::equal, counts True as 1 and accepts a symbolic scalar, by fixing its value.

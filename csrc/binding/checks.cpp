@@ -243,6 +243,23 @@ void check_dense(const char* op, const at::Tensor& tensor, const char* name) {
               " must be dense, but its layout is ", tensor.layout(), "; call to_dense() first");
 }
 
+void check_beside_x(const char* op, const at::Tensor& tensor, const char* name,
+                    const at::Tensor& x) {
+  check_dense(op, tensor, name);
+  TORCH_CHECK(tensor.device() == x.device(), "mygemm::", op,
+              ": tensors must be on one device, but x is on ", x.device(), " and ", name, " is on ",
+              tensor.device());
+}
+
+void check_like_x(const char* op, const at::Tensor& tensor, const char* name, const at::Tensor& x) {
+  check_beside_x(op, tensor, name, x);
+  TORCH_CHECK(x.is_floating_point() && x.element_size() > 1, "mygemm::", op,
+              ": x must be float16, bfloat16, float32 or float64, not ", spelled(x.scalar_type()));
+  TORCH_CHECK(tensor.dtype() == x.dtype(), "mygemm::", op, ": ", name,
+              " must have the dtype of x, ", spelled(x.scalar_type()), ", not ",
+              spelled(tensor.scalar_type()));
+}
+
 bool lacks_memory(const at::Tensor& tensor) {
   return tensor.defined() && (tensor.is_cuda() || tensor.is_cpu()) && tensor.has_storage() &&
          !tensor.unsafeGetTensorImpl()->storage_initialized();

@@ -17,6 +17,13 @@ void check_arguments(const Call& call);
 /// Raises unless the argument `name` of the operator `op` is a strided tensor.
 void check_dense(const char* op, const at::Tensor& tensor, const char* name);
 
+/// Raises unless that argument is also on the device of x.
+void check_beside_x(const char* op, const at::Tensor& tensor, const char* name,
+                    const at::Tensor& x);
+
+/// Raises unless it also has the dtype of x, and that is float16, bfloat16, float32 or float64.
+void check_like_x(const char* op, const at::Tensor& tensor, const char* name, const at::Tensor& x);
+
 /// A tensor with elements but no memory: a parameter that FSDP has freed, or one of the zero
 /// tensors of forward mode. Its address is null or just past it, and a kernel would fault.
 bool lacks_memory(const at::Tensor& tensor);

@@ -56,6 +56,11 @@ inline const at::Tensor& tangent_of(const at::Tensor& tensor) {
   return tensor.defined() ? tensor._fw_grad(kForwardLevel) : kNoTensor;
 }
 
+template <class... Tensors>
+bool has_tangent(const Tensors&... tensors) {
+  return (tangent_of(tensors).defined() || ...);
+}
+
 inline bool needs_gradient(const at::Tensor& tensor) {
   return tensor.defined() && tensor.requires_grad() && c10::GradMode::is_enabled();
 }

@@ -114,10 +114,7 @@ std::string_view activation_name(const Gate& gate) {
 
 void check_arguments(const ExpertCall& call) {
   for_each_input(call, [&x = call.x](const Tensor& tensor, const char* name) {
-    check_dense("experts", tensor, name);
-    TORCH_CHECK(tensor.device() == x.device(), kExperts,
-                "tensors must be on one device, but x is on ", x.device(), " and ", name, " is on ",
-                tensor.device());
+    check_beside_x("experts", tensor, name, x);
   });
   check_expert_shapes(call);
   check_expert_dtypes(call);

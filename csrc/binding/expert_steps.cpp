@@ -4,63 +4,20 @@
 
 #include <ATen/OpMathType.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/gelu_backward.h>
 #include <ATen/ops/searchsorted.h>
-#include <ATen/ops/silu_backward.h>
-#include <ATen/ops/threshold_backward.h>
 #include <ATen/ops/where.h>
 
 #include <algorithm>
 
-#include "binding/activation.h"
+#include "binding/call.h"
 #include "binding/expert_kernels.h"
+#include "binding/gate.h"
 #include "mygemm/operators.h"
 
 namespace mygemm::binding {
 namespace {
 
 using at::Tensor;
-
-Tensor widened(const Tensor& tensor) { return tensor.to(at::toOpMathType(tensor.scalar_type())); }
-
-/// Views of the gates and of the ups in (S, 2I).
-std::pair<Tensor, Tensor> halves(const Tensor& factors, const Gate& gate) {
-  const std::int64_t width = factors.size(1) / 2;
-  if (gate.interleaved) return {factors.slice(1, 0, {}, 2), factors.slice(1, 1, {}, 2)};
-  return {factors.narrow(1, 0, width), factors.narrow(1, width, width)};
-}
-
-// A hidden value is gate_term(gates) * up_term(ups).
-
-Tensor gate_term(const Tensor& gates, const Gate& gate) {
-  if (!gate.limit) return activate(gates, gate.activation);
-  const Tensor clamped = gates.clamp_max(*gate.limit);
-  return clamped.mul(gate.alpha).sigmoid_().mul_(clamped);
-}
-
-Tensor up_term(const Tensor& ups, const Gate& gate) {
-  return gate.limit ? ups.clamp(-*gate.limit, *gate.limit).add_(1) : ups;
-}
-
-Tensor gate_term_backward(const Tensor& grad, const Tensor& gates, const Gate& gate) {
-  // g * sigmoid(alpha * g) is silu(alpha * g) / alpha. As in PyTorch, the limit itself is inside.
-  if (gate.limit) {
-    return at::where(gates.le(*gate.limit), at::silu_backward(grad, gates.mul(gate.alpha)), 0);
-  }
-  // clang-format off
-  switch (gate.activation) {
-    case Activation::relu:      return at::threshold_backward(grad, gates, 0);
-    case Activation::gelu:      return at::gelu_backward(grad, gates);
-    case Activation::gelu_tanh: return at::gelu_backward(grad, gates, "tanh");
-    case Activation::silu:      return at::silu_backward(grad, gates);
-    default:                    return grad;
-  }
-  // clang-format on
-}
-
-Tensor up_term_backward(const Tensor& grad, const Tensor& ups, const Gate& gate) {
-  return gate.limit ? at::where(ups.abs().le(*gate.limit), grad, 0) : grad;
-}
 
 /// The rows at `places`, where -1 gives any row.
 Tensor rows_at(const Tensor& rows, const Tensor& places) {
@@ -105,8 +62,7 @@ Tensor gathered_weight_gradient(const Tensor& a, const Sorted& sorted, const Ten
 
 Tensor apply_gate(const Tensor& factors, const Gate& gate) {
   if (auto done = expert_kernels::apply_gate(factors, gate)) return *std::move(done);
-  const auto [gates, ups] = halves(widened(factors), gate);
-  return gate_term(gates, gate).mul_(up_term(ups, gate)).to(factors.scalar_type()).contiguous();
+  return GateTerms(factors, gate).hidden().to(factors.scalar_type()).contiguous();
 }
 
 std::pair<Tensor, Tensor> gated_product(const Tensor& x, const Sorted& sorted,
@@ -122,18 +78,11 @@ GateGradients gate_backward(const Tensor& grad_hidden, const Tensor& factors, co
                             const Sorted& sorted, const Gate& gate) {
   if (auto done = expert_kernels::gate_backward(grad_hidden, factors, weights, sorted, gate))
     return *std::move(done);
-  const auto [gates, ups] = halves(widened(factors), gate);
-  const Tensor left = gate_term(gates, gate);
-  const Tensor right = up_term(ups, gate);
-  const Tensor weight = weights_by_place(weights, sorted).to(left.scalar_type());
+  const GateTerms terms(factors, gate);
+  const Tensor hidden = terms.hidden();
+  const Tensor weight = weights_by_place(weights, sorted).to(hidden.scalar_type());
+  const Tensor grad_factors = terms.backward(grad_hidden.mul(weight)).flatten(1);
 
-  const Tensor grad_factors = factors.new_empty(factors.sizes());
-  const auto [grad_gates, grad_ups] = halves(grad_factors, gate);
-  const Tensor grad = grad_hidden.mul(weight);
-  grad_gates.copy_(gate_term_backward(grad.mul(right), gates, gate));
-  grad_ups.copy_(up_term_backward(grad.mul(left), ups, gate));
-
-  const Tensor hidden = left.mul(right);
   // The order of PyTorch's sum would depend on the number of rows.
   const Tensor by_place =
       mygemm::bmm(hidden.unsqueeze(1), widened(grad_hidden).unsqueeze(2), {}, "ieee");

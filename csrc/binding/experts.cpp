@@ -1,8 +1,6 @@
 // The schemas of the layer of experts, and its kernels for autocast, Meta and the devices.
 #include "binding/experts.h"
 
-#include <ATen/core/LegacyTypeDispatch.h>
-
 #include "binding/autocast.h"
 
 namespace mygemm::binding {
@@ -55,12 +53,6 @@ ExpertGradients experts_backward_on_meta(const ExpertBackwardCall& call) {
   }
   return gradients;
 }
-
-/// The steps are made of operators, which autograd and autocast must leave as they are.
-struct StepsOnly {
-  at::AutoDispatchBelowADInplaceOrView no_autograd;
-  c10::impl::ExcludeDispatchKeyGuard no_autocast{c10::autocast_dispatch_keyset};
-};
 
 ExpertResult experts_on_device(const ExpertCall& call, bool keep) {
   check_arguments(call);

@@ -83,13 +83,9 @@ Tensor decompose_gated_linear(const Tensor& x, const Tensor& gate, const Tensor&
                               std::string_view activation, OptionalName precision,
                               OptionalName kernel) {
   check_gated_layer(x, gate, up);
-  const Tensor result = dispatch(gated_call(as_matrix(x), gate.t(), up.t(),
-                                            activation_of(Operator::gated_linear, activation),
-                                            {{}, precision, kernel}));
-  if (x.dim() == 2) return result;
-  c10::SymDimVector sizes(x.sym_sizes().begin(), x.sym_sizes().end());
-  sizes.back() = gate.sym_size(0);
-  return at::_unsafe_view_symint(result, sizes);
+  return with_rows_of(x, dispatch(gated_call(as_matrix(x), gate.t(), up.t(),
+                                             activation_of(Operator::gated_linear, activation),
+                                             {{}, precision, kernel})));
 }
 
 template <c10::DeviceType kDevice>
@@ -111,6 +107,13 @@ Tensor as_matrix(const Tensor& tensor) {
   c10::SymInt rows = 1;
   for (const c10::SymInt& size : sizes.slice(0, sizes.size() - 1)) rows *= size;
   return tensor.reshape_symint({rows, sizes.back()});
+}
+
+Tensor with_rows_of(const Tensor& x, const Tensor& matrix) {
+  if (x.dim() == 2) return matrix;
+  c10::SymDimVector sizes(x.sym_sizes().begin(), x.sym_sizes().end());
+  sizes.back() = matrix.sym_size(1);
+  return at::_unsafe_view_symint(matrix, sizes);
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,

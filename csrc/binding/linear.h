@@ -12,6 +12,9 @@ namespace mygemm::binding {
 /// With all but its last dimension folded into rows.
 at::Tensor as_matrix(const at::Tensor& tensor);
 
+/// A new `matrix`, whose rows are those of as_matrix(x), with the leading dimensions of x.
+at::Tensor with_rows_of(const at::Tensor& x, const at::Tensor& matrix);
+
 /// Both go through the dispatcher's every layer, as a user's call would.
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias, std::optional<std::string_view> activation,

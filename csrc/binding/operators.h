@@ -2,10 +2,12 @@
 // device) is one function rather than one for each operator.
 #pragma once
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 #include <string>
+#include <type_traits>
 
 #include "binding/activation.h"
 #include "binding/call.h"
@@ -33,10 +35,19 @@ c10::TypedOperatorHandle<Function> find_operator(const char* name) {
   return c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), "").typed<Function>();
 }
 
+/// A layer's steps are made of operators, which autograd and autocast must leave as they are.
+struct StepsOnly {
+  at::AutoDispatchBelowADInplaceOrView no_autograd;
+  c10::impl::ExcludeDispatchKeyGuard no_autocast{c10::autocast_dispatch_keyset};
+};
+
 /// `keys` holds the layer's own dispatch key and those below it.
 using Layer = at::Tensor (*)(c10::DispatchKeySet keys, const Call& call);
 
 namespace detail {
+
+template <auto kLayer>
+using ResultOf = std::invoke_result_t<decltype(kLayer), c10::DispatchKeySet, const Call&>;
 
 template <Layer kLayer, Operator kOperator>
 at::Tensor enter(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
@@ -51,10 +62,11 @@ at::Tensor enter_with_c(c10::DispatchKeySet keys, const at::Tensor& c, const at:
   return kLayer(keys, {kOperator, a, b, keywords_of(out_dtype, precision, kernel), c, beta, alpha});
 }
 
-template <Layer kLayer>
-at::Tensor enter_with_activation(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
-                                 const std::optional<at::Tensor>& bias, std::string_view activation,
-                                 DtypeCode out_dtype, OptionalName precision, OptionalName kernel) {
+template <auto kLayer>
+ResultOf<kLayer> enter_with_activation(c10::DispatchKeySet keys, const at::Tensor& a,
+                                       const at::Tensor& b, const std::optional<at::Tensor>& bias,
+                                       std::string_view activation, DtypeCode out_dtype,
+                                       OptionalName precision, OptionalName kernel) {
   return kLayer(keys,
                 {Operator::linear, a, b, keywords_of(out_dtype, precision, kernel),
                  tensor_or_none(bias), kUnit, kUnit, activation_of(Operator::linear, activation)});
@@ -78,10 +90,10 @@ at::Tensor enter_symmetric(c10::DispatchKeySet keys, const at::Tensor& a, const 
       {Operator::symmetric_mm, a, b, {{}, precision, kernel}, tensor_or_none(c), beta, alpha});
 }
 
-template <Layer kLayer>
-at::Tensor enter_gated(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
-                       const at::Tensor& up, std::string_view activation, OptionalName precision,
-                       OptionalName kernel) {
+template <auto kLayer>
+ResultOf<kLayer> enter_gated(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
+                             const at::Tensor& up, std::string_view activation,
+                             OptionalName precision, OptionalName kernel) {
   return kLayer(keys, gated_call(a, b, up, activation_of(Operator::gated_linear, activation),
                                  {{}, precision, kernel}));
 }

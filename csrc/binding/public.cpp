@@ -77,6 +77,22 @@ at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::T
   return binding::gated_linear(x, gate, up, activation, precision, kernel);
 }
 
+at::Tensor gated_mlp(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
+                     const at::Tensor& down, std::string_view activation) {
+  static const auto handle = binding::find_operator<decltype(gated_mlp)>("gated_mlp");
+  return handle.call(x, gate, up, down, activation);
+}
+
+at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
+                                const at::Tensor& target,
+                                const std::optional<at::Tensor>& linear_bias,
+                                std::string_view reduction, std::int64_t ignore_index,
+                                double label_smoothing) {
+  static const auto handle =
+      binding::find_operator<decltype(linear_cross_entropy)>("linear_cross_entropy");
+  return handle.call(x, weight, target, linear_bias, reduction, ignore_index, label_smoothing);
+}
+
 at::Tensor experts(const at::Tensor& x, const at::Tensor& gate_up, const at::Tensor& down,
                    const at::Tensor& index, const at::Tensor& weights, std::string_view activation,
                    const std::optional<at::Tensor>& gate_up_bias,

@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -77,6 +78,18 @@ at::Tensor gated_linear(const at::Tensor& x, const at::Tensor& gate, const at::T
                         std::string_view activation = "silu",
                         std::optional<std::string_view> precision = {},
                         std::optional<std::string_view> kernel = {});
+
+/// gated_linear(x, gate, up) @ down.T. The backward pass does without the hidden values.
+at::Tensor gated_mlp(const at::Tensor& x, const at::Tensor& gate, const at::Tensor& up,
+                     const at::Tensor& down, std::string_view activation = "silu");
+
+/// The cross-entropy of the logits x @ weight.T + linear_bias, a chunk of tokens at a time. The
+/// reductions are "mean", "sum" and "none".
+at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
+                                const at::Tensor& target,
+                                const std::optional<at::Tensor>& linear_bias = {},
+                                std::string_view reduction = "mean",
+                                std::int64_t ignore_index = -100, double label_smoothing = 0);
 
 /// A mixture-of-experts layer: for each row of x (T, H), the sum of the gated MLPs that `index`
 /// (T, top_k) chooses, times `weights`. gate_up is (E, 2I, H) and down (E, H, I). The activation is
