@@ -123,8 +123,10 @@ struct Call {
             alpha, activation, scale_a, scale_b,  structure, offs};
   }
 
+  /// Of a gated call, the gate's product.
   Call without_activation() const {
-    return {operator_for(rank_of(op), has_c()), a, b, keywords, c, beta, alpha};
+    return {
+        operator_for(rank_of(op), has_c()), a, b, keywords, has_c() ? c : kNoTensor, beta, alpha};
   }
 
   /// The two factors of a gated call.
