@@ -28,6 +28,7 @@ from torch_gemm._optimize import (
     optimization_report,
     optimize,
 )
+from torch_gemm._quantized_weight import QuantizedWeight, quantized_linear
 from torch_gemm._routing import (
     RoutingRecord,
     RoutingReport,
@@ -45,6 +46,7 @@ __all__ = [
     "Explanation",
     "OptimizationRecord",
     "OptimizationReport",
+    "QuantizedWeight",
     "Refusal",
     "RoutingRecord",
     "RoutingReport",
@@ -73,6 +75,7 @@ __all__ = [
     "optimization_report",
     "optimize",
     "product_operators",
+    "quantized_linear",
     "routing_report",
     "scaled_mm",
     "set_batch_invariant",

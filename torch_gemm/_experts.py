@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 
 from torch_gemm._operators import Activation
+from torch_gemm._quantized_weight import QuantizedWeight, arguments
 
 GateActivation = Activation | Literal["clamped_silu"]
 
 
 def experts(
     x: Tensor,
-    gate_up: Tensor,
-    down: Tensor,
+    gate_up: Tensor | QuantizedWeight,
+    down: Tensor | QuantizedWeight,
     index: Tensor,
     weights: Tensor,
     *,
@@ -35,7 +36,7 @@ def experts(
         x: (T, H), in float16, bfloat16, float32 or float64. The result has its shape and dtype.
         gate_up: (E, 2I, H), with the gate's rows first. It has the dtype of ``x``, as do ``down``
             and the biases. Every tensor may have any strides.
-        down: (E, H, I).
+        down: (E, H, I). Both may instead be a :class:`QuantizedWeight`, which gets no gradient.
         index: (T, top_k), in int32 or int64. A value outside 0..E-1 stands for an expert on
             another rank: it adds nothing, whatever its weight, and that weight's gradient is 0.
         weights: (T, top_k), in any of the four dtypes. Autocast leaves it as it is.
@@ -52,10 +53,19 @@ def experts(
         RuntimeError: The tensors' shapes, dtypes, devices or layouts do not fit.
         ValueError: An option is not valid.
     """
+    result: Tensor
+    if isinstance(gate_up, QuantizedWeight) and isinstance(down, QuantizedWeight):
+        tensors = (x, *arguments(gate_up), *arguments(down), index, weights)
+        result = torch.ops.mygemm._quantized_experts.default(
+            *tensors, gate_up_bias, down_bias, activation, interleaved, limit, alpha
+        )
+        return result
+    if isinstance(gate_up, QuantizedWeight) or isinstance(down, QuantizedWeight):
+        raise TypeError("gate_up and down must both be quantised, or neither")
     # Under dynamic=True, Dynamo would make a symbol of a default, and fail to share it between two
     # checkpointed layers.
     given = {} if alpha is None else {"alpha": alpha}
-    result: Tensor = torch.ops.mygemm.experts.default(
+    result = torch.ops.mygemm.experts.default(
         x,
         gate_up,
         down,

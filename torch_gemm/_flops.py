@@ -38,6 +38,11 @@ def _register_formulas() -> None:
         "experts": _experts,
         "_experts_forward": _experts,
         "_experts_backward": _experts_backward,
+        "quantized_linear": _product,
+        "_quantized_linear_backward": _quantized_linear_backward,
+        "_quantized_experts": _quantized_experts,
+        "_quantized_experts_forward": _quantized_experts,
+        "_quantized_experts_backward": _quantized_experts_backward,
         "_matmul_into": _product_into,
     }
     for name, formula in formulas.items():
@@ -94,6 +99,20 @@ def _experts_backward(grad: Shape, *others: Any, **options: object) -> int:
     x, gate_up, down, weights, gate_up_bias, _ = wanted
     hidden = x or gate_up or weights or gate_up_bias
     return prod(factors) * grad[1] * (hidden + down + 2 * x + 2 * gate_up)
+
+
+def _quantized_linear_backward(grad: Shape, *others: Any, **options: object) -> int:
+    *_, k, _dtype, wanted = others
+    return int(2 * prod(grad) * k * wanted[0])
+
+
+def _quantized_experts(x: Shape, *others: Any, **options: object) -> int:
+    """Each stack is eight arguments, of which the sixth and the seventh are N and K."""
+    return _experts(x, (1, *others[5:7]), (1, *others[13:15]), index=others[16])
+
+
+def _quantized_experts_backward(grad: Shape, *others: Any, **options: object) -> int:
+    return _experts_backward(grad, None, None, None, *others[16:])
 
 
 def _product_into(a: Shape, b: Shape, out: Shape, **options: object) -> int:

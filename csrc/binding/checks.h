@@ -3,6 +3,7 @@
 
 #include <c10/util/Exception.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 
@@ -38,6 +39,12 @@ std::string spelled(at::ScalarType dtype);
 /// Where sizes are symbolic and unknown, the condition is assumed now and asserted at run time.
 inline bool holds(const c10::SymBool& condition) {
   return condition.expect_true(__FILE__, __LINE__);
+}
+
+inline bool has_shape(const at::Tensor& tensor, c10::SymIntArrayRef expected) {
+  const c10::SymIntArrayRef sizes = tensor.sym_sizes();
+  const auto same = [](const c10::SymInt& a, const c10::SymInt& b) { return holds(a.sym_eq(b)); };
+  return std::equal(sizes.begin(), sizes.end(), expected.begin(), expected.end(), same);
 }
 
 /// A condition on sizes that depend on data counts as false.

@@ -1,6 +1,5 @@
 #include "binding/expert_checks.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "binding/activation.h"
@@ -29,11 +28,8 @@ void for_each_input(const ExpertCall& call, const Visit& visit) {
 void check_shape(const Tensor& tensor, const char* name, const char* form,
                  c10::SymIntArrayRef expected) {
   if (!tensor.defined()) return;
-  const c10::SymIntArrayRef sizes = tensor.sym_sizes();
-  const auto same = [](const c10::SymInt& a, const c10::SymInt& b) { return holds(a.sym_eq(b)); };
-  TORCH_CHECK(std::equal(sizes.begin(), sizes.end(), expected.begin(), expected.end(), same),
-              kExperts, name, " must be ", form, ", which is ", expected, ", but has shape ",
-              sizes);
+  TORCH_CHECK(has_shape(tensor, expected), kExperts, name, " must be ", form, ", which is ",
+              expected, ", but has shape ", tensor.sym_sizes());
 }
 
 void check_expert_shapes(const ExpertCall& call) {

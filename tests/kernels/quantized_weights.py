@@ -1,0 +1,162 @@
+"""Quantised weights to test on, each with its values by the format's own definition."""
+
+import functools
+
+import torch
+
+import torch_gemm
+from torch_gemm._quantized_weight import pack
+from torch_gemm._weight_formats import Scheme, Unpacked
+
+from .plans import FAMILIES, VARIANTS, every_plan
+
+SCHEMES = {
+    "int4_32": Scheme("int4", 32, symmetric=False),
+    "int4_64": Scheme("int4", 64, symmetric=False),
+    "int4_128": Scheme("int4", 128, symmetric=False),
+    "int4_row": Scheme("int4", 0, symmetric=False),
+    "int8_128": Scheme("int8", 128),
+    "int8_row": Scheme("int8", 0),
+    "fp8_128": Scheme("fp8", 128),
+    "fp8_row": Scheme("fp8", 0),
+    "mxfp4": Scheme("mxfp4", 32),
+}
+HALVES = (torch.bfloat16, torch.float16)
+E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+STEPS = ("plain", "cluster2", "cluster3", "cluster8", "split2", "split5", "multicast_a")
+STEPS += ("multicast_b", "multicast_a+cluster2", "multicast_b+cluster2", "tail")
+
+
+def spread(groups, scheme, k):
+    """Each group's entry for each of its columns."""
+    return groups.repeat_interleave(scheme.group_size or k, -1)[..., :k]
+
+
+def decoded(scheme, codes):
+    if scheme.format == "fp8":
+        return codes.view(torch.float8_e4m3fn).float()
+    if scheme.format == "mxfp4":
+        return torch.tensor([*E2M1, *(-x for x in E2M1)], device=codes.device)[codes.long()]
+    return codes.float()
+
+
+def values_of(weight, dtype):
+    scheme, codes, scales, zeros, order = weight
+    k = codes.shape[-1]
+    values = decoded(scheme, codes)
+    if zeros is not None:
+        values -= spread(zeros, scheme, k)
+    factors = torch.exp2(scales.double() - 127) if scheme.format == "mxfp4" else scales
+    values = (values * spread(factors.float(), scheme, k)).to(dtype)
+    if order is None:
+        return values
+    return torch.empty_like(values).scatter_(
+        -1, order.long().unsqueeze(-2).expand_as(values), values
+    )
+
+
+def random_groups(scheme, shape, low, high, device):
+    *rows, k = shape
+    return torch.randint(low, high, (*rows, -(-k // (scheme.group_size or k))), device=device)
+
+
+def random_order(shape, device):
+    return torch.rand(*shape[:-2], shape[-1], device=device).argsort().int()
+
+
+def random_weight(scheme, shape, dtype, device, *, exact=True, ordered=False):
+    """A weight and its values. If `exact`, 4200 products with small integers sum exactly.
+
+    If not, it has every code, and scales with which a value must be rounded.
+    """
+    powers = random_groups(scheme, shape, -2, 1, device)
+    scales, zeros = torch.exp2(powers.float()), None
+    if not exact:
+        scales *= torch.rand_like(scales) + 0.5
+    if scheme.format in ("int8", "fp8"):
+        codes, scales = torch.randint(-128, 128, shape, dtype=torch.int8, device=device), scales / 4
+        if scheme.format == "fp8" and exact:
+            codes = (codes / 8).to(torch.float8_e4m3fn).view(torch.int8)
+        elif scheme.format == "fp8":
+            codes = codes.masked_fill(codes & 127 == 127, 0)  # NaN
+    else:
+        codes = torch.randint(16, shape, dtype=torch.uint8, device=device)
+        if scheme.format == "int4":
+            scales = scales.to(torch.bfloat16 if dtype == torch.float32 else dtype)
+            zeros = random_groups(scheme, shape, 0, 16, device)
+        else:
+            powers = powers if exact else random_groups(scheme, shape, -26, 13, device)
+            scales = (powers + 127).to(torch.uint8)
+    weight = Unpacked(
+        scheme, codes, scales, zeros, random_order(shape, device) if ordered else None
+    )
+    return pack(weight, dtype), values_of(weight, dtype)
+
+
+def holding(values, scheme, ordered=False):
+    """A weight that is exactly `values`, which are integers from -3 to 3."""
+    order = random_order(values.shape, values.device) if ordered else None
+    stored = values.float()
+    if ordered:
+        stored = stored.gather(-1, order.long().unsqueeze(-2).expand_as(stored))
+    powers = random_groups(scheme, values.shape, -1, 1, values.device)
+    scales, zeros = torch.exp2(powers.float()), None
+    steps = stored / spread(scales, scheme, values.shape[-1])
+    if scheme.format == "int4":
+        zeros = random_groups(scheme, values.shape, 6, 10, values.device)
+        codes = (steps + spread(zeros, scheme, values.shape[-1])).to(torch.uint8)
+    elif scheme.format == "mxfp4":
+        sizes = torch.bucketize(steps.abs().contiguous(), steps.new_tensor(E2M1))
+        codes, scales = (sizes + 8 * (steps < 0)).to(torch.uint8), (powers + 127).to(torch.uint8)
+    else:
+        kind = torch.int8 if scheme.format == "int8" else torch.float8_e4m3fn
+        codes = steps.to(kind).view(torch.int8)
+    return pack(Unpacked(scheme, codes, scales, zeros, order), values.dtype)
+
+
+def exact_linear(x, values, bias=None):
+    exact = x.double() @ values.double().T
+    return (exact if bias is None else exact + bias).to(x.dtype)
+
+
+def quantized_layer(layer, scheme, ordered=False, device=None):
+    """An expert_layers.Layer with its stacks quantised, and the results that it then has."""
+    expected = {k: v for k, v in layer.rounded_once().items() if k not in ("gate_up", "down")}
+    names = ("gate_up", "down")
+    layer = layer.map(lambda weights: holding(weights, scheme, ordered).to(device), names)
+    return layer.map(lambda tensor: tensor.to(device)), expected
+
+
+def forced(x, weight, bias, kernel):
+    """The result, or None if that kernel refuses the call."""
+    try:
+        return torch_gemm.quantized_linear(x, weight, bias, kernel=kernel)
+    except ValueError:
+        return None
+
+
+@functools.cache
+def decoding_variants(scheme, dtype):
+    """The variants that take such a weight, and no dense one."""
+    weight, values = random_weight(scheme, (256, 1024), dtype, "cpu")
+    weight, values = weight.to("cuda"), values.cuda()
+    inputs = [torch.zeros(rows, 1024, dtype=dtype).cuda() for rows in (1, 300)]
+    return tuple(
+        name
+        for name in VARIANTS
+        if any(
+            not every_plan(x, values.T, name) and forced(x, weight, None, name) is not None
+            for x in inputs
+        )
+    )
+
+
+def kernels_to_force(weight, family=None):
+    """Names of plans, some of which will refuse. `explain` does not list a quantised product's."""
+    if weight.device.type == "cpu":
+        return [None]
+    names = [name for name in FAMILIES if family in (None, name)]
+    for variant in decoding_variants(weight._scheme, weight.dtype):
+        if variant.partition("_")[0] in names:
+            names += [variant, *(f"{variant}+{steps}" for steps in STEPS)]
+    return names
