@@ -11,5 +11,6 @@ python -m benchmarks.fit      the cost model's constants, from sweeps
 python -m benchmarks.chart    the chart of an earlier run, from its JSON
 
 python -m benchmarks.operators        symmetric and gated products against PyTorch's ways
+python -m benchmarks.training         the fused MLP, loss and Muon against PyTorch's and Liger's
 python -m benchmarks.shared_memory    a main loop's bank conflicts, counted by ncu
 """

@@ -102,6 +102,15 @@ def peer(shape: Shape, device: torch.device, compiled: bool = False) -> Contende
     return Contender("torch.compile", product)
 
 
+def compile_quickly(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """torch.compile in its default mode, for a function of a few kernels."""
+    # Starting a pool of compilers takes longer than compiling those. And nothing that a CPU could
+    # measure is worth Inductor's time.
+    on_gpu = device.type == "cuda"
+    how: Any = {"options": {"compile_threads": 1}} if on_gpu else {"backend": "eager"}
+    return torch.compile(function, dynamic=False, fullgraph=True, **how)
+
+
 def _cupy() -> Contender:
     try:
         cupy = importlib.import_module("cupy")

@@ -24,7 +24,7 @@ from torch import Tensor
 import torch_gemm
 from benchmarks.accuracy import GatedReference, Reference
 from benchmarks.compare import MAX_CALLS, MIN_ROUNDS, TURN_US, record_turn
-from benchmarks.contenders import Contender, peer_precision
+from benchmarks.contenders import Contender, compile_quickly, peer_precision
 from benchmarks.faults import Watchdog
 from benchmarks.formats import FORMATS
 from benchmarks.operands import Pair, make_operands
@@ -106,11 +106,8 @@ def _gated(shape: Shape, device: torch.device) -> _Contest:
         return torch_gemm.gated_linear(x, *weights.T.chunk(2), kernel=kernel, **options)
 
     torch.compiler.reset()  # Without it, Dynamo falls back to eager after a few shapes.
-    # For one small kernel, starting a pool of compilers takes longer than compiling. And nothing
-    # that a CPU could measure is worth Inductor's time.
-    how: Any = {"options": {"compile_threads": 1}} if x.is_cuda else {"backend": "eager"}
     peers = [
-        Contender(name, torch.compile(form, dynamic=False, fullgraph=True, **how))
+        Contender(name, compile_quickly(form, device))
         for name, form in (("two products", _two_products), ("one product", _one_product))
     ]
     explanation = torch_gemm.explain(x, gate, up=up, **options)

@@ -119,8 +119,8 @@ def test_a_small_error_in_the_experts_is_found(name):
     assert (difference.acceptable, difference.tensor) == (False, spoiled)
 
 
-@pytest.mark.parametrize("name", ["moe-train", "moe-generate"])
-def test_only_our_side_of_a_mixture_is_optimised(name):
+@pytest.mark.parametrize("name", ["llama-1b-train", "moe-train", "moe-generate"])
+def test_only_our_side_is_optimised(name):
     workload = WORKLOADS[name][1](True)
     for ours in (False, True):
         with torch.autograd.profiler.profile() as profile:

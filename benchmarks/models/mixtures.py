@@ -1,7 +1,6 @@
 """Mixtures of experts: transformers' layer, and a model of it in training and generating."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 import torch_gemm
-from benchmarks.models.workload import Workload
+from benchmarks.models.workload import Workload, optimized_twin
 
 _QWEN3_MOE = {"vocab_size": 32000, "head_dim": 128, "num_hidden_layers": 4}
 _TINY_QWEN3_MOE = {
@@ -64,9 +63,8 @@ def _qwen3_moe(tiny: bool) -> Any:
 
 
 def _against_optimized(model: Any, step: Callable[[Any], Tensor], **options: Any) -> Workload:
-    """`step` of the model, and of an optimised twin that has the very same parameters."""
-    twin = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-    torch_gemm.optimize(twin)
+    """`step` of the model, and of its optimised twin."""
+    twin = optimized_twin(model)
     choices: list[Tensor] = []
 
     def note(router: Any, inputs: Any, outputs: tuple[Tensor, Tensor, Tensor]) -> None:

@@ -1,12 +1,21 @@
 """A step of a model, as each of the two sides takes it."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+import torch_gemm
+
 Forward = Callable[[], Tensor]
+
+
+def optimized_twin(model: torch.nn.Module) -> torch.nn.Module:
+    """A copy that has been through `optimize`, and has the very same parameters."""
+    shared = {id(weight): weight for weight in model.parameters()}
+    return torch_gemm.optimize(copy.deepcopy(model, shared))
 
 
 @dataclasses.dataclass

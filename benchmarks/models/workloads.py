@@ -10,7 +10,7 @@ from torch import Tensor
 
 import torch_gemm
 from benchmarks.models import mixtures
-from benchmarks.models.workload import Workload
+from benchmarks.models.workload import Workload, optimized_twin
 
 _LLAMA_3_8B = {
     "vocab_size": 128256,
@@ -19,6 +19,11 @@ _LLAMA_3_8B = {
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
     "max_position_embeddings": 8192,
+}
+_LLAMA_3_1B = _LLAMA_3_8B | {
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "tie_word_embeddings": True,
 }
 _TINY_LLAMA = {
     "vocab_size": 96,
@@ -68,10 +73,10 @@ def _vit(tiny: bool) -> Workload:
     return Workload(lambda: model(images), torch.float32)
 
 
-def _llama(tiny: bool) -> Any:
+def _llama(tiny: bool, full_sizes: dict[str, Any] = _LLAMA_3_8B) -> Any:
     from transformers import AutoModelForCausalLM, LlamaConfig
 
-    sizes: dict[str, Any] = _TINY_LLAMA if tiny else _LLAMA_3_8B
+    sizes: dict[str, Any] = _TINY_LLAMA if tiny else full_sizes
     config = LlamaConfig(**sizes, num_hidden_layers=1 if tiny else 4)
     return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
 
@@ -80,6 +85,18 @@ def _llama_training(tiny: bool) -> Workload:
     model = _llama(tiny)
     tokens = torch.randint(model.config.vocab_size, (2, 16) if tiny else (4, 2048))
     return Workload(lambda: model(tokens, labels=tokens).loss, torch.bfloat16, model)
+
+
+def _llama_optimized(tiny: bool) -> Workload:
+    model = _llama(tiny, _LLAMA_3_1B)
+    twin = optimized_twin(model)
+    tokens = torch.randint(model.config.vocab_size, (2, 16) if tiny else (4, 2048))
+    return Workload(
+        lambda: model(tokens, labels=tokens).loss,
+        torch.bfloat16,
+        model,
+        rewritten=lambda: twin(tokens, labels=tokens).loss,
+    )
 
 
 def _llama_decode(batch: int, tiny: bool) -> Workload:
@@ -164,6 +181,10 @@ WORKLOADS: dict[str, tuple[str, Callable[[bool], Workload]]] = {
         functools.partial(_llama_decode, 1),
     ),
     "llama-decode-16": ("the same at batch 16", functools.partial(_llama_decode, 16)),
+    "llama-1b-train": (
+        "Llama-3.2-1B's shapes, 4 layers, bf16, forward and backward, 4x2048 tokens, with optimize",
+        _llama_optimized,
+    ),
     "bert-fp16": ("BERT-base, fp16 inference, batch 32, at nine lengths from 16 to 200", _bert),
     "muon": ("a step of torch.optim.Muon on 56 matrices of 1024x1024 to 1024x3072", _muon),
     "linear-gelu": (
