@@ -33,9 +33,9 @@ def _kinds() -> list[_Kind]:
     # A program that has not imported a library has none of its modules.
     if "transformers.integrations.moe" not in sys.modules:
         return []
-    from torch_gemm import _optimize_experts
+    from torch_gemm import _optimize_experts, _optimize_loss, _optimize_mlp
 
-    return [_optimize_experts]
+    return [_optimize_experts, _optimize_mlp, _optimize_loss]
 
 
 def _candidates(model: Module) -> Iterator[tuple[str, Module, _Kind, str | None]]:
@@ -52,9 +52,11 @@ def _candidates(model: Module) -> Iterator[tuple[str, Module, _Kind, str | None]
 
 
 def optimize(model: _Model) -> _Model:
-    """Makes the experts of a transformers model run :func:`experts`, and returns ``model``.
+    """Fuses the experts, gated MLPs and loss of a transformers model, and returns ``model``.
 
-    No parameter, name, class or configuration changes. A module that the operator cannot run keeps
+    A training step with ``labels=`` then returns ``None`` for its ``logits``.
+
+    No parameter, name, class or configuration changes. A module that its operator cannot run keeps
     the implementation that it had, and so does one that becomes such later.
     :func:`optimization_report` says which and why. A second call is harmless.
     """

@@ -6,35 +6,22 @@ module imports it too.
 
 import inspect
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import activations
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, _default_apply_gate
 from transformers.models.gpt_oss import modeling_gpt_oss
 
-from torch_gemm._eligibility import is_dense, is_plain, suits_operator
-from torch_gemm._operators import Activation
+from torch_gemm import _optimize_common as common
 
 OPERATOR = "torch_gemm.experts"
 
 _NAME = "torch_gemm"
 # These all compute the same layer. One that a program has registered may compute anything.
 _REPLACEABLE = (None, "eager", "auto", "grouped_mm", "batched_mm", "deepgemm", "sonicmoe", _NAME)
-_DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 _WEIGHTS = ("gate_up_proj", "down_proj")
 _WEIGHTS_AND_BIASES = (*_WEIGHTS, "gate_up_proj_bias", "down_proj_bias")
-_ACTIVATIONS: dict[type, Activation] = {
-    activations.SiLUActivation: "silu",
-    activations.GELUActivation: "gelu",
-    activations.GELUTanh: "gelu_tanh",
-    activations.NewGELUActivation: "gelu_tanh",
-    nn.SiLU: "silu",
-    nn.ReLU: "relu",
-}
 
 _CLAMPED_GATE = modeling_gpt_oss.GptOssExperts._apply_gate
 if getattr(_CLAMPED_GATE, "__globals__", None) is not vars(modeling_gpt_oss):
@@ -83,8 +70,7 @@ def obstacle(module: nn.Module) -> str | None:
         return "has expert implementations of its own, as quantised experts do"
     if (chosen := _shared_config(module)._experts_implementation) not in _REPLACEABLE:
         return f"uses an unknown implementation, {chosen!r}"
-    # FSDP's parameters are DTensors between calls, and whole tensors in a call.
-    shards = {name: getattr(p, "_local_tensor", p) for name, p in module._parameters.items()}
+    shards = {name: common.shard(parameter) for name, parameter in module._parameters.items()}
     return _module_obstacle(module) or _parameter_obstacle(module, shards)
 
 
@@ -108,7 +94,7 @@ def _forward(
     if (
         _module_obstacle(module)
         or _parameter_obstacle(module, parameters)
-        or not _suits_input(hidden_states, parameters["gate_up_proj"])
+        or not common.suits_input(hidden_states, parameters["gate_up_proj"])
     ):
         return _fallback(module)(module, hidden_states, top_k_index, top_k_weights)
 
@@ -117,7 +103,7 @@ def _forward(
         gate_up, down = gate_up.mT, down.mT
     options: dict[str, Any]
     if module.is_concatenated:
-        options = {"activation": _activation(module)}
+        options = {"activation": common.activation_of(module, "act_fn")}
     else:
         options = {"activation": "clamped_silu", "interleaved": True}
         options.update(limit=module.limit, alpha=module.alpha)
@@ -141,12 +127,12 @@ def _module_obstacle(module: Any) -> str | None:
     if state.get("_is_expert_parallel"):
         return "is expert-parallel"
     if "forward" in state and _is_wrapped(module):
-        return "has its forward wrapped, as by offloading or parallelism"
+        return common.WRAPPED
     known_gate = _default_apply_gate if module.is_concatenated else _CLAMPED_GATE
-    if not _is_method(module._apply_gate, known_gate):
+    if not common.is_method(module._apply_gate, known_gate):
         return "has a gate of its own"
-    if module.is_concatenated and _activation(module) is None:
-        return "has an activation that is unknown or has hooks"
+    if module.is_concatenated and common.activation_of(module, "act_fn") is None:
+        return common.UNKNOWN_ACTIVATION
     if module._buffers or len(module._modules) > ("act_fn" in module._modules):
         return "has buffers, submodules or parametrizations that are unknown"
     return None
@@ -160,51 +146,21 @@ def _parameter_obstacle(module: Any, parameters: dict[str, Any]) -> str | None:
         parameter = parameters.get(name)
         if parameter is None:
             return "has parameters other than the known ones"
-        if not is_plain(parameter):
-            return f"has weights of class {type(parameter).__name__}"
-        if parameter.dtype not in _DTYPES:
-            return f"has weights of {parameter.dtype}"
+        if reason := common.weight_obstacle(parameter):
+            return reason
         if parameter.dtype != parameters["gate_up_proj"].dtype:
             return "has weights of several dtypes"
-        if not is_dense(parameter):
-            return "has weights that are sparse, or neither on the CPU nor on CUDA"
     # An index of num_experts stands for no expert, whatever the weights hold there.
     if module._parameters["gate_up_proj"].shape[0] != module.num_experts:
         return "has weights that are not one matrix for each expert"
     return None
 
 
-def _suits_input(x: Tensor, weight: Tensor) -> bool:
-    same_dtype = x.dtype == weight.dtype or torch.is_autocast_enabled(x.device.type)
-    return same_dtype and suits_operator(x, weight, None)
-
-
-def _activation(module: Any) -> Activation | None:
-    activation = module._modules.get("act_fn")
-    if activation is None:
-        return "silu" if getattr(module, "act_fn", None) is F.silu else None
-    # Fused, it is never called, so whatever was attached to it would not run.
-    if (
-        activation._forward_hooks
-        or activation._forward_pre_hooks
-        or activation._backward_hooks
-        or activation._backward_pre_hooks
-        or "forward" in activation.__dict__
-    ):
-        return None
-    return _ACTIVATIONS.get(type(activation))
-
-
 def _is_wrapped(module: Any) -> bool:
     """accelerate also sets ``forward`` for a mere ``device_map``, and when it removes a hook."""
     if hasattr(module, "_hf_hook"):
         return getattr(module._hf_hook, "offload", True)
-    return not _is_method(module.forward, type(module).forward)
-
-
-def _is_method(method: object, function: object) -> bool:
-    # Dynamo would take getattr(method, "__func__", None) to be None.
-    return isinstance(method, MethodType) and method.__func__ is function
+    return not common.is_method(module.forward, type(module).forward)
 
 
 def _fallback(module: nn.Module) -> Callable[..., Tensor]:

@@ -5,6 +5,8 @@ Every rank draws the same numbers, so each can compute what one process would.
 
 import copy
 import datetime
+import functools
+import importlib.util
 import itertools
 import sys
 from pathlib import Path
@@ -191,6 +193,42 @@ def a_sharded_layer_runs_our_operator(mesh):
     assert layer.forward(x).grad_fn.name() == "MygemmBackward"  # A hook would add its own node.
 
 
+def compare_optimized(parallelise, mlps, losses):
+    """`mlps` and `losses` count those that stay fused, in a language model of two layers."""
+    if importlib.util.find_spec("transformers") is None:
+        return
+    from tests.optimize.models import assert_same, fuses, make_pair, tokens
+
+    model, plain = make_pair("llama")
+    ids = tokens()[:RANKS]
+    plain(ids, labels=ids).loss.backward()
+    model, ids = parallelise(model), ids[dist.get_rank(), None]
+    with fuses(mlps, losses):
+        loss = model(ids, labels=ids).loss
+    loss.backward()
+    assert_same([whole(p.grad) for p in model.parameters()], [p.grad for p in plain.parameters()])
+
+
+def optimized_under_ddp(mesh):
+    for options in ({}, {"find_unused_parameters": True}):
+        ddp = functools.partial(torch.nn.parallel.DistributedDataParallel, **options)
+        compare_optimized(ddp, mlps=2, losses=1)
+
+
+def optimized_under_fsdp2(mesh):
+    def shard(names, model):
+        for name in names:
+            fully_shard(model.get_submodule(name), mesh=mesh)
+        return fully_shard(model, mesh=mesh)
+
+    for names, mlps, losses in [
+        ((), 2, 1),
+        (("model.layers.0", "model.layers.1.mlp", "model.layers.1"), 2, 1),
+        (("model.layers.0.mlp.up_proj", "lm_head"), 1, 0),
+    ]:
+        compare_optimized(functools.partial(shard, names), mlps, losses)
+
+
 SCENARIOS = (
     products,
     products_with_c,
@@ -204,6 +242,8 @@ SCENARIOS = (
     fsdp2,
     column_then_row_parallel,
     a_sharded_layer_runs_our_operator,
+    optimized_under_ddp,
+    optimized_under_fsdp2,
 )
 
 

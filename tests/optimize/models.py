@@ -18,6 +18,8 @@ moe = pytest.importorskip("transformers.integrations.moe")
 
 ROOT = Path(__file__).parents[2]
 EXPERTS = torch.ops.mygemm.experts.default
+MLP = torch.ops.mygemm.gated_mlp.default
+LOSS = torch.ops.mygemm.linear_cross_entropy.default
 LAYERS, HIDDEN, VOCABULARY = 2, 64, 96
 SIZES = {
     "num_hidden_layers": LAYERS,
@@ -44,7 +46,7 @@ each_layout = pytest.mark.parametrize("family", ["mixtral", "gpt_oss"])
 
 
 def make_config(family="mixtral", **options):
-    return transformers.AutoConfig.for_model(family, **SIZES | FAMILIES[family] | options)
+    return transformers.AutoConfig.for_model(family, **SIZES | FAMILIES.get(family, {}) | options)
 
 
 def make_model(family="mixtral", **options):
@@ -84,10 +86,10 @@ def gradients(model):
     return {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
 
 
-def train_step(model):
-    ids = tokens(model.device)
+def train_step(model, ids=None, **options):
+    ids = tokens(model.device) if ids is None else ids
     model.zero_grad()
-    loss = model(ids, labels=ids, use_cache=False).loss
+    loss = model(ids, **{"labels": ids, "use_cache": False} | options).loss
     loss.backward()
     return {"loss": loss.detach(), **gradients(model)}
 
@@ -108,7 +110,7 @@ def reasons(model):
 
 
 @contextmanager
-def operator_runs(times):
+def operator_runs(times, operator=EXPERTS):
     calls = []
 
     class Counter(TorchFunctionMode):
@@ -118,19 +120,25 @@ def operator_runs(times):
 
     with Counter():
         yield
-    assert calls.count(EXPERTS) == times
+    assert calls.count(operator) == times
 
 
-def compile_recording(module):
-    """Also returns a list, which gets the number of our operator's calls in each graph."""
+@contextmanager
+def fuses(mlps, losses):
+    with operator_runs(mlps, MLP), operator_runs(losses, LOSS):
+        yield
+
+
+def compile_recording(module, operators=(EXPERTS,), fullgraph=True, dynamic=None):
+    """Also returns a list, which gets the number of these operators' calls in each graph."""
     counts = []
 
     def backend(graph, inputs):
-        counts.append(sum(node.target is EXPERTS for node in graph.graph.nodes))
+        counts.append(sum(node.target in operators for node in graph.graph.nodes))
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     torch.compiler.reset()
-    return torch.compile(module, fullgraph=True, backend=backend), counts
+    return torch.compile(module, fullgraph=fullgraph, dynamic=dynamic, backend=backend), counts
 
 
 def run_python(script, *arguments):

@@ -86,7 +86,7 @@ def test_a_deep_copy_is_optimized_and_separate():
         ours = train_step(twin)
     assert_same(ours, train_step(model))
     twin.set_experts_implementation("eager")
-    assert not optimization_report(twin).changed
+    assert len(reasons(twin)) == LAYERS
 
 
 def test_a_pickle_loads_in_a_new_process(tmp_path):
@@ -97,7 +97,7 @@ def test_a_pickle_loads_in_a_new_process(tmp_path):
         model, tokens, logits = torch.load(sys.argv[1], weights_only=False)
         torch.testing.assert_close(model(tokens).logits, logits)
         import torch_gemm
-        assert len(torch_gemm.optimization_report(model).changed) == 2
+        assert len(torch_gemm.optimization_report(model).changed) == 3
     """
     run_python(script, tmp_path / "model.pt")
 
@@ -120,7 +120,7 @@ def test_a_model_that_shares_the_config_is_unchanged():
     with operator_runs(0):
         other(tokens())
         transformers.MixtralForCausalLM(config)(tokens())
-    assert reasons(other) == ["needs a call of optimize()"] * LAYERS
+    assert reasons(other) == ["needs a call of optimize()"] * (LAYERS + 1)
 
 
 def test_a_layers_config_still_reads_and_writes_the_models():

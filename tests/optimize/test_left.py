@@ -109,7 +109,7 @@ def test_an_altered_layer_keeps_its_implementation(alter, implementation, when):
     with operator_runs(0):
         assert layer(*layer_inputs()).equal(plain_layer(*layer_inputs()))
     report = optimization_report(model)
-    assert (len(report.changed), len(report.left)) == (1, 1)
+    assert (len(report.changed), len(report.left)) == (2, 1)
     assert ALTERATIONS[alter] in report.left[0].reason
 
 
@@ -208,11 +208,12 @@ def test_the_report_of_a_deep_model_is_short():
         model = make_model(num_hidden_layers=48)
     swap_gate(experts_of(model)[46])
     assert str(optimization_report(optimize(model))).splitlines() == [
-        "Changed: 47 modules",
+        "Changed: 48 modules",
+        "  (MixtralForCausalLM): torch_gemm.linear_cross_entropy",
         "  model.layers.{0-45,47}.mlp.experts (MixtralExperts): torch_gemm.experts",
         "Left: 1 module",
         "  model.layers.46.mlp.experts (MixtralExperts): has a gate of its own",
     ]
-    assert optimization_report(model).changed[0] == torch_gemm.OptimizationRecord(
+    assert optimization_report(model).changed[1] == torch_gemm.OptimizationRecord(
         "model.layers.0.mlp.experts", "MixtralExperts", "torch_gemm.experts", None
     )
