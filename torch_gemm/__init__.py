@@ -28,6 +28,8 @@ from torch_gemm._optimize import (
     optimization_report,
     optimize,
 )
+from torch_gemm._quantize import load_quantized, quantize
+from torch_gemm._quantized_layers import QuantizedLinear
 from torch_gemm._quantized_weight import QuantizedWeight, quantized_linear
 from torch_gemm._routing import (
     RoutingRecord,
@@ -46,6 +48,7 @@ __all__ = [
     "Explanation",
     "OptimizationRecord",
     "OptimizationReport",
+    "QuantizedLinear",
     "QuantizedWeight",
     "Refusal",
     "RoutingRecord",
@@ -68,6 +71,7 @@ __all__ = [
     "kernels",
     "linear",
     "linear_cross_entropy",
+    "load_quantized",
     "matmul",
     "mm",
     "nn",
@@ -75,6 +79,7 @@ __all__ = [
     "optimization_report",
     "optimize",
     "product_operators",
+    "quantize",
     "quantized_linear",
     "routing_report",
     "scaled_mm",

@@ -86,6 +86,14 @@ def is_changed(module: Any) -> bool:
     return module.config._experts_implementation == _NAME
 
 
+def gate_options(module: Any) -> dict[str, Any]:
+    """The operator's options that say what the module's gate is."""
+    if module.is_concatenated:
+        return {"activation": common.activation_of(module, "act_fn")}
+    clamp = {"limit": module.limit, "alpha": module.alpha}
+    return {"activation": "clamped_silu", "interleaved": True, **clamp}
+
+
 def _forward(
     module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
@@ -101,12 +109,7 @@ def _forward(
     gate_up, down = parameters["gate_up_proj"], parameters["down_proj"]
     if module.is_transposed:
         gate_up, down = gate_up.mT, down.mT
-    options: dict[str, Any]
-    if module.is_concatenated:
-        options = {"activation": common.activation_of(module, "act_fn")}
-    else:
-        options = {"activation": "clamped_silu", "interleaved": True}
-        options.update(limit=module.limit, alpha=module.alpha)
+    options = gate_options(module)
     if module.has_bias:
         options["gate_up_bias"] = parameters["gate_up_proj_bias"]
         options["down_bias"] = parameters["down_proj_bias"]

@@ -141,12 +141,13 @@ def read_compressed_tensors(
     return _sorted(unpacked, weight_g_idx)
 
 
-def compressed_tensors_names(scheme: Scheme, ordered: bool) -> list[str]:
+def compressed_tensors_names(scheme: Scheme, k: int, ordered: bool) -> list[str]:
     """The keys that :func:`write_compressed_tensors` gives."""
     names = ["weight"] if scheme.format == "fp8" else ["weight_packed"]
     names.append("weight_scale")
     names += ["weight_zero_point"] * (not scheme.symmetric) + ["weight_g_idx"] * ordered
-    return names + ["weight_shape"] * (scheme.format in ("int4", "int8"))
+    may_be_padded = scheme.format in ("int4", "int8") or (scheme.format == "mxfp4" and k % 2 == 1)
+    return names + ["weight_shape"] * may_be_padded
 
 
 def write_compressed_tensors(weight: Unpacked) -> dict[str, Tensor]:
@@ -170,7 +171,7 @@ def write_compressed_tensors(weight: Unpacked) -> dict[str, Tensor]:
     # safetensors refuses tensors that share memory, as the parts of a stack would.
     return {
         name: parts[name].clone(memory_format=torch.contiguous_format)
-        for name in compressed_tensors_names(scheme, order is not None)
+        for name in compressed_tensors_names(scheme, codes.shape[1], order is not None)
     }
 
 

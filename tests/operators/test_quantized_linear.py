@@ -176,7 +176,7 @@ def test_a_weight_moves_converts_and_copies(device):
     for twin in (copy.deepcopy(weight), pickle.loads(pickle.dumps(weight))):
         assert_equal(twin.dequantize(), weight.dequantize())
     assert weight.to("meta").dequantize().shape == values.shape
-    with pytest.raises(ValueError, match="not torch.float64"):
+    with pytest.raises(ValueError, match="float64"):
         weight.to(torch.float64)
 
 

@@ -1,0 +1,1 @@
+"""Quantised weights: their formats, the layers that hold them, and checkpoints."""
