@@ -119,7 +119,7 @@ def exact_linear(x, values, bias=None):
     return (exact if bias is None else exact + bias).to(x.dtype)
 
 
-def quantized_layer(layer, scheme, ordered=False, device=None):
+def quantized_layer(layer, scheme, ordered=False, device="cpu"):
     """An expert_layers.Layer with its stacks quantised, and the results that it then has."""
     expected = {k: v for k, v in layer.rounded_once().items() if k not in ("gate_up", "down")}
     names = ("gate_up", "down")
@@ -153,7 +153,7 @@ def decoding_variants(scheme, dtype):
 
 def kernels_to_force(weight, family=None):
     """Names of plans, some of which will refuse. `explain` does not list a quantised product's."""
-    if weight.device.type == "cpu":
+    if weight.device.type == "cpu" or weight.dtype not in HALVES:
         return [None]
     names = [name for name in FAMILIES if family in (None, name)]
     for variant in decoding_variants(weight._scheme, weight.dtype):

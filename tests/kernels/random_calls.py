@@ -28,6 +28,15 @@ from .operands import (
     strided,
     widen,
 )
+from .quantized_weights import (
+    HALVES,
+    SCHEMES,
+    exact_linear,
+    forced,
+    kernels_to_force,
+    quantized_layer,
+    random_weight,
+)
 
 TILES = (8, 16, 32, 64, 96, 128, 160, 192, 224, 256)
 #: Sums of this many terms, times alpha or two scales, still fit float32's 24 bits.
@@ -251,9 +260,27 @@ def grouped(random, device):
     return Call("grouped_mm", a, b, expected, run, options, {"bias": bias, "offsets": offsets[:12]})
 
 
-def experts(random, device):
-    """The result and every gradient, laid end to end."""
-    dtype = random.choice((torch.bfloat16,) * 3 + (torch.float16, torch.float32, torch.float64))
+def quantized(random, device):
+    """`explain` does not list these plans, so the first of a few that takes the call runs it."""
+    name, dtype = random.choice(list(SCHEMES)), random.choice((*HALVES * 4, torch.float32))
+    _, m, n, k = random_shape(random, batched=False)
+    m = random.choice((m, log_uniform(random, 64)))
+    n, k, ordered = max(n, 1), max(k, 1), random.randrange(8) == 0
+    weight, values = random_weight(SCHEMES[name], (n, k), dtype, device, ordered=ordered)
+    x = random_view(random, (m, k), dtype, device)
+    bias = random_view(random, (n,), dtype, device) if random.randrange(2) else None
+    kernels = random.choices(kernels_to_force(weight), k=random.choice((0, 4, 4)))
+
+    def run():
+        results = (forced(x, weight, bias, kernel) for kernel in kernels)
+        result = next((each for each in results if each is not None), None)
+        return torch_gemm.quantized_linear(x, weight, bias) if result is None else result
+
+    others = {"format": name, "ordered": ordered, "bias": bias, "the first that runs of": kernels}
+    return Call("quantized_linear", x, values, exact_linear(x, values, bias), run, None, others)
+
+
+def random_layer(random, device, dtype):
     multiple = random.choice((1, 8, 8))
     hidden, width = (multiple * random.randint(1, 280 // multiple) for _ in range(2))
     sizes = extent(random, 300), hidden, width, log_uniform(random, 40), log_uniform(random, 10)
@@ -268,16 +295,32 @@ def experts(random, device):
         return lay_out(tensor, random.choice("nt"), pitch, random.choice((0, 0, 1, 4)))
 
     names = (*DIFFERENTIABLE, "index", "grad")
-    layer = layer.map(move, random.sample(names, random.choice((0, 1, 2, len(names)))))
+    return layer.map(move, random.sample(names, random.choice((0, 1, 2, len(names)))))
+
+
+def layer_call(layer, expected):
+    """The result and every gradient, laid end to end."""
 
     def joined(results):
         return torch.cat([tensor.flatten() for tensor in results.values()])
 
     others = {name: value for name, value in vars(layer).items() if name not in ("x", "gate_up")}
-    expected = joined(layer.rounded_once())
+    expected = joined(expected)
     return Call(
         "experts", layer.x, layer.gate_up, expected, lambda: joined(layer.results()), None, others
     )
+
+
+def experts(random, device):
+    dtype = random.choice((torch.bfloat16,) * 3 + (torch.float16, torch.float32, torch.float64))
+    layer = random_layer(random, device, dtype)
+    return layer_call(layer, layer.rounded_once())
+
+
+def quantized_experts(random, device):
+    layer = random_layer(random, device, random.choice(HALVES))
+    scheme, ordered = random.choice(list(SCHEMES.values())), random.randrange(8) == 0
+    return layer_call(*quantized_layer(layer, scheme, ordered, device))
 
 
 def routed_in_place(random, device):
@@ -300,6 +343,7 @@ def routed_in_place(random, device):
 
 KINDS = {plain: 2, into_out: 7, with_c: 4, linear: 2, scaled: 2, routed_in_place: 1}
 KINDS |= {symmetric: 2, gram: 1, gated: 2, grouped: 4, experts: 1}
+KINDS |= {quantized: 4, quantized_experts: 1}
 
 
 def random_call(random, device, only=None):

@@ -20,12 +20,17 @@ import torch
 from .plans import FAMILIES
 
 TOOLS = ("memcheck", "initcheck", "synccheck", "racecheck")
-TESTS = {"dense": "test_each_variant.py", "grouped": "test_each_grouped_variant.py"}
+TESTS = {
+    "dense": "test_each_variant.py",
+    "grouped": "test_each_grouped_variant.py",
+    "quantized": "test_quantized.py",
+}
 
 
 def command(tool, family, only=None):
     files = [str(Path(__file__).with_name(TESTS[name])) for name in ([only] if only else TESTS)]
-    selection = f"[{family}]"
+    # The other tests of quantised weights run thousands of PyTorch's kernels.
+    selection = f"[{family}] and (each_format or not test_quantized.py)"
     sanitizer = f"compute-sanitizer --tool {tool} --error-exitcode 9 --print-limit 20".split()
     if (tool, family) == ("initcheck", "wgmma"):
         # It does not see TMA's stores, and would object when such a result is fetched.
@@ -60,7 +65,11 @@ def main(argv=None):
     add = parser.add_argument
     add("--tools", nargs="+", choices=TOOLS, default=TOOLS[:3], help="(default: all but racecheck)")
     add("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
-    add("--only", choices=TESTS, help="grouped is grouped_mm and experts, and dense is the rest")
+    add(
+        "--only",
+        choices=TESTS,
+        help="grouped is grouped_mm and experts, quantized is such weights, and dense is the rest",
+    )
     add("--jobs", type=int, default=os.cpu_count() or 1, help="processes at once")
     add("--seconds", type=float, default=1800, help="the limit of each (default: %(default)s)")
     add("--output", type=Path, default=Path("results/sanitizer"), help="a folder for the logs")

@@ -20,7 +20,15 @@ def test_the_command(capsys):
     assert "0 of 7 cases fail" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("kind", "operator"), [("grouped", "grouped_mm"), ("experts", "experts")])
+@pytest.mark.parametrize(
+    ("kind", "operator"),
+    [
+        ("grouped", "grouped_mm"),
+        ("experts", "experts"),
+        ("quantized", "quantized_linear"),
+        ("quantized_experts", "experts"),
+    ],
+)
 def test_one_kind_alone_and_a_fault_in_it(kind, operator, monkeypatch):
     right = getattr(torch_gemm, operator)
     assert fuzz.try_cases(0, "cpu", range(4), [kind])[0] == []

@@ -32,7 +32,11 @@ def test_verdicts(script, verdict, status, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     ("tool", "family", "only", "count"),
-    [("memcheck", "mma", None, 7), ("initcheck", "wgmma", "grouped", 1)],
+    [
+        ("memcheck", "mma", None, 8),
+        ("memcheck", "wgmma", "quantized", 2),
+        ("initcheck", "wgmma", "grouped", 1),
+    ],
 )
 def test_a_family_is_selected_alone_though_its_name_ends_anothers(tool, family, only, count):
     command = sanitize.command(tool, family, only)
