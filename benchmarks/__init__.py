@@ -12,5 +12,8 @@ python -m benchmarks.chart    the chart of an earlier run, from its JSON
 
 python -m benchmarks.operators        symmetric and gated products against PyTorch's ways
 python -m benchmarks.training         the fused MLP, loss and Muon against PyTorch's and Liger's
+python -m benchmarks quantized        quantised weights against bfloat16, aten's own and Humming
+python -m benchmarks.quantized_decode a decode step of Llama-3-8B's shapes on such weights
+python -m benchmarks.perplexity       what each format of weights costs a language model
 python -m benchmarks.shared_memory    a main loop's bank conflicts, counted by ncu
 """

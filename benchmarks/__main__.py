@@ -16,7 +16,7 @@ import torch
 from tqdm import tqdm
 
 import torch_gemm
-from benchmarks import grouped
+from benchmarks import grouped, quantized
 from benchmarks.chart import draw
 from benchmarks.compare import TURN_US, compare
 from benchmarks.faults import Watchdog
@@ -25,6 +25,7 @@ from benchmarks.shapes import add_selection_arguments, select_shapes
 from benchmarks.timing import add_timing_arguments, make_timer
 
 _DEFAULT_SUITES = ("large", "medium", "decode", "skinny", "unaligned", "batched")
+_OWN_COMMANDS = {"grouped": grouped.main, "quantized": quantized.main}
 _NO_GPU = (
     "No CUDA GPU was found, so none of torch_gemm's kernels can run. The suites are shrunk and\n"
     "run on CPU tensors, where both sides are PyTorch's own product: the times say nothing about\n"
@@ -36,8 +37,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog=f"With no SHAPES, these suites run: {', '.join(_DEFAULT_SUITES)}. Grouped products "
-        "have shapes and options of their own: see python -m benchmarks grouped --help.",
+        epilog=f"With no SHAPES, these suites run: {', '.join(_DEFAULT_SUITES)}. The suites "
+        "grouped and quantized have options of their own: see python -m benchmarks grouped --help.",
     )
     add_selection_arguments(parser)
     add = parser.add_argument
@@ -71,12 +72,12 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    if argv and argv[0] == "grouped":
-        return grouped.main(argv[1:])
+    if argv and argv[0] in _OWN_COMMANDS:
+        return _OWN_COMMANDS[argv[0]](argv[1:])
     parser = _parser()
     arguments = parser.parse_intermixed_args(argv)
-    if "grouped" in arguments.shapes:
-        parser.error("grouped must be the first word, and runs without the other suites")
+    for word in _OWN_COMMANDS.keys() & arguments.shapes:
+        parser.error(f"{word} must be the first word, and runs without the other suites")
     has_gpu = torch.cuda.is_available()
     try:
         shapes = select_shapes(arguments.shapes or _DEFAULT_SUITES, arguments.dtype, not has_gpu)
