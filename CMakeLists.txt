@@ -59,7 +59,7 @@ if(with_cuda)
   mygemm_add_layer(mygemm_runtime STATIC runtime mygemm_planner CUDA::cudart)
 
   file(GLOB kernel_folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE "${PROJECT_SOURCE_DIR}/csrc"
-       csrc/kernels/hopper csrc/kernels/experts csrc/kernels/prepare/* csrc/kernels/simt/* csrc/kernels/sm80/*
+       csrc/kernels/hopper csrc/kernels/passes csrc/kernels/prepare/* csrc/kernels/simt/* csrc/kernels/sm80/*
        csrc/kernels/finish/*)
   # wgmma exists on capability 9.0 alone, so PTX for later GPUs would be of no use to these.
   set(for_wgmma hopper split_fp32 repair)

@@ -14,7 +14,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/experts.h"
+#include "core/passes.h"
 
 namespace mygemm::binding {
 

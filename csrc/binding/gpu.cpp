@@ -18,8 +18,8 @@
 #include "binding/scratch.h"
 #include "binding/settings.h"
 #include "planner/routing.h"
-#include "runtime/experts.h"
 #include "runtime/gemm.h"
+#include "runtime/passes.h"
 #include "runtime/plan_cache.h"
 
 namespace mygemm::binding {
@@ -113,6 +113,7 @@ template void run_step_on_gpu(c10::Device, const SortStep&);
 template void run_step_on_gpu(c10::Device, const GateStep&);
 template void run_step_on_gpu(c10::Device, const GateBackwardStep&);
 template void run_step_on_gpu(c10::Device, const CombineStep&);
+template void run_step_on_gpu(c10::Device, const SoftmaxStep&);
 
 Device known_gpu(c10::Device device) {
   thread_local std::map<c10::DeviceIndex, Device> known;

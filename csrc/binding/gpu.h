@@ -21,7 +21,7 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out);
 /// name the operator `op`.
 void run_on_gpu(const char* op, const Call& call, const Problem& problem, const Operands& operands);
 
-/// Enqueues one of the steps in core/experts.h.
+/// Enqueues one of the steps in core/passes.h.
 template <class Step>
 void run_step_on_gpu(c10::Device device, const Step& step);
 

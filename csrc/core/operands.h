@@ -31,11 +31,21 @@ struct Operands {
   /// Of a grouped product: where each group ends. They are neighbours in device memory.
   const std::int32_t* offsets = nullptr;
   const std::int32_t* gather = nullptr;  ///< Likewise. Every one must lie within A.
-  void* factors = nullptr;  ///< Contiguous and aligned, M x 2N: the gate's columns, then up's.
+  /// Contiguous and aligned: M x N, or M x 2N with the gate's columns first.
+  void* factors = nullptr;
+  const void* forward_factors = nullptr;  ///< Likewise, as a gated product has kept them.
+  const float* row_values = nullptr;      ///< Of an exponential or a grouped backward product.
+  const std::int64_t* targets = nullptr;  ///< A column for each row.
+  float* patch_values = nullptr;          ///< Values x patches x M.
 
   /// The operands of Problem::transposed().
   constexpr Operands transposed() const {
-    return {b, a, c, d, alpha, beta, scale_b, scale_a, to_up, offsets, gather, factors};
+    Operands result = *this;
+    result.a = b;
+    result.b = a;
+    result.scale_a = scale_b;
+    result.scale_b = scale_a;
+    return result;
   }
 };
 

@@ -81,7 +81,19 @@ enum class EpilogueKind : std::uint8_t {
   /// D = activation(A * B) * (A * Up), all in one 16-bit float. Up has B's strides, and B counts as
   /// aligned only if both are.
   gated,
+  /// The backward pass of `gated`, where A * B is the gradient of H = activation(gate) * up. D = H,
+  /// and the factors that it keeps are the gradients of gate and up. If it is grouped, all three
+  /// are
+  /// multiplied by the row's value, and a patch's one value is the sum of A * B times H.
+  gate_backward,
+  /// D = exp(A * B + C - origin), in bfloat16, and 0 in the row's target column. The origin is the
+  /// row's value or, where that would come near overflow, the patch's largest logit. A patch's two
+  /// values are its origin and its sum. D's rows may be written up to a multiple of kVectorBytes.
+  exponential,
 };
+
+/// A patch of a row is this many of its columns.
+inline constexpr int kPatchCols = 64;
 
 /// C may be exactly D, with the same address, dtype and strides. They share no memory otherwise.
 struct Problem {
@@ -105,7 +117,8 @@ struct Problem {
   Cut cut = Cut::none;
   /// Along the axis that is cut, place i of A lies at Operands::gather[i].
   bool gathers_a = false;
-  /// A gated product also stores A * B and A * Up, in Operands::factors.
+  /// It also stores, in Operands::factors, what the backward pass needs: the argument of the
+  /// activation and, if it is gated, A * Up.
   bool keeps_factors = false;
 
   constexpr DType dtype() const { return a.dtype; }
@@ -116,6 +129,8 @@ struct Problem {
 
   constexpr bool scaled() const { return epilogue == EpilogueKind::scaled; }
   constexpr bool gated() const { return epilogue == EpilogueKind::gated; }
+  /// Whether it writes more than D. Only the Hopper kernel can, and only in one launch.
+  constexpr bool has_extras() const { return keeps_factors || epilogue > EpilogueKind::gated; }
   constexpr bool grouped() const { return cut != Cut::none; }
   constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
 

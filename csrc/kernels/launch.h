@@ -7,8 +7,8 @@
 #include <string>
 
 #include "core/device.h"
-#include "core/experts.h"
 #include "core/operands.h"
+#include "core/passes.h"
 #include "core/plan.h"
 #include "core/problem.h"
 #include "layout/lines.h"
@@ -98,13 +98,14 @@ void launch(const Launch& launch, const void* partials, int passes = 1);
 void launch_mirrored(const Launch& launch, const void* partials, std::int64_t below);
 }  // namespace reduce
 
-// Around the products of a layer of experts.
+// Between the products of a layer.
 
-namespace experts {
+namespace passes {
 void launch(const SortStep& step, const Queue& queue);
 void launch(const GateStep& step, const Queue& queue);
 void launch(const GateBackwardStep& step, const Queue& queue);
 void launch(const CombineStep& step, const Queue& queue);
-}  // namespace experts
+void launch(const SoftmaxStep& step, const Queue& queue);
+}  // namespace passes
 
 }  // namespace mygemm

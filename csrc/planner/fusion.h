@@ -1,4 +1,4 @@
-// Says how much of a layer of experts one grouped product should do.
+// Says how much of a layer one product should do.
 #pragma once
 
 #include "core/device.h"
@@ -6,8 +6,8 @@
 
 namespace mygemm::planner {
 
-/// Whether a grouped product that gathers A, or is gated, has a plan, and gains by it. If not, the
-/// caller gathers or gates in a pass of its own.
+/// Whether a product that gathers A, gates groups or has extras has a plan, and gains by it. If
+/// not, the caller does that work in a pass of its own.
 bool should_fuse(const Problem& problem, const Device& device);
 
 }  // namespace mygemm::planner

@@ -264,6 +264,10 @@ class Search {
     if (const char* reason = problem_.grouped() ? group_refusal(plan) : nullptr) return reason;
     const Steps& steps = rules_of(plan.family).steps;
     const Schedule& schedule = plan.schedule;
+    if (problem_.has_extras() && (plan.family != Family::wgmma || plan.transpose ||
+                                  plan.prepare() != Prepare::none || schedule.splits > 1)) {
+      return "a product that writes more than D is one launch of wgmma, as it stands";
+    }
     const bool packs_a = plan.prepare_a == Prepare::pack;
     const bool packs_b = plan.prepare_b == Prepare::pack;
     const bool clusters = schedule.multicast != Multicast::none || schedule.reduces_in_cluster();

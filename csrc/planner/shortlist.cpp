@@ -65,8 +65,9 @@ std::optional<Place> place_of(const Problem& problem, Precision precision) {
   const layout::Lines a = layout::lines_of_a(problem);
   const layout::Lines b = layout::lines_of_b(problem);
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
-  if (problem.k == 0 || problem.is_mixed() || problem.gated() || problem.grouped() || !a.dense() ||
-      !b.dense() || !d.dense() || (d.major != layout::Major::k && problem.n > 1)) {
+  if (problem.k == 0 || problem.is_mixed() || problem.gated() || problem.has_extras() ||
+      problem.grouped() || !a.dense() || !b.dense() || !d.dense() ||
+      (d.major != layout::Major::k && problem.n > 1)) {
     return std::nullopt;
   }
   const DType dtype = representative(problem.dtype());

@@ -53,6 +53,13 @@ MYGEMM_DEVICE To convert(From value) {
   return static_cast<To>(value);
 }
 
+/// The Stored value in the low bits of a word.
+template <class To, class Stored>
+MYGEMM_DEVICE To widen(std::uint32_t word) {
+  const auto bits = static_cast<BitsOf<Stored>>(word);
+  return convert<To>(reinterpret_cast<const Stored&>(bits));
+}
+
 /// `function` of the vectors' first values, of their second values, and so on.
 template <class Function, int kCount, class... Values>
 MYGEMM_DEVICE auto each(Function function, const Vector<Values, kCount>&... vectors) {

@@ -23,67 +23,51 @@ MYGEMM_DEVICE float normal_tail(float x) {
   return ptx::approximate_exp2(logarithm);
 }
 
-inline constexpr float kMinusLog2E = -1.44269504F;
-/// gelu_tanh is x * sigmoid(kGeluLinear * x + kGeluCubic * x^3).
-inline constexpr float kGeluLinear = 1.59576912F;
-inline constexpr float kGeluCubic = 0.07135481F;
+inline constexpr float kLog2E = 1.44269504F;
 
-MYGEMM_DEVICE float sigmoid(float x) {
-  return ptx::approximate_reciprocal(1 + ptx::approximate_exp2(kMinusLog2E * x));
+/// 1 / (1 + 2^x), which is sigmoid(-x / kLog2E).
+MYGEMM_DEVICE float logistic(float x) {
+  return ptx::approximate_reciprocal(1 + ptx::approximate_exp2(x));
 }
 
-/// The choice is made once for all the values.
+/// The choice is made once for all the values. Returns the slopes there, whose code goes if they
+/// are not used.
 template <int kCount>
-MYGEMM_DEVICE void activate(Activation activation, Vector<float, kCount>& vector) {
-  if (activation == Activation::none) return;
+MYGEMM_DEVICE Vector<float, kCount> activate(Activation activation, Vector<float, kCount>& vector) {
+  auto slopes = each([](float) { return 1.0F; }, vector);
+  if (activation == Activation::none) return slopes;
   if (activation == Activation::relu) {
 #pragma unroll
-    for (float& x : vector.values) x = x < 0 ? 0 : x;  // Keeps a NaN.
+    for (int i = 0; i < kCount; ++i) {
+      float& x = vector[i];
+      slopes[i] = x <= 0 ? 0 : 1;
+      x = x < 0 ? 0 : x;  // Keeps a NaN.
+    }
   } else if (activation == Activation::gelu) {
+    constexpr float kDensityAtZero = 0.39894228F;
 #pragma unroll
-    for (float& x : vector.values) {
+    for (int i = 0; i < kCount; ++i) {
+      float& x = vector[i];
       const float tail = normal_tail(::fabsf(x));
-      x *= x < 0 ? tail : 1 - tail;
+      const float open = x < 0 ? tail : 1 - tail;
+      slopes[i] = ::fmaf(kDensityAtZero * x, ptx::approximate_exp2(-kLog2E / 2 * x * x), open);
+      x *= open;
     }
   } else {
     // Both are x * sigmoid(linear * x + cubic * x^3), which unlike 1 + tanh does not cancel when x
     // is negative.
-    const bool is_silu = activation == Activation::silu;
-    const float linear = is_silu ? kMinusLog2E : kMinusLog2E * kGeluLinear;
-    const float cubic = is_silu ? 0 : kMinusLog2E * kGeluCubic;
+    const float linear = activation == Activation::silu ? 1 : 1.59576912F;
+    const float cubic = activation == Activation::silu ? 0 : 0.07135481F;
 #pragma unroll
-    for (float& x : vector.values) {
-      // The square is bounded, or silu would meet 0 * Inf.
-      const float power = ptx::approximate_exp2(x * ::fmaf(cubic, ::fminf(x * x, 1e30F), linear));
-      x *= ptx::approximate_reciprocal(1 + power);
+    for (int i = 0; i < kCount; ++i) {
+      float& x = vector[i];
+      const float square = ::fminf(x * x, 1e30F);  // Bounded, or silu would meet 0 * Inf.
+      const float open = logistic(x * ::fmaf(-kLog2E * cubic, square, -kLog2E * linear));
+      x *= open;
+      slopes[i] = ::fmaf(::fmaf(-x, open, x), ::fmaf(3 * cubic, square, linear), open);
     }
   }
-}
-
-/// Replaces each value by the slope there of an activation other than `none`.
-template <int kCount>
-MYGEMM_DEVICE void differentiate(Activation activation, Vector<float, kCount>& vector) {
-  if (activation == Activation::relu) {
-#pragma unroll
-    for (float& x : vector.values) x = x <= 0 ? 0 : 1;
-  } else if (activation == Activation::gelu) {
-    constexpr float kDensityAtZero = 0.39894228F;
-#pragma unroll
-    for (float& x : vector.values) {
-      const float tail = normal_tail(::fabsf(x));
-      x = ::fmaf(kDensityAtZero * x, ptx::approximate_exp2(kMinusLog2E / 2 * x * x),
-                 x < 0 ? tail : 1 - tail);
-    }
-  } else {
-    const float linear = activation == Activation::silu ? 1 : kGeluLinear;
-    const float cubic = activation == Activation::silu ? 0 : kGeluCubic;
-#pragma unroll
-    for (float& x : vector.values) {
-      const float square = ::fminf(x * x, 1e30F);
-      const float open = sigmoid(x * ::fmaf(cubic, square, linear));
-      x = ::fmaf(x * (open * (1 - open)), ::fmaf(3 * cubic, square, linear), open);
-    }
-  }
+  return slopes;
 }
 
 }  // namespace mygemm

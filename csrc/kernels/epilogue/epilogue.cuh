@@ -124,6 +124,7 @@ struct Epilogue : Functor {
     MYGEMM_DEVICE bool has_c() const { return epilogue.c != nullptr; }
     MYGEMM_DEVICE Vector<Result, kCount> c() const { return c_values; }
     MYGEMM_DEVICE Activation activation() const { return epilogue.activation; }
+    MYGEMM_DEVICE void keep(int /*index*/, const Vector<Sum, kCount>& /*values*/) const {}
     MYGEMM_DEVICE Vector<float, kCount> scales() const {
       Vector<float, kCount> scales;
 #pragma unroll

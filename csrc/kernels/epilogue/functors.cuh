@@ -5,8 +5,10 @@
 //   sums[p]        a Vector for each of the functor's kProducts,
 //   has_c(), c()   the values of C,
 //   scales()       the products of the row's and the column's scale, if kReadsScales,
-//   activation().
+//   activation(),
+//   keep(i, v)     which stores factor i, if the problem keeps them.
 // A kernel that knows one of these in advance makes it a constant, and the branch on it goes.
+// The functors that only the Hopper kernel has are in fused.cuh.
 #pragma once
 
 #include <cmath>
@@ -80,6 +82,8 @@ struct Gated {
   template <class Fragment>
   MYGEMM_DEVICE auto operator()(const Fragment& fragment) const {
     auto gates = fragment.sums[0];
+    fragment.keep(0, gates);
+    fragment.keep(1, fragment.sums[1]);
     activate(fragment.activation(), gates);
     return each([](float gate, float up) { return ::fmaf(gate, up, 0); }, gates, fragment.sums[1]);
   }

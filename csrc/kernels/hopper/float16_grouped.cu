@@ -2,6 +2,6 @@
 
 namespace mygemm::hopper {
 
-template void launch_instance<DType::f16, /*kIsGrouped=*/true>(const Prepared&);
+template void launch_instance<DType::f16, Unit::grouped>(const Prepared&);
 
 }  // namespace mygemm::hopper

@@ -48,7 +48,7 @@ class Gather {
   template <class Loop>
   MYGEMM_DEVICE bool open(const Job& job, Loop loop) const {
     ptx::wait_for_previous_kernel();
-    if constexpr (Tile::kOutputCols == Tile::kN) {
+    if constexpr (Tile::kVariant.form == Form::dense) {
       if (source_.major == layout::Major::mn) return open_cut_k(job, loop);
     }
     return open_cut_m(job, loop);

@@ -13,7 +13,7 @@
 //   Scheduler     which tile comes next   scheduler.h, jobs.cuh
 //   LoadA, LoadB  how a stage is filled   loads.cuh, gather.cuh
 //   Mainloop      how it is multiplied    mainloop/
-//   Functor       what becomes of a sum   kernels/epilogue/functors.cuh
+//   Functor       what becomes of a sum   kernels/epilogue/functors.cuh, fused.cuh
 #pragma once
 
 #include <cuda.h>
@@ -32,7 +32,7 @@ namespace mygemm::hopper {
 
 template <class Tile, class Scheduler, class LoadA, class LoadB, class Functor>
 struct Arguments {
-  CUtensorMap maps_d[Tile::kKeepsFactors ? kMostOutputs : 1];
+  CUtensorMap maps_d[1 + Tile::kKeptFactors];
   typename LoadA::Arguments a;
   typename LoadB::Arguments b;
   Warmup warmup;
@@ -128,6 +128,7 @@ MYGEMM_DEVICE void consume(const Arguments& arguments, const Pipeline<Tile>& pip
                     ptx::fresh_lane()};
     };
     const Inputs<Output> inputs(output());
+    if constexpr (Tile::kReadsFactors) FactorReader(output()).start();
     // Taking turns is also what makes the skip above safe: a barrier that is asked about a lap two
     // ahead of its own would answer for the wrong one.
     if (Tile::kPingPong) reader.wait_for_turn();

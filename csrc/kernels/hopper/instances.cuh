@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <tuple>
 #include <type_traits>
 
 #include "kernels/common/dispatch.cuh"
@@ -62,18 +63,24 @@ void launch_kernel_of(const Prepared& prepared) {
       launch.queue, arguments);
 }
 
+/// In the order of Form.
+template <class Element, Form kForm>
+using FunctorOf =
+    std::tuple_element_t<static_cast<int>(kForm),
+                         std::tuple<Linear<Element>, Linear<Element>, Gated<Element>,
+                                    Activated<Element>, GateBackward<Element>, Exponential>>;
+
 /// i8 stands for both signs, and e4m3 for both 8-bit floats.
-template <DType kDType, bool kIsGrouped>
+template <DType kDType, Unit kUnit>
 void launch_instance(const Prepared& prepared) {
   dispatch_index<kVariantCount>(prepared.launch.schedule.variant, [&](auto index) {
     constexpr int kIndex = decltype(index)::value;
     constexpr Variant kVariant = kVariants[kIndex];
     if constexpr (is_16_bit_float(kDType)) {
-      using Element = ElementOf<kDType>;
-      using Functor =
-          std::conditional_t<kVariant.form == Form::gated, Gated<Element>, Linear<Element>>;
-      if constexpr (kVariant.math == Math::half && kVariant.is_grouped() == kIsGrouped)
-        launch_kernel_of<kDType, kIndex, Functor>(prepared);
+      if constexpr (kVariant.math == Math::half && unit_of(kVariant) == kUnit &&
+                    (kVariant.form != Form::exponential || kDType == DType::bf16)) {
+        launch_kernel_of<kDType, kIndex, FunctorOf<ElementOf<kDType>, kVariant.form>>(prepared);
+      }
     } else if constexpr (kVariant.scheme() && kDType == DType::f32) {
       launch_kernel_of<kDType, kIndex, Linear<float>>(prepared);
     } else if constexpr (kVariant.math == Math::fp8 && kDType == DType::e4m3) {

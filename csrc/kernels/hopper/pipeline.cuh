@@ -43,7 +43,10 @@ struct TileConfig {
   static constexpr bool kPromotes = kVariant.promotes();
   static constexpr bool kIsGrouped = kVariant.is_grouped();
   static constexpr bool kGathers = kVariant.grouping == Grouping::gather;
-  static constexpr bool kKeepsFactors = kVariant.keeps_factors();
+  static constexpr bool kIsFused = kVariant.is_fused();
+  static constexpr int kKeptFactors = kVariant.kept_factors();
+  static constexpr bool kReadsFactors = kVariant.form == Form::gate_backward;
+  static constexpr bool kHasTargets = kVariant.form == Form::exponential;
   static constexpr bool kWarmsUp = !kHasTerms && !kIsGrouped;
   /// The consumers of one tile take turns at the Tensor Cores, a short sum at a time.
   static constexpr bool kAlternates = kHasTerms && !kPingPong;

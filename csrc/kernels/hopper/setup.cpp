@@ -110,10 +110,11 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
                              {kPatchCols, kWarpRows, true}, setup.d_is_ragged);
   };
   if (setup.has_map_d) prepared.maps_d[0] = map_of(operands.d, problem.d);
-  for (int i = 0; i < (problem.keeps_factors ? 2 : 0); ++i) {
+  const int factors = problem.keeps_factors ? variant.kept_factors() : 0;
+  for (int i = 0; i < factors; ++i) {
     prepared.maps_d[1 + i] =
         map_of(moved(operands.factors, i * problem.n * size_of(problem.d.dtype)),
-               {problem.d.dtype, {0, 2 * problem.n, 1}});
+               {problem.d.dtype, {0, factors * problem.n, 1}});
   }
   const Strides& d = problem.d.strides;
   setup.in_sectors = reinterpret_cast<std::uintptr_t>(operands.d) % 32 == 0 && problem.n % 2 == 0 &&
@@ -129,15 +130,24 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
       (!problem.grouped() || (!problem.has_c && setup.route != Route::copied_rows));
 }
 
+template <DType kDType>
+void launch_16_bit(const Prepared& prepared) {
+  switch (unit_of(kVariants[prepared.launch.schedule.variant])) {
+    case Unit::plain:
+      return launch_instance<kDType>(prepared);
+    case Unit::grouped:
+      return launch_instance<kDType, Unit::grouped>(prepared);
+    case Unit::fused:
+      return launch_instance<kDType, Unit::fused>(prepared);
+  }
+}
+
 void launch_jobs(const Prepared& prepared) {
-  const bool grouped = prepared.launch.problem.grouped();
   switch (prepared.launch.problem.compute_dtype()) {
     case DType::f16:
-      return grouped ? launch_instance<DType::f16, true>(prepared)
-                     : launch_instance<DType::f16>(prepared);
+      return launch_16_bit<DType::f16>(prepared);
     case DType::bf16:
-      return grouped ? launch_instance<DType::bf16, true>(prepared)
-                     : launch_instance<DType::bf16>(prepared);
+      return launch_16_bit<DType::bf16>(prepared);
     case DType::f32:
       return launch_instance<DType::f32>(prepared);
     case DType::e4m3:

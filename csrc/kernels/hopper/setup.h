@@ -61,8 +61,15 @@ struct Prepared {
   Setup setup;
 };
 
-/// Launches the jobs that the setup lists. Each instance has a file, to compile side by side.
-template <DType kDType, bool kIsGrouped = false>
+/// The 16-bit instances are spread over several files, to compile side by side.
+enum class Unit : std::uint8_t { plain, grouped, fused };
+
+constexpr Unit unit_of(const Variant& variant) {
+  return variant.is_fused() ? Unit::fused : variant.is_grouped() ? Unit::grouped : Unit::plain;
+}
+
+/// Launches the jobs that the setup lists.
+template <DType kDType, Unit kUnit = Unit::plain>
 void launch_instance(const Prepared& prepared);
 
 }  // namespace mygemm::hopper

@@ -66,11 +66,20 @@ constexpr Route route_of(const Variant& variant, const Problem& problem) {
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   if (variant.staging_bytes() == 0 || !d.dense() || d.pitch > kMaxExtent) return Route::scatter;
   const bool cuts_lines = problem.cut == Cut::m && d.major == layout::Major::mn;
-  if (can_load(d) && d.length % d.vector_elements() == 0 && !cuts_lines) {
+  const bool ends_whole =
+      d.length % d.vector_elements() == 0 || problem.epilogue == EpilogueKind::exponential;
+  if (can_load(d) && ends_whole && !cuts_lines) {
     return d.major == layout::Major::k ? Route::tma_rows : Route::tma_columns;
   }
   if (variant.form == Form::triangle) return Route::scatter;
   return d.major == layout::Major::k ? Route::copied_rows : Route::copied_columns;
+}
+
+/// The one form that can run a problem with extras.
+constexpr Form form_for_extras(const Problem& problem) {
+  if (problem.epilogue == EpilogueKind::linear) return Form::activated;
+  if (problem.gated()) return Form::gated;
+  return problem.epilogue == EpilogueKind::exponential ? Form::exponential : Form::gate_backward;
 }
 
 /// Null if the variant is one for such dtypes and such a structure.
@@ -81,6 +90,10 @@ constexpr const char* kind_refusal(const Variant& variant, const Problem& proble
   }
   if ((variant.grouping == Grouping::gather) != problem.gathers_a) {
     return problem.gathers_a ? "it does not gather" : "it computes gathered products only";
+  }
+  if (problem.has_extras() ? variant.form != form_for_extras(problem) : variant.is_fused()) {
+    return problem.has_extras() ? "it has another epilogue"
+                                : "it serves a fused training step only";
   }
   if (variant.form == Form::gated && !problem.gated()) return "it computes gated products only";
   if (variant.form == Form::triangle &&
@@ -163,10 +176,20 @@ constexpr const char* group_refusal(const Variant& variant, const Problem& probl
   if (problem.gated() && (problem.cut != Cut::m || variant.form != Form::gated)) {
     return "it does not gate these groups";
   }
-  if (problem.keeps_factors &&
-      (!variant.keeps_factors() || route_of(variant, problem) != Route::tma_rows)) {
-    return "it cannot store the gate's factors";
+  return nullptr;
+}
+
+constexpr const char* extras_refusal(const Variant& variant, const Problem& problem) {
+  if (problem.keeps_factors != (variant.kept_factors() > 0)) return "it cannot store the factors";
+  if (route_of(variant, problem) != Route::tma_rows || problem.d.dtype != problem.dtype() ||
+      (problem.grouped() ? problem.cut != Cut::m : problem.batch > 1)) {
+    return "D must be one matrix of the operands' dtype, with aligned rows";
   }
+  if (problem.has_c &&
+      (problem.c.dtype != problem.dtype() || (problem.c.strides.row != 0 && problem.m > 1)))
+    return "C must be a row, of the operands' dtype";
+  if (variant.form == Form::exponential && problem.dtype() != DType::bf16)
+    return "only bfloat16 has the range for exponentials";
   return nullptr;
 }
 
@@ -186,7 +209,8 @@ constexpr const char* schedule_refusal(const Problem& problem, const Schedule& s
   if (schedule.multicast == Multicast::a && variant.style == Style::realigning) {
     return "a realigned operand cannot be multicast";
   }
-  if (schedule.multicast != Multicast::none && problem.cut == Cut::m) {
+  if (schedule.multicast != Multicast::none && problem.cut == Cut::m &&
+      problem.m < 2048 * problem.batch) {
     return "pairs of tiles would leave more of each group's edge empty than multicast saves";
   }
   if (schedule.multicast == Multicast::a && problem.gathers_a) {
@@ -224,6 +248,8 @@ constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
   if (const char* reason = operand_refusal(variant, problem)) return reason;
   if (const char* reason = problem.grouped() ? group_refusal(variant, problem) : nullptr)
     return reason;
+  if (const char* reason = problem.has_extras() ? extras_refusal(variant, problem) : nullptr)
+    return reason;
   return schedule_refusal(problem, schedule, device);
 }
 
@@ -233,7 +259,7 @@ constexpr Tail tail_of(const Problem& problem, const Schedule& schedule, const D
   const Schedule main{schedule.variant, schedule.splits, schedule.reduction, schedule.multicast};
   const Variant& large = kVariants[main.variant];
   if (problem.batch > 1 || main.splits > 1 || large.form == Form::triangle ||
-      refusal(problem, main, device) != nullptr) {
+      problem.has_extras() || refusal(problem, main, device) != nullptr) {
     return {};
   }
   const Division division = divide(problem, main, device);

@@ -18,9 +18,8 @@ namespace mygemm::hopper {
 
 inline constexpr int kWarpgroupSize = 128;
 inline constexpr int kInstructionRows = 64;
-/// A warp holds 16 rows of each instruction, and finishes them a patch of 64 columns at a time.
+/// A warp holds 16 rows of each instruction, and finishes them a patch at a time.
 inline constexpr int kWarpRows = 16;
-inline constexpr int kPatchCols = 64;
 /// A warp's shared memory for 16-bit results on their way to D.
 inline constexpr int kStagingBytes = 4096;
 inline constexpr int kBarrierBytes = 1024;
@@ -55,6 +54,10 @@ enum class Form : std::uint8_t {
   dense,
   triangle,  ///< Of a symmetric D.
   gated,     ///< Half of B's tile is the gate's, and half is up's.
+  // Each of the rest has the functor of its name, in kernels/epilogue/fused.cuh.
+  activated,
+  gate_backward,
+  exponential,
 };
 
 enum class Grouping : std::uint8_t {
@@ -76,9 +79,13 @@ struct Variant {
   Grouping grouping = Grouping::none;
 
   constexpr bool is_grouped() const { return grouping != Grouping::none; }
-  /// Whether it can store a gate's factors beside their product. They go out in whole patches.
-  constexpr bool keeps_factors() const {
-    return is_grouped() && form == Form::gated && output_cols() % kPatchCols == 0;
+  /// Whether it serves only problems that have extras.
+  constexpr bool is_fused() const { return form > Form::gated; }
+  /// The factors that it can store beside D. They go out in whole patches.
+  constexpr int kept_factors() const {
+    if (form == Form::activated) return 1;
+    const bool gates = form == Form::gated || form == Form::gate_backward;
+    return gates && output_cols() % kPatchCols == 0 ? 2 : 0;
   }
 
   /// Warpgroups that multiply.
@@ -125,7 +132,8 @@ struct Variant {
   /// 4-byte results need none, and the narrowest 8-bit tile does better with one more stage.
   constexpr int staging_bytes() const {
     const bool stages_results = math == Math::half || (is_8_bit() && tile_n >= kPatchCols);
-    return stages_results ? consumers() * 4 * kStagingBytes : 0;
+    const int per_warp = (form == Form::gate_backward ? 2 : 1) * kStagingBytes;  // Factors come in.
+    return stages_results ? consumers() * 4 * per_warp : 0;
   }
   constexpr int shared_bytes() const { return kBarrierBytes + pipeline_bytes() + staging_bytes(); }
 
@@ -219,6 +227,19 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_64x128_grouped_gather",        Math::half,  64, 128, 4, 2, Style::cooperative, Form::dense, Grouping::gather},
     {"wgmma_128x256_grouped_gather_gated", Math::half, 128, 256, 4, 1, Style::cooperative, Form::gated, Grouping::gather},
     {"wgmma_64x128_grouped_gather_gated",  Math::half,  64, 128, 4, 2, Style::cooperative, Form::gated, Grouping::gather},
+
+    {"wgmma_128x192_activated",                     Math::half, 128, 192, 4, 1, Style::ping_pong,   Form::activated},
+    {"wgmma_128x128_activated",                     Math::half, 128, 128, 6, 1, Style::ping_pong,   Form::activated},
+    {"wgmma_64x128_activated",                      Math::half,  64, 128, 4, 2, Style::cooperative, Form::activated},
+    {"wgmma_128x256_exponential",                   Math::half, 128, 256, 4, 1, Style::cooperative, Form::exponential},
+    {"wgmma_128x192_exponential",                   Math::half, 128, 192, 4, 1, Style::ping_pong,   Form::exponential},
+    {"wgmma_128x128_exponential",                   Math::half, 128, 128, 6, 1, Style::ping_pong,   Form::exponential},
+    {"wgmma_128x128_gate_backward",                 Math::half, 128, 128, 5, 1, Style::ping_pong,   Form::gate_backward},
+    {"wgmma_64x256_gate_backward",                  Math::half,  64, 256, 4, 1, Style::ping_pong,   Form::gate_backward},
+    {"wgmma_128x256_gate_backward",                 Math::half, 128, 256, 3, 1, Style::cooperative, Form::gate_backward},
+    {"wgmma_128x128_grouped_gate_backward",         Math::half, 128, 128, 5, 1, Style::ping_pong,   Form::gate_backward, Grouping::groups},
+    {"wgmma_128x128_grouped_gather_gate_backward",  Math::half, 128, 128, 5, 1, Style::ping_pong,   Form::gate_backward, Grouping::gather},
+    {"wgmma_64x256_grouped_gather_gate_backward",   Math::half,  64, 256, 4, 1, Style::ping_pong,   Form::gate_backward, Grouping::gather},
 };
 // clang-format on
 inline constexpr int kVariantCount = static_cast<int>(std::size(kVariants));

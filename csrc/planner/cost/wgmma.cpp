@@ -21,6 +21,8 @@ constexpr double kBiasCycles = 80;
 constexpr double kWholeCCycles = 700;
 constexpr double kActivationCycles = 1400;
 constexpr double kGateCycles = 600;
+constexpr double kGateBackwardCycles = 1200;
+constexpr double kExponentialCycles = 300;
 
 /// What one operand asks of TMA and of memory.
 struct Load {
@@ -85,19 +87,22 @@ double store_cycles(const Problem& problem, const Variant& variant, const WgmmaC
   const bool mirrors = variant.form == hopper::Form::triangle;
   if (route == Route::tma_rows || route == Route::tma_columns) {
     return (mirrors || route == Route::tma_columns ? c.transposed_patch : 0) +
-           (mirrors || route == Route::tma_rows ? c.tma_patch : 0);
+           (mirrors || route == Route::tma_rows ? c.tma_patch : 0) +
+           (problem.keeps_factors ? variant.kept_factors() * c.tma_patch : 0);
   }
   if (hopper::is_staged(route)) return c.copied_patch * (route == Route::copied_columns ? 1.5 : 1);
   const double words = c.word_patch * (route == Route::word_rows && problem.n % 8 == 0 ? 1 : 2);
   return ((route == Route::scatter ? c.scattered_patch : words) +
           (mirrors ? c.scattered_patch / 2 : 0)) *
-         std::min(1.0, real(variant.output_cols()) / hopper::kPatchCols);
+         std::min(1.0, real(variant.output_cols()) / kPatchCols);
 }
 
 /// Cycles for which one warp adds C to a patch and activates it.
 double finish_cycles(const Problem& problem, const Variant& variant) {
   double activation = problem.activation == Activation::none ? 0 : kActivationCycles;
   if (variant.form == hopper::Form::gated) return activation == 0 ? 0 : kGateCycles;
+  if (variant.form == hopper::Form::gate_backward) return kGateBackwardCycles;
+  if (variant.form == hopper::Form::exponential) return kExponentialCycles;
   // Only that route can fill its waits for TMA with the arithmetic.
   if (hopper::route_of(variant, problem) != Route::tma_rows) activation *= 1.2;
   // The widest ping-pong tile has registers for only a few results at a time.
@@ -128,7 +133,7 @@ double epilogue_cycles(const Problem& problem, const Schedule& schedule, const V
   const double down =
       ceil_ratio(std::min(real(variant.tile_m), real(problem.m)), hopper::kWarpRows);
   const double across =
-      ceil_ratio(std::min(real(variant.output_cols()), real(problem.n)), hopper::kPatchCols);
+      ceil_ratio(std::min(real(variant.output_cols()), real(problem.n)), kPatchCols);
   const double contention = 1 + c.shared_store * (std::min(warps, down) - 1) / 4;
   // The warps of one scheduler take turns at arithmetic.
   return c.job_latency + ceil_ratio(down, warps) * across *

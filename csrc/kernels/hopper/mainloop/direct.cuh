@@ -139,11 +139,12 @@ struct Direct {
                                 typename Tile::Sums& sums) {
     const Setup& setup = arguments.setup;
     if constexpr (Tile::kMath == Math::half) {
-      const bool b_is_k_major = Tile::kOutputCols < Tile::kN || setup.b.major == Major::k;
-      if ((setup.a.major == Major::k && b_is_k_major) ||
-          (Tile::kIsGrouped && Tile::kOutputCols < Tile::kN))
-        return run<kDType, Major::k, Major::k>(job, reader, sums);
-      if (setup.a.major == Major::k) return run<kDType, Major::k, Major::mn>(job, reader, sums);
+      constexpr bool kGates = Tile::kOutputCols < Tile::kN;
+      const bool a_is_k_major =
+          (Tile::kIsGrouped && (kGates || Tile::kIsFused)) || setup.a.major == Major::k;
+      const bool b_is_k_major = kGates || setup.b.major == Major::k;
+      if (a_is_k_major && b_is_k_major) return run<kDType, Major::k, Major::k>(job, reader, sums);
+      if (a_is_k_major) return run<kDType, Major::k, Major::mn>(job, reader, sums);
       // Lines that are cut along K are MN-major in both.
       if (b_is_k_major && !Tile::kIsGrouped)
         return run<kDType, Major::mn, Major::k>(job, reader, sums);

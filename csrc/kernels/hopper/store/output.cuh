@@ -12,6 +12,7 @@
 
 #include "kernels/common/groups.cuh"
 #include "kernels/epilogue/epilogue.cuh"
+#include "kernels/epilogue/fused.cuh"
 #include "kernels/hopper/pipeline.cuh"
 #include "kernels/hopper/setup.h"
 #include "layout/fed_tile.h"
@@ -19,6 +20,15 @@
 #include "ptx/prefetch.cuh"
 
 namespace mygemm::hopper {
+
+/// Joins the values of the four lanes that share a row.
+template <class Combine>
+MYGEMM_DEVICE RowPair across_quad(RowPair values, Combine combine) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    values[i % 2] = combine(values[i % 2], __shfl_xor_sync(kAllLanes, values[i % 2], 1 + i / 2));
+  return values;
+}
 
 template <class TileType, class FunctorType>
 struct WarpOutput {
@@ -38,9 +48,11 @@ struct WarpOutput {
   int warp;
   int lane;
 
-  /// A group has at most a bias, which spares its instances the code for the rest.
+  /// A group or a fused product has at most a bias, which spares it the code for the rest.
   MYGEMM_DEVICE Addend addend() const {
-    return Tile::kIsGrouped && setup.addend != Addend::none ? Addend::by_column : setup.addend;
+    if (Tile::kReadsFactors) return Addend::none;
+    const bool is_bias = (Tile::kIsGrouped || Tile::kIsFused) && setup.addend != Addend::none;
+    return is_bias ? Addend::by_column : setup.addend;
   }
 
   /// Only the last patch can be narrower than kPatchCols.
@@ -104,9 +116,9 @@ struct WarpOutput {
   }
 };
 
-/// A bias and the scales. A warp's part of them is so small that it is loaded before the main loop,
-/// which hides the wait. A lane keeps those of its own rows, and of columns 2l and 2l + 1 of each
-/// patch, which it passes to their owners.
+/// A bias, the scales and the rows' values. A warp's part of them is so small that it is loaded
+/// before the main loop, which hides the wait. A lane keeps those of its own rows, and of columns
+/// 2l and 2l + 1 of each patch, which it passes to their owners.
 template <class Output>
 class Inputs {
  public:
@@ -116,13 +128,23 @@ class Inputs {
     if (!output.setup.prefetches_c_late) output.prefetch_c();
     if constexpr (Output::Functor::kReadsScales) {
       ptx::wait_for_previous_kernel();
-      for_each_place(row_scales_,
+      for_each_place(row_values_,
                      [&](int i, int half) { return e.row_scales[output.clamped_row(i, half)]; });
       for_each_place(col_scales_,
                      [&](int j, int second) { return e.col_scales[col_of(output, j, second)]; });
     }
+    if constexpr (Tile::kHasTargets || (Tile::kReadsFactors && Tile::kIsGrouped)) {
+      ptx::wait_for_previous_kernel();
+      for_each_place(row_values_,
+                     [&](int i, int half) { return e.row_values[output.clamped_row(i, half)]; });
+    }
+    if constexpr (Tile::kHasTargets) {
+      for_each_place(targets_, [&](int i, int half) {
+        return static_cast<int>(e.targets[output.clamped_row(i, half)]);
+      });
+    }
     if (addend != Addend::by_column && addend != Addend::by_row) return;
-    if (Output::Tile::kIsGrouped && output.job.entry == kNoGroup) return;
+    if (Tile::kIsGrouped && output.job.entry == kNoGroup) return;
     ptx::wait_for_previous_kernel();
     const bool by_column = addend == Addend::by_column;
     const std::int64_t stride = by_column ? e.c_strides.col : e.c_strides.row;
@@ -137,11 +159,13 @@ class Inputs {
 
   /// Of the two rows of a row block, or of the lane's two columns of a patch.
   MYGEMM_DEVICE Vector<std::uint32_t, 2> bias_bits(int index) const { return pick(bias_, index); }
-  MYGEMM_DEVICE Vector<float, 2> row_scales(int block) const { return pick(row_scales_, block); }
+  MYGEMM_DEVICE Vector<float, 2> row_values(int block) const { return pick(row_values_, block); }
   MYGEMM_DEVICE Vector<float, 2> col_scales(int patch) const { return pick(col_scales_, patch); }
+  MYGEMM_DEVICE Vector<int, 2> targets(int block) const { return pick(targets_, block); }
 
  private:
-  static constexpr int kRowBlocks = Output::Tile::kRowBlocks;
+  using Tile = typename Output::Tile;
+  static constexpr int kRowBlocks = Tile::kRowBlocks;
 
   static MYGEMM_DEVICE int col_of(const Output& output, int patch, int second) {
     return output.clamped_col(patch * kPatchCols + 2 * output.lane + second);
@@ -165,115 +189,9 @@ class Inputs {
 
   /// As they were loaded, since converting or joining them would wait for the loads.
   Vector<std::uint32_t, 2> bias_[larger(Output::kPatchesAcross, kRowBlocks)] = {};
-  Vector<float, 2> row_scales_[kRowBlocks] = {};
+  Vector<float, 2> row_values_[kRowBlocks] = {};
   Vector<float, 2> col_scales_[Output::kPatchesAcross] = {};
-};
-
-/// What a functor is given: a thread's kCount outputs of a patch, from its column `first_col` on.
-/// Unless kAddend is `any`, it is known to hold, C to be 16-bit, the columns to share their scale,
-/// and that there is no activation.
-template <class Output, Addend kAddend, int kCount>
-struct Fragment {
-  using Result = typename Output::Result;
-  using Results = Vector<Result, kCount>;
-
-  const Output& output;
-  const Inputs<Output>& inputs;
-  int block;
-  int patch;
-  int first_col;
-  Vector<typename Output::Tile::Sum, kCount> sums[Output::Functor::kProducts];
-
-  MYGEMM_DEVICE Activation activation() const {
-    return kAddend == Addend::any ? output.epilogue.activation : Activation::none;
-  }
-  MYGEMM_DEVICE bool has_c() const { return addend() != Addend::none; }
-
-  MYGEMM_DEVICE Results c() const {
-    const int format = kAddend == Addend::any ? output.epilogue.c_format : 0;
-    return Output::Stored::visit(format, [&](auto type) {
-      using Value = decltype(type);
-      if (addend() == Addend::by_column) return bias_of_columns<Value>();
-      if (addend() == Addend::by_row) {
-        const auto bits = inputs.bias_bits(block);
-        return fill<Result>([&](int half, int) { return widen<Value>(bits[half]); });
-      }
-      return load_c<Value>();
-    });
-  }
-
-  MYGEMM_DEVICE Vector<float, kCount> scales() const {
-    const Vector<float, 2> of_rows = inputs.row_scales(block);
-    const Vector<float, 2> of_cols = inputs.col_scales(kAddend == Addend::any ? patch : 0);
-    float of_col[2];
-    return fill<float>([&](int half, int col) {
-      if (half == 0)
-        of_col[col % 2] = kAddend == Addend::any ? from_owner(of_cols[col % 2], col) : of_cols[0];
-      return of_rows[half] * of_col[col % 2];
-    });
-  }
-
- private:
-  MYGEMM_DEVICE Addend addend() const { return kAddend == Addend::any ? output.addend() : kAddend; }
-
-  /// `value(half, col)`, where `col` counts from the lane's first column of the patch.
-  template <class Value, class Function>
-  MYGEMM_DEVICE Vector<Value, kCount> fill(Function value) const {
-    Vector<Value, kCount> values;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = value(i / 2 % 2, first_col + i / 4 * 8 + i % 2);
-    return values;
-  }
-
-  template <class Value>
-  MYGEMM_DEVICE Value from_owner(Value kept, int col) const {
-    return __shfl_sync(0xFFFFFFFF, kept, col / 2 + output.lane % 4);
-  }
-
-  template <class Value>
-  static MYGEMM_DEVICE Result widen(std::uint32_t word) {
-    const auto bits = static_cast<BitsOf<Value>>(word);
-    return convert<Result>(reinterpret_cast<const Value&>(bits));
-  }
-
-  template <class Value>
-  MYGEMM_DEVICE Results bias_of_columns() const {
-    const auto kept = inputs.bias_bits(patch);
-    std::uint32_t bits[2];
-    return fill<Result>([&](int half, int col) {
-      if (half == 0 && sizeof(Value) == 4) {
-        bits[col % 2] = from_owner(kept[col % 2], col);
-      } else if (half == 0 && col % 2 == 0) {
-        bits[0] = from_owner(kept[0] | kept[1] << 16, col);
-        bits[1] = bits[0] >> 16;
-      }
-      return widen<Value>(bits[col % 2]);
-    });
-  }
-
-  /// Each thread loads the values that it needs itself. For 16-bit ones that uses half of each
-  /// sector, but L1 has the other half for the next load, and nothing waits for another thread.
-  template <class Value>
-  MYGEMM_DEVICE Results load_c() const {
-    const auto& e = output.epilogue;
-    const int own_col = patch * kPatchCols + output.lane % 4 * 2;
-    const auto start = [&](int half) {
-      return static_cast<const Value*>(e.c) + e.c_strides.offset(output.job.entry,
-                                                                 output.clamped_row(block, half),
-                                                                 output.job.col + own_col);
-    };
-    const Value* const rows[] = {start(0), start(1)};
-    std::uint32_t pair = 0;
-    return fill<Result>([&](int half, int col) {
-      if constexpr (kAddend == Addend::in_pairs) {
-        if (col % 2 == 0) pair = *reinterpret_cast<const std::uint32_t*>(rows[half] + col);
-        return widen<Value>(pair >> col % 2 * 16);
-      } else {
-        return convert<Result>(col < output.cols() - own_col ? rows[half][col * e.c_strides.col]
-                                                             : Value{});
-      }
-    });
-  }
+  Vector<int, 2> targets_[kRowBlocks] = {};
 };
 
 }  // namespace mygemm::hopper

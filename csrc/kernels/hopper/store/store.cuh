@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kernels/hopper/store/fragment.cuh"
 #include "kernels/hopper/store/output.cuh"
 #include "kernels/hopper/store/staged.cuh"
 #include "kernels/hopper/store/unstaged.cuh"
@@ -22,7 +23,7 @@ class Store {
   MYGEMM_DEVICE void run(Sums& sums) {
     const Setup& setup = output_.setup;
     constexpr bool kCanUnroll =
-        Tile::kHasStaging && Tile::kMath != Math::int8 && kProducts == 1 && !kMirrors;
+        Tile::kHasStaging && Tile::kMath != Math::int8 && kMayBePlain && !kMirrors;
     const bool pairs_fit = output_.addend() != Addend::in_pairs || output_.cols() == Tile::kN;
     // In this order the compiler puts the unrolled way straight after the main loop.
     if (!kCanUnroll || !setup.is_simple || !pairs_fit) return run_rolled(sums);
@@ -33,6 +34,7 @@ class Store {
   using Result = typename Output::Result;
   using Pairs = typename StagedWriter<Output>::Pairs;
   static constexpr int kProducts = Output::Functor::kProducts;
+  static constexpr bool kMayBePlain = kProducts == 1 && !Tile::kIsFused;
   static constexpr int kAcross = Output::kPatchesAcross;
   static constexpr int kCount = Output::kPatchCount;
   /// A thread's sums for each product of a row block.
@@ -47,17 +49,18 @@ class Store {
   /// The results of one patch, whose sums lie where those of patch `place` of `sums` belong.
   template <Addend kAddend>
   MYGEMM_DEVICE Results finish(const typename Tile::Sum (&sums)[Tile::kN / 2], int place, int block,
-                               int patch) const {
-    // The largest tiles have few registers to spare.
-    constexpr int kGroup = kCount == 32 && (Tile::kRowBlocks * Tile::kN > 256 || Tile::kRealigns ||
-                                            kAddend == Addend::in_pairs)
-                               ? 8
-                               : kCount;
+                               int patch) {
+    // The largest tiles have few registers to spare. A maximum takes the whole patch.
+    constexpr bool kIsTight = Tile::kRowBlocks * Tile::kN > 256 || Tile::kRealigns ||
+                              Tile::kReadsFactors || kAddend == Addend::in_pairs;
+    constexpr int kGroup = kCount == 32 && kIsTight && !Tile::kHasTargets ? 8 : kCount;
+    Extras<Output> extras(output_, staged_, block, patch);
     Results results;
 #pragma unroll
     for (int first = 0; first < kCount; first += kGroup) {
       if (kAddend == Addend::in_pairs && place * kCount + first >= kSums) break;
-      Fragment<Output, kAddend, kGroup> fragment{output_, inputs_, block, patch, 2 * first, {}};
+      Fragment<Output, kAddend, kGroup> fragment{output_, inputs_,   extras, block,
+                                                 patch,   2 * first, {}};
 #pragma unroll
       for (int i = 0; i < kProducts * kGroup; ++i) {
         fragment.sums[i / kGroup][i % kGroup] =
@@ -101,7 +104,7 @@ class Store {
   }
 
   template <Addend kAddend>
-  MYGEMM_DEVICE void finish_in_place(Sums& sums) const {
+  MYGEMM_DEVICE void finish_in_place(Sums& sums) {
 #pragma unroll
     for (int block = 0; block < Tile::kRowBlocks; ++block) {
 #pragma unroll
@@ -146,7 +149,7 @@ class Store {
     if (output_.setup.prefetches_c_late) output_.prefetch_c();
     const auto& e = output_.epilogue;
     const bool is_plain =
-        kProducts == 1 && e.is_plain() && !(e.kReadsScales && e.col_scales.is_vector);
+        kMayBePlain && e.is_plain() && !(e.kReadsScales && e.col_scales.is_vector);
 #pragma unroll 1
     for (int index = 0; index < Tile::kRowBlocks * kAcross; move_to_front(sums, ++index)) {
       const int block = index / kAcross;
@@ -156,9 +159,6 @@ class Store {
       if (patch * kPatchCols >= output_.cols() ||
           (kMirrors && output_.job.col + patch * kPatchCols > row))
         continue;
-      if constexpr (Tile::kKeepsFactors) {
-        if (output_.setup.keeps_factors) write_factors(sums[0], block, patch);
-      }
       const Results results = is_plain ? finish<Addend::none>(sums[0], 0, block, patch)
                                        : finish<Addend::any>(sums[0], 0, block, patch);
       if (e.wide_d() || Output::Stored::kAllWide) {
@@ -173,19 +173,6 @@ class Store {
                 }),
             block, patch);
       }
-    }
-  }
-
-  /// The sums of the front patch as they are, for a backward pass.
-  MYGEMM_DEVICE void write_factors(const typename Tile::Sum (&sums)[Tile::kN / 2], int block,
-                                   int patch) {
-#pragma unroll
-    for (int product = 0; product < kProducts; ++product) {
-      Results factors;
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) factors[i] = sums[product * kSums + i];
-      staged_.write_aligned_rows(round<typename Output::Stored::Narrowest>(factors), block, patch,
-                                 1 + product);
     }
   }
 
@@ -228,6 +215,7 @@ class Store {
   }
 
   MYGEMM_DEVICE void write_pairs(const Pairs& pairs, int block, int patch) {
+    if (Tile::kIsFused) return staged_.write_aligned_rows(pairs, block, patch);
     const Route route = is_on_diagonal(block, patch) ? Route::scatter : output_.setup.route;
     if (!Tile::kHasStaging || route == Route::scatter) {
       Vector<std::uint16_t, kCount> halves;

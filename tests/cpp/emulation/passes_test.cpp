@@ -41,7 +41,7 @@ void check_sort(int tokens, int top_k, int experts) {
   Ints owners(count);
   Ints places(count);
   Ints counts(count > SortStep::kSlotsOfOneBlock ? SortStep::kMostBlocks * (experts + 1) : 0, -1);
-  experts::launch(
+  passes::launch(
       SortStep{index.data(), sizeof(Index) == 8 ? DType::i64 : DType::i32, count, top_k, experts,
                offsets.data(), slots.data(), owners.data(), places.data(), counts.data()},
       {device(), nullptr});
@@ -86,16 +86,16 @@ void check_gate(const Gate& gate, int width) {
   Floats grad_factors(factors.size(), NAN);
   Floats grad_weights(rows, NAN);
   GateStep step{gate, DType::f32, rows, width, factors.data(), hidden.data()};
-  experts::launch(step, {device(), nullptr});
+  passes::launch(step, {device(), nullptr});
   step.hidden = weighted.data();
-  experts::launch(GateBackwardStep{step,
-                                   grads.data(),
-                                   {weights.data()},
-                                   slots.data(),
-                                   places.data(),
-                                   grad_factors.data(),
-                                   grad_weights.data()},
-                  {device(), nullptr});
+  passes::launch(GateBackwardStep{step,
+                                  grads.data(),
+                                  {weights.data()},
+                                  slots.data(),
+                                  places.data(),
+                                  grad_factors.data(),
+                                  grad_weights.data()},
+                 {device(), nullptr});
 
   EXPECT_EQ(grad_weights[1], 0);
   EXPECT_EQ(grad_factors.back(), 0);
@@ -137,15 +137,15 @@ TEST(Experts, CombiningSkipsSlotsWithoutAPlace) {
   for (const int width : {7, 520}) {
     const Floats rows = random_floats(8 * width, 3);
     Floats result(std::size_t{2} * width);
-    experts::launch(CombineStep{DType::f32,
-                                2,
-                                kTopK,
-                                width,
-                                rows.data(),
-                                {weights.data()},
-                                places.data(),
-                                result.data()},
-                    {device(), nullptr});
+    passes::launch(CombineStep{DType::f32,
+                               2,
+                               kTopK,
+                               width,
+                               rows.data(),
+                               {weights.data()},
+                               places.data(),
+                               result.data()},
+                   {device(), nullptr});
     for (int i = 0; i < 2 * width; ++i) {
       float sum = 0;
       for (int slot = i / width * kTopK; slot < (i / width + 1) * kTopK; ++slot) {

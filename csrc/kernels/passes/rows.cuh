@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "core/experts.h"
+#include "core/passes.h"
 #include "kernels/common/dispatch.cuh"
 #include "kernels/common/launch_kernel.cuh"
 #include "kernels/epilogue/formats.cuh"
 
-namespace mygemm::experts {
+namespace mygemm::passes {
 
 inline constexpr int kThreads = 128;
 
@@ -53,4 +53,4 @@ MYGEMM_DEVICE float weight_of(const SlotWeights& weights, int slot) {
   return weights.dtype == DType::bf16 ? read(__nv_bfloat16{}) : read(__half{});
 }
 
-}  // namespace mygemm::experts
+}  // namespace mygemm::passes

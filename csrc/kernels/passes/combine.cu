@@ -5,11 +5,11 @@
 #include <cstdint>
 
 #include "kernels/common/launch_kernel.cuh"
-#include "kernels/experts/rows.cuh"
 #include "kernels/launch.h"
+#include "kernels/passes/rows.cuh"
 #include "ptx/dependent_launch.cuh"
 
-namespace mygemm::experts {
+namespace mygemm::passes {
 namespace {
 
 constexpr int kRowsInFlight = 4;
@@ -68,4 +68,4 @@ void launch(const CombineStep& step, const Queue& queue) {
   });
 }
 
-}  // namespace mygemm::experts
+}  // namespace mygemm::passes

@@ -1,4 +1,4 @@
-// The steps of a layer of experts that are no products.
+// The steps of a layer that are passes over memory, and no products.
 //
 // Each token chooses top_k experts. A slot is one such choice, token * top_k + k, and its place is
 // its row once the slots are sorted by expert. No size is 0, and there are fewer than 2^30 slots.
@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include "core/dtype.h"
@@ -58,7 +59,8 @@ struct GateStep {
   void* hidden;
 };
 
-/// Its `hidden` receives the hidden values times their slot's weight.
+/// Its `hidden`, unless null, receives the hidden values times their slot's weight. Without
+/// experts, all that has to do with slots is null.
 struct GateBackwardStep : GateStep {
   const void* grad_hidden;  ///< Not yet weighted.
   SlotWeights weights;
@@ -78,6 +80,23 @@ struct CombineStep {
   SlotWeights weights;
   const std::int32_t* places;
   void* result;
+};
+
+/// Below any finite logit, but unlike -Inf it can be subtracted from itself.
+inline constexpr float kLowestOrigin = std::numeric_limits<float>::lowest();
+
+/// Follows an exponential product, whose rows' values were the targets' logits. Afterwards a
+/// probability other than the target's is its term times the row's scale.
+struct SoftmaxStep {
+  int rows;
+  int cols;
+  void* terms;  ///< The product's D, or null if it will not be read.
+  std::int64_t pitch;
+  const float* patch_values;
+  const float* target_logits;
+  float* scales;
+  float* others;  ///< 1 - the target's probability.
+  float* losses;  ///< Minus its logarithm.
 };
 
 }  // namespace mygemm

@@ -1,4 +1,4 @@
-// The gate as a pass of its own: forward where the product's epilogue cannot do it, and backward.
+// The gate as a pass of its own, forward and backward, where no product's epilogue can do it.
 //
 // Forward, a thread owns a run of hidden values. Backward, a warp owns a row, since the gradient of
 // the router's weight is a sum along it. The hidden values are worked out again from their factors,
@@ -9,11 +9,11 @@
 #include "kernels/common/launch_kernel.cuh"
 #include "kernels/common/warp_scan.cuh"
 #include "kernels/epilogue/activation.cuh"
-#include "kernels/experts/rows.cuh"
 #include "kernels/launch.h"
+#include "kernels/passes/rows.cuh"
 #include "ptx/dependent_launch.cuh"
 
-namespace mygemm::experts {
+namespace mygemm::passes {
 namespace {
 
 template <class Element>
@@ -89,10 +89,9 @@ struct Gating {
   }
 
   MYGEMM_DEVICE Terms<Element> terms_of(const Factors<Element>& factors) const {
-    Terms<Element> terms{factors, {factors.gates, each([](float) { return 1.0F; }, factors.ups)}};
+    Terms<Element> terms{factors, {{}, each([](float) { return 1.0F; }, factors.ups)}};
     if (!clamps) {
-      activate(activation, terms.gates);
-      differentiate(activation, terms.slopes.gates);
+      terms.slopes.gates = activate(activation, terms.gates);
       return terms;
     }
     // The comparisons keep a NaN. As in PyTorch, the limit itself is inside.
@@ -100,7 +99,7 @@ struct Gating {
     for (int i = 0; i < kLength; ++i) {
       const float gate = factors.gates[i] > limit ? limit : factors.gates[i];
       const float up = factors.ups[i];
-      const float open = sigmoid(alpha * gate);
+      const float open = logistic(-kLog2E * alpha * gate);
       terms.gates[i] = gate * open;
       terms.ups[i] = (up > limit ? limit : up < -limit ? -limit : up) + 1;
       terms.slopes.gates[i] =
@@ -141,9 +140,9 @@ __global__ void __launch_bounds__(kThreads)
   const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
   ptx::wait_for_previous_kernel();
   if (row >= step.rows) return;
-  const int slot = step.slots[row];
+  const int slot = step.slots == nullptr ? row : step.slots[row];
   const float weight = weight_of(step.weights, slot);
-  const bool has_expert = step.places[slot] >= 0;
+  const bool has_expert = step.slots == nullptr || step.places[slot] >= 0;
 
   float dot = 0;
   for (int col = lane * kLength; col < step.width; col += kWarpSize * kLength) {
@@ -164,14 +163,14 @@ __global__ void __launch_bounds__(kThreads)
       terms.slopes.gates[i] *= weight * grads[i] * terms.ups[i];
       terms.slopes.ups[i] *= weight * grads[i] * terms.gates[i];
     }
-    gating.write_hidden(step.hidden, row, col, weighted);
+    if (step.hidden != nullptr) gating.write_hidden(step.hidden, row, col, weighted);
     gating.write_factors(step.grad_factors, row, col, terms.slopes);
   }
 #pragma unroll
   for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
     dot += __shfl_xor_sync(kAllLanes, dot, distance);
   }
-  if (lane == 0) step.grad_weights[slot] = dot;
+  if (lane == 0 && step.slots != nullptr) step.grad_weights[slot] = dot;
 }
 
 }  // namespace
@@ -194,4 +193,4 @@ void launch(const GateBackwardStep& step, const Queue& queue) {
   });
 }
 
-}  // namespace mygemm::experts
+}  // namespace mygemm::passes

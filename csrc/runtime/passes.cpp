@@ -1,4 +1,4 @@
-#include "runtime/experts.h"
+#include "runtime/passes.h"
 
 #include <type_traits>
 
@@ -10,12 +10,13 @@ template <class Step>
 void run_step(const Step& step, const Device& device, cudaStream_t stream) {
   // All but the sort follow a product of ours, which allows a dependent launch.
   bool starts_early = !std::is_same_v<Step, SortStep>;
-  experts::launch(step, {device, stream, &starts_early});
+  passes::launch(step, {device, stream, &starts_early});
 }
 
 template void run_step(const SortStep&, const Device&, cudaStream_t);
 template void run_step(const GateStep&, const Device&, cudaStream_t);
 template void run_step(const GateBackwardStep&, const Device&, cudaStream_t);
 template void run_step(const CombineStep&, const Device&, cudaStream_t);
+template void run_step(const SoftmaxStep&, const Device&, cudaStream_t);
 
 }  // namespace mygemm::runtime

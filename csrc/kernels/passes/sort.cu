@@ -11,7 +11,7 @@
 #include "kernels/launch.h"
 #include "ptx/dependent_launch.cuh"
 
-namespace mygemm::experts {
+namespace mygemm::passes {
 namespace {
 
 constexpr int kWarps = 8;
@@ -156,4 +156,4 @@ void launch(const SortStep& step, const Queue& queue) {
   launch_kernel<sort_kernel<false>>({blocks, kThreads}, queue, arguments);
 }
 
-}  // namespace mygemm::experts
+}  // namespace mygemm::passes
