@@ -24,7 +24,7 @@ struct Operands {
   void* d = nullptr;
   Scalar alpha = kOne;
   Scalar beta = kZero;
-  const float* scale_a = nullptr;  ///< Of a scaled product, in device memory.
+  const float* scale_a = nullptr;  ///< Of a scaled or quantised product, in device memory.
   const float* scale_b = nullptr;
   /// Of a gated product, the bytes from B to Up. As a distance, it holds for any part of B too.
   std::int64_t to_up = 0;

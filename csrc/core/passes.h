@@ -99,4 +99,16 @@ struct SoftmaxStep {
   float* losses;  ///< Minus its logarithm.
 };
 
+/// Writes `entries` matrices of n x k values, in float16 or bfloat16.
+struct DecodeStep {
+  Quantization quantization;
+  DType dtype;
+  int entries;
+  int n;
+  int k;
+  const void* data;
+  const void* scales;
+  void* result;
+};
+
 }  // namespace mygemm

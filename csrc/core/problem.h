@@ -6,6 +6,7 @@
 
 #include "core/dtype.h"
 #include "core/macros.h"
+#include "core/quantized.h"
 
 namespace mygemm {
 
@@ -39,9 +40,13 @@ struct Matrix {
   Strides strides;
   bool aligned = true;       ///< The first element's address is a multiple of kVectorBytes.
   bool just_packed = false;  ///< And so in L2, as far as it fits.
+  /// B may be a quantised weight, whose scales are Operands::scale_b. The members above then
+  /// describe its values, as a 16-bit K-major matrix.
+  Quantization quantization{};
 
+  constexpr bool is_quantized() const { return quantization.format != WeightFormat::none; }
   constexpr Matrix transposed() const {
-    return {dtype, strides.transposed(), aligned, just_packed};
+    return {dtype, strides.transposed(), aligned, just_packed, quantization};
   }
 };
 
@@ -131,6 +136,11 @@ struct Problem {
   constexpr bool gated() const { return epilogue == EpilogueKind::gated; }
   /// Whether it writes more than D. Only the Hopper kernel can, and only in one launch.
   constexpr bool has_extras() const { return keeps_factors || epilogue > EpilogueKind::gated; }
+  constexpr bool quantized() const { return a.is_quantized() || b.is_quantized(); }
+  /// 0 unless it is quantised.
+  constexpr int weight_bits() const {
+    return !quantized() ? 0 : has_4_bits((a.is_quantized() ? a : b).quantization.format) ? 4 : 8;
+  }
   constexpr bool grouped() const { return cut != Cut::none; }
   constexpr bool empty() const { return batch == 0 || m == 0 || n == 0; }
 

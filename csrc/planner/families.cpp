@@ -114,7 +114,9 @@ const std::vector<FamilyRules>& all_families() {
       {Family::mma_direct, "mma", names<mma_direct::kVariants>(), Summation::across_warps, kSplit,
        mma_direct::refusal, tile_splits<mma_direct::kVariants>, mma_direct_cost,
        [](const Problem& problem, int variant) {
-         return mma_direct::takes(mma_direct::kVariants[variant], problem.compute_dtype());
+         const mma_direct::Variant& row = mma_direct::kVariants[variant];
+         return mma_direct::takes(row, problem.compute_dtype()) &&
+                row.weight_bits == problem.weight_bits();
        }},
   };
   return families;

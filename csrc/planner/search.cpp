@@ -116,6 +116,7 @@ class Search {
   bool can_pack(const Plan& plan, bool is_b) const {
     const hopper::Variant* variant = hopper_variant(plan);
     if (is_b && variant != nullptr && variant->form == hopper::Form::gated) return false;
+    if ((is_b ? oriented(plan).b : oriented(plan).a).is_quantized()) return false;
     return problem_.k > 0 && !problem_.grouped() &&
            (is_8_bit_float(dtype_) ? variant != nullptr
                                    : is_16_bit_float(dtype_) || size_of(dtype_) == 1);
@@ -131,9 +132,10 @@ class Search {
   }
 
   /// The lower triangle of a transposed product would be the caller's upper one. No kernel cuts
-  /// N, nor gathers B.
+  /// N, nor gathers B, except that wgmma takes a quantised weight as A.
   bool can_orient(const Steps& steps, bool transpose) const {
     if (problem_.structure == Structure::symmetric) return !transpose;
+    if (problem_.quantized()) return transpose == steps.transpose;
     if (problem_.grouped()) return transpose == (problem_.cut == Cut::n);
     return steps.transpose || transpose == turns_to_rows();
   }
@@ -261,6 +263,8 @@ class Search {
   }
 
   const char* step_refusal(const Plan& plan) const {
+    if (problem_.quantized() && plan.family != Family::wgmma && plan.family != Family::mma_direct)
+      return "it decodes no weights";
     if (const char* reason = problem_.grouped() ? group_refusal(plan) : nullptr) return reason;
     const Steps& steps = rules_of(plan.family).steps;
     const Schedule& schedule = plan.schedule;
@@ -354,7 +358,9 @@ class Search {
     }
     if (const char* reason = rules.refusal(seen, plan.schedule, device_)) return reason;
     if (const char* reason = option_refusal(plan)) return reason;
-    if (!fits) return "it needs more scratch memory than can be had";
+    // A quantised weight cannot be cut into panels.
+    const bool cuts_weight = problem.a.is_quantized() && panel.m < problem.m;
+    if (!fits || cuts_weight) return "it needs more scratch memory than can be had";
 
     if (const char* reason = edge_refusal(problem, panel, plan)) return reason;
 

@@ -66,7 +66,7 @@ std::optional<Place> place_of(const Problem& problem, Precision precision) {
   const layout::Lines b = layout::lines_of_b(problem);
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   if (problem.k == 0 || problem.is_mixed() || problem.gated() || problem.has_extras() ||
-      problem.grouped() || !a.dense() || !b.dense() || !d.dense() ||
+      problem.quantized() || problem.grouped() || !a.dense() || !b.dense() || !d.dense() ||
       (d.major != layout::Major::k && problem.n > 1)) {
     return std::nullopt;
   }

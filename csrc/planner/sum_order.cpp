@@ -74,6 +74,12 @@ SumOrder order_of_groups(DType dtype, const Device& device, Precision precision)
   return {Summation::short_sums, form_of(split_fp32::Scheme::bf16x6)};
 }
 
+SumOrder order_of_weights(const Problem& problem, const Device& device) {
+  if (!device.has_wgmma) return {Summation::across_warps, mma_direct::kDecodingWarps};
+  const int slices = problem.grouped() ? 1 : slices_to_fill(problem, 128, 128, 1024);
+  return {Summation::tensor_core, 0, std::min(slices, 4)};
+}
+
 }  // namespace
 
 SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device) {
@@ -86,6 +92,7 @@ SumOrder order_of(const Plan& plan, const Problem& problem, const Device& device
 }
 
 SumOrder invariant_order(const Problem& problem, const Device& device, Precision precision) {
+  if (problem.quantized()) return order_of_weights(problem, device);
   if (problem.grouped()) return order_of_groups(problem.dtype(), device, precision);
   const bool is_fp8 = is_8_bit_float(problem.dtype());
   const bool needs_copies = is_fp8 || problem.is_mixed();

@@ -127,6 +127,35 @@ MYGEMM_DEFINE_WGMMA(208, "%107, %108")
 MYGEMM_DEFINE_WGMMA(224, "%115, %116")
 MYGEMM_DEFINE_WGMMA(240, "%123, %124")
 MYGEMM_DEFINE_WGMMA(256, "%131, %132")
+
+#define MYGEMM_FED_WGMMA_OF_TYPE(width, type, fragment)                              \
+  asm volatile("{\n"                                                                 \
+               ".reg .pred accumulate;\n"                                            \
+               "setp.ne.b32 accumulate, %2, 0;\n"                                    \
+               "wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type   \
+               " {" MYGEMM_NAMES_##width "}, " fragment ", %1, accumulate, 1, 1, 0;" \
+               "\n}"                                                                 \
+               : "+r"(unused), "+l"(b), "+r"(accumulate), MYGEMM_SUMS_##width        \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+
+#define MYGEMM_DEFINE_FED_WGMMA(width, fragment)                                     \
+  template <class Element>                                                           \
+  MYGEMM_DEVICE void wgmma(float (&sums)[width / 2], const std::uint32_t (&a)[4],    \
+                           std::uint64_t b, int accumulate) {                        \
+    int unused = 0;                                                                  \
+    if constexpr (std::is_same_v<Element, __half>) {                                 \
+      MYGEMM_FED_WGMMA_OF_TYPE(width, "f16", fragment);                              \
+    } else {                                                                         \
+      MYGEMM_FED_WGMMA_OF_TYPE(width, "bf16", fragment);                             \
+    }                                                                                \
+  }
+
+// The same with A in registers, which are read until the instruction has been waited for. B is
+// K-major.
+MYGEMM_DEFINE_FED_WGMMA(16, "{%11, %12, %13, %14}")
+MYGEMM_DEFINE_FED_WGMMA(32, "{%19, %20, %21, %22}")
+MYGEMM_DEFINE_FED_WGMMA(64, "{%35, %36, %37, %38}")
+MYGEMM_DEFINE_FED_WGMMA(128, "{%67, %68, %69, %70}")
 // clang-format on
 
 }  // namespace mygemm::ptx

@@ -8,8 +8,8 @@ namespace mygemm::runtime {
 
 template <class Step>
 void run_step(const Step& step, const Device& device, cudaStream_t stream) {
-  // All but the sort follow a product of ours, which allows a dependent launch.
-  bool starts_early = !std::is_same_v<Step, SortStep>;
+  // The others follow a product of ours, which allows a dependent launch.
+  bool starts_early = !std::is_same_v<Step, SortStep> && !std::is_same_v<Step, DecodeStep>;
   passes::launch(step, {device, stream, &starts_early});
 }
 
@@ -18,5 +18,6 @@ template void run_step(const GateStep&, const Device&, cudaStream_t);
 template void run_step(const GateBackwardStep&, const Device&, cudaStream_t);
 template void run_step(const CombineStep&, const Device&, cudaStream_t);
 template void run_step(const SoftmaxStep&, const Device&, cudaStream_t);
+template void run_step(const DecodeStep&, const Device&, cudaStream_t);
 
 }  // namespace mygemm::runtime

@@ -23,8 +23,10 @@ class PlanKey {
         bytes(precision, batch_invariant, cut, gathers_a, keeps_factors),
         bytes(has_c, structure, epilogue, activation, scale_a, scale_b, complex_factors));
     for (const Matrix* matrix : {&a, &b, &c, &d}) {
-      const auto& [dtype, strides, aligned, just_packed] = *matrix;
-      add(strides.batch, strides.row, strides.col, bytes(dtype, aligned, just_packed));
+      const auto& [dtype, strides, aligned, just_packed, quantization] = *matrix;
+      const auto& [format, group_size] = quantization;
+      add(strides.batch, strides.row, strides.col,
+          bytes(dtype, aligned, just_packed, format) << 16 | group_size);
     }
   }
 

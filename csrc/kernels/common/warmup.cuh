@@ -12,6 +12,7 @@
 #include "kernels/launch.h"
 #include "layout/divisor.h"
 #include "layout/lines.h"
+#include "layout/weight.h"
 #include "ptx/prefetch.cuh"
 
 namespace mygemm {
@@ -23,8 +24,12 @@ class Warmup {
     Warmup warmup;
     // The host cannot know which groups are empty.
     if (problem.k == 0 || problem.grouped()) return warmup;
-    const layout::Lines a = layout::lines_of_a(problem);
-    const layout::Lines b = layout::lines_of_b(problem);
+    const auto stored = [&](const Matrix& matrix, const layout::Lines& lines) {
+      if (!matrix.is_quantized()) return lines;
+      return layout::Weight::of(matrix.quantization, 1, lines.extent(), problem.k).data;
+    };
+    const layout::Lines a = stored(problem.a, layout::lines_of_a(problem));
+    const layout::Lines b = stored(problem.b, layout::lines_of_b(problem));
     const double share = smaller(kMostRequests / (requests_for(a) + requests_for(b)), 1.0);
     if (!problem.a.just_packed) warmup.a_ = start_of(launch.operands.a, a, share);
     if (!problem.b.just_packed) warmup.b_ = start_of(launch.operands.b, b, share);

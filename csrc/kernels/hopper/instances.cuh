@@ -17,10 +17,25 @@
 
 namespace mygemm::hopper {
 
+template <bool kHolds, class Part>
+struct If : std::bool_constant<kHolds> {
+  using Type = Part;
+};
+
+/// The part of the first If that holds.
+template <class... Ifs>
+using FirstOf = typename std::disjunction<Ifs...>::Type;
+
 template <class Scheduler>
 Scheduler scheduler_of(const Prepared& prepared) {
   const Division& division = prepared.division;
   if constexpr (std::is_same_v<Scheduler, Grouped>) {
+    if (prepared.launch.problem.cut == Cut::n) {
+      // All of a group's tokens meet one tile of weights before the next.
+      Launch turned = prepared.launch;
+      turned.problem = turned.problem.transposed();
+      return {Groups::of(turned, division.job_width, division.job_height, /*band=*/16)};
+    }
     return {Groups::of(prepared.launch, division.job_height, division.job_width,
                        static_cast<int>(division.band))};
   } else {
@@ -31,20 +46,18 @@ Scheduler scheduler_of(const Prepared& prepared) {
 template <DType kDType, int kIndex, class Functor>
 void launch_kernel_of(const Prepared& prepared) {
   using Tile = TileConfig<kIndex>;
-  using std::conditional_t;
   constexpr Variant kVariant = kVariants[kIndex];
 
-  using Scheduler = conditional_t<Tile::kIsGrouped, Grouped,
-                                  conditional_t<kVariant.form == Form::triangle, Triangle, Dense>>;
-  using LoadA =
-      conditional_t<kVariant.has_terms(), Terms<Tile, Side::a>,
-                    conditional_t<Tile::kRealigns, Realign<Tile>,
-                                  conditional_t<Tile::kGathers, Gather<Tile>, Tma<Tile, Side::a>>>>;
-  using LoadB = conditional_t<kVariant.has_terms(), Terms<Tile, Side::b>,
-                              Tma<Tile, Side::b, Functor::kProducts>>;
-  using Mainloop =
-      conditional_t<Tile::kPromotes, Promoted<Tile>,
-                    conditional_t<kVariant.feeds_a(), FromRegisters<Tile>, Direct<Tile, kDType>>>;
+  using Scheduler = FirstOf<If<Tile::kIsGrouped, Grouped>,
+                            If<kVariant.form == Form::triangle, Triangle>, If<true, Dense>>;
+  using LoadA = FirstOf<If<Tile::kHasTerms, Terms<Tile, Side::a>>,
+                        If<Tile::kRealigns, Realign<Tile>>, If<Tile::kGathers, Gather<Tile>>,
+                        If<Tile::kDecodes, Weights<Tile>>, If<true, Tma<Tile, Side::a>>>;
+  using LoadB = FirstOf<If<Tile::kHasTerms, Terms<Tile, Side::b>>, If<Tile::kDecodes, Deep<Tile>>,
+                        If<true, Tma<Tile, Side::b, Functor::kProducts>>>;
+  using Mainloop = FirstOf<If<Tile::kPromotes, Promoted<Tile>>,
+                           If<Tile::kFeedsA || Tile::kDecodes, FromRegisters<Tile, kDType>>,
+                           If<true, Direct<Tile, kDType>>>;
 
   const Launch& launch = prepared.launch;
   const JobList& jobs = prepared.setup.jobs;
@@ -77,7 +90,8 @@ void launch_instance(const Prepared& prepared) {
     constexpr int kIndex = decltype(index)::value;
     constexpr Variant kVariant = kVariants[kIndex];
     if constexpr (is_16_bit_float(kDType)) {
-      if constexpr (kVariant.math == Math::half && unit_of(kVariant) == kUnit &&
+      if constexpr ((kVariant.math == Math::half || kVariant.decodes()) &&
+                    unit_of(kVariant) == kUnit &&
                     (kVariant.form != Form::exponential || kDType == DType::bf16)) {
         launch_kernel_of<kDType, kIndex, FunctorOf<ElementOf<kDType>, kVariant.form>>(prepared);
       }

@@ -14,7 +14,7 @@
 
 namespace mygemm::hopper {
 
-/// The scheduler of a product whose M or K is cut.
+/// The scheduler of a product whose M, N or K is cut. Groups takes a cut N for M.
 struct Grouped : Groups {
   static constexpr bool kMirrors = false;
 };
@@ -85,8 +85,8 @@ struct Jobs<Tile, Grouped> {
     if (groups.cuts_k) steps = larger(ceil_div(tile.end - tile.begin, Tile::kStepK), 1);
     return {tile.group,
             tile.group,
-            row,
-            col * Tile::kOutputCols,
+            Tile::kCutsN ? col * Tile::kM : row,
+            Tile::kCutsN ? row : col * Tile::kOutputCols,
             is_past_groups ? list.units_each : 0,
             tile.row_end == 0 ? 0 : steps,
             groups.cuts_k ? tile.begin : 0,

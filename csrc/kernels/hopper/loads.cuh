@@ -13,6 +13,7 @@
 #include "kernels/common/chunk.cuh"
 #include "kernels/hopper/pipeline.cuh"
 #include "kernels/hopper/setup.h"
+#include "layout/weight.h"
 #include "ptx/tma.cuh"
 
 namespace mygemm::hopper {
@@ -60,10 +61,11 @@ struct ThroughMaps {
   template <class Loop>
   MYGEMM_DEVICE bool open(const Job& job, Loop loop) const {
     return with_major([&](auto major) {
-      return as_constant(!Boxes::kSkewed && source.multicast, [&](auto multicast) {
-        return as_constant(!Boxes::kSkewed && source.read_once, [&](auto once) {
-          return loop(
-              source.bytes, [&](int step, typename Tile::Stage& stage, std::uint64_t& barrier) {
+      return as_constant(
+          !Boxes::kSkewed && !Tile::kDecodes && source.multicast, [&](auto multicast) {
+            return as_constant(!Boxes::kSkewed && source.read_once, [&](auto once) {
+              return loop(source.bytes, [&](int step, typename Tile::Stage& stage,
+                                            std::uint64_t& barrier) {
                 for_each_box<decltype(major)::value>(
                     job, step, decltype(multicast)::value,
                     [&](int map, ptx::BoxOrigin origin, int offset) {
@@ -73,8 +75,8 @@ struct ThroughMaps {
                           rank & -2);
                     });
               });
-        });
-      });
+            });
+          });
     });
   }
 
@@ -95,7 +97,7 @@ struct ThroughMaps {
     const int k = (Tile::kIsGrouped ? job.first_k : 0) + step * Tile::kStepK;
     ptx::BoxOrigin origin{kMajor == Major::k ? k : mn, kMajor == Major::k ? mn : k,
                           source.batched ? job.entry : 0};
-    if (Tile::kIsGrouped && (kIsA || (kMajor == Major::mn && source.ragged))) {
+    if (Tile::kIsGrouped && !Tile::kCutsN && (kIsA || (kMajor == Major::mn && source.ragged))) {
       origin = ptx::BoxOrigin::ragged(origin.along_line, origin.line, job.end);
     }
     Boxes::template for_each<kMajor>(source, multicast ? (rank & 1) * source.box_lines : 0, origin,
@@ -131,6 +133,46 @@ template <class Tile, Side kSide, int kMatrices = 1>
 using Tma = ThroughMaps<Tile, kSide, kMatrices,
                         SwizzledBoxes<kSide == Side::a ? Tile::kM : Tile::kOutputCols,
                                       layout::WgmmaTile::kDepthBytes / Tile::kStepK, kMatrices>>;
+
+/// The data and the scales. Both maps count 16-bit units.
+template <class Tile>
+struct WeightBoxes {
+  static constexpr bool kSkewed = false;
+
+  template <Major, class Visitor>
+  static MYGEMM_DEVICE void for_each(const Source& source, int /*first_line*/,
+                                     ptx::BoxOrigin origin, Visitor visit) {
+    constexpr int kRows = Tile::kWeightBits == 4 ? layout::kPackedRows : 1;
+    const int k = origin.along_line;
+    visit(0,
+          {k / kWeightTileK * (kRows * kWeightTileK * Tile::kWeightBits / 16), origin.line / kRows,
+           origin.entry},
+          0);
+    visit(1, {2 * origin.line, k >> source.group_shift, origin.entry}, Tile::kWeightBytes);
+  }
+};
+
+/// A quantised weight as it is stored, for the consumers to decode.
+template <class Tile>
+using Weights = ThroughMaps<Tile, Side::a, 2, WeightBoxes<Tile>>;
+
+template <class Tile>
+struct DeepBoxes {
+  static constexpr bool kSkewed = false;
+
+  template <Major, class Visitor>
+  static MYGEMM_DEVICE void for_each(const Source& /*source*/, int /*first_line*/,
+                                     ptx::BoxOrigin origin, Visitor visit) {
+    constexpr layout::WgmmaTile kTile{Major::k, Tile::kN};
+    visit(0, origin, 0);
+    origin.along_line += kTile.depth();
+    visit(0, origin, kTile.bytes());
+  }
+};
+
+/// The B that meets it: two layout::WgmmaTile, one after the other along K.
+template <class Tile>
+using Deep = ThroughMaps<Tile, Side::b, 1, DeepBoxes<Tile>>;
 
 struct SkewedBoxes {
   static constexpr bool kSkewed = true;

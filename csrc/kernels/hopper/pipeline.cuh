@@ -39,9 +39,14 @@ struct TileConfig {
   static constexpr bool kPingPong = kVariant.style == Style::ping_pong;
   static constexpr bool kRealigns = kVariant.style == Style::realigning;
   static constexpr bool kFeedsA = kVariant.feeds_a();
+  static constexpr bool kDecodes = kVariant.decodes();
+  static constexpr int kWeightBits = kVariant.weight_bits();
+  static constexpr int kWeightBytes = kVariant.weight_bytes();
   static constexpr bool kHasTerms = kVariant.has_terms();
   static constexpr bool kPromotes = kVariant.promotes();
   static constexpr bool kIsGrouped = kVariant.is_grouped();
+  /// The weights are A, so it is N that is cut.
+  static constexpr bool kCutsN = kIsGrouped && kDecodes;
   static constexpr bool kGathers = kVariant.grouping == Grouping::gather;
   static constexpr bool kIsFused = kVariant.is_fused();
   static constexpr int kKeptFactors = kVariant.kept_factors();

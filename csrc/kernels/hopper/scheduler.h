@@ -106,11 +106,15 @@ constexpr Division divide(const Problem& problem, const Schedule& schedule, cons
     division.job_rows = triangle.rows();
     division.job_cols = triangle.cols();
   }
-  const std::int64_t all_rows = problem.grouped()
-                                    ? layout::most_tile_rows(problem, division.job_height)
-                                    : problem.batch * division.job_rows;
-  division.jobs = all_rows * division.job_cols * schedule.scratch_slices() -
-                  (schedule.tail ? schedule.tail->jobs : 0);
+  division.jobs =
+      problem.batch * division.job_rows * division.job_cols * schedule.scratch_slices() -
+      (schedule.tail ? schedule.tail->jobs : 0);
+  if (problem.cut == Cut::m) {
+    division.jobs = layout::most_tile_rows(problem, division.job_height) * division.job_cols;
+  } else if (problem.cut == Cut::n) {
+    division.jobs =
+        layout::most_tile_rows(problem.transposed(), division.job_width) * division.job_rows;
+  }
   // A band about this tall makes one wave of large tiles a square.
   constexpr int kBandRows = 2048;
   division.band =
@@ -122,8 +126,9 @@ constexpr Division divide(const Problem& problem, const Schedule& schedule, cons
   // A cluster that reduces reuses its pipeline for the partial sums, so it does one job. Otherwise
   // leave a few SMs idle if that costs no extra wave: equal waves share more through L2.
   const std::int64_t fewest = ceil_div(division.jobs, division.waves);
+  const bool cuts_outputs = problem.cut == Cut::m || problem.cut == Cut::n;
   const bool equal_waves =
-      division.waves == 1 || (problem.cut != Cut::m && 25 * fewest >= 24 * std::int64_t{resident});
+      division.waves == 1 || (!cuts_outputs && 25 * fewest >= 24 * std::int64_t{resident});
   division.clusters = in_cluster ? division.jobs : equal_waves ? fewest : resident;
   division.sharers_of_a = smaller(division.job_cols, ceil_div(division.clusters, division.band));
   return division;
@@ -140,7 +145,7 @@ struct Job {
   // The rest is of a grouped product.
   int first_k = 0;  ///< Where step 0 starts.
   int end = 0;      ///< Of the group, along the axis that is cut.
-  int row_end = 0;  ///< Of the rows of D that the job may store.
+  int row_end = 0;  ///< Of the rows of D that the job may store, or its columns if N is cut.
 };
 
 /// A Division as the kernel reads it. A block's first job is on the critical path of a small

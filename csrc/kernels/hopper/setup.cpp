@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "kernels/hopper/tensor_map.h"
+#include "layout/weight.h"
 
 namespace mygemm::hopper {
 namespace {
@@ -14,7 +15,8 @@ using layout::SkewedTile;
 constexpr std::int64_t kL2Bytes = 50 << 20;  // Of every GPU that has wgmma, near enough.
 
 Source source_of(DType dtype, const Lines& lines, bool multicast, bool ragged) {
-  return {dtype, lines.major, multicast, lines.entries > 1, false, ragged, 0, 0, 0};
+  return {dtype, lines.major, multicast, lines.entries > 1, false, ragged, WeightFormat::none, 0,
+          0,     0,           0};
 }
 
 /// Adds a matrix that fills `tile_extent` of each stage.
@@ -51,6 +53,23 @@ void describe_skewed(const void* base, const Lines& lines, CUtensorMap* maps,
   source.bytes = tile.bytes();
 }
 
+void describe_weight(const Variant& variant, Prepared& prepared) {
+  const auto& [problem, operands, schedule, queue] = prepared.launch;
+  const auto [data, scales, group_shift] =
+      layout::Weight::of(problem.a.quantization, problem.batch, problem.m, problem.k);
+  const int scale_lines = layout::Weight::scale_lines(group_shift);
+  const Box of_4_bits{layout::kPackedBytes / 2, variant.tile_m / layout::kPackedRows, false};
+  const Box of_8_bits{kWeightTileK / 2, variant.tile_m, true};
+  prepared.maps_a[0] =
+      encode_tensor_map(operands.a, data, variant.weight_bits() == 4 ? of_4_bits : of_8_bits);
+  prepared.maps_a[1] =
+      encode_tensor_map(operands.scale_a, scales, {2 * variant.tile_m, scale_lines, false});
+  Source& source = prepared.setup.a;
+  source.format = problem.a.quantization.format;
+  source.group_shift = static_cast<std::uint8_t>(group_shift);
+  source.bytes = variant.weight_bytes() + scale_lines * variant.tile_m * 4;
+}
+
 int steps_of(const Variant& variant, const JobList& jobs) {
   return jobs.units_each * (variant.unit_k() / variant.step_k());
 }
@@ -68,6 +87,9 @@ void prepare_loads(const Variant& variant, Prepared& prepared) {
   const Division& division = prepared.division;
   if (variant.style == Style::realigning) {
     describe_skewed(operands.a, a, prepared.maps_a, setup.skew_bytes, setup.a);
+  } else if (variant.decodes()) {
+    describe_weight(variant, prepared);
+    setup.a.read_once = problem.n <= division.job_width * problem.batch;
   } else if (!problem.gathers_a) {
     prepared.maps_a[0] = describe_boxes(operands.a, a, variant.tile_m, setup.a);
     setup.a.read_once = problem.n <= division.job_width && a.entries == problem.batch;
@@ -75,6 +97,10 @@ void prepare_loads(const Variant& variant, Prepared& prepared) {
   for (int i = 0; i < variant.tile_n / variant.output_cols(); ++i) {
     prepared.maps_b[i] =
         describe_boxes(moved(operands.b, i * operands.to_up), b, variant.output_cols(), setup.b);
+  }
+  if (variant.decodes()) {
+    setup.b.bytes *= 2;
+    return;
   }
   // Groups that fill under half a tile on average seldom need a second.
   const std::int64_t rows =
@@ -103,7 +129,7 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
   }
   setup.has_map_d = setup.route == Route::tma_columns ||
                     (setup.route == Route::tma_rows && variant.output_cols() >= kPatchCols);
-  setup.d_is_ragged = problem.cut == Cut::m;
+  setup.d_is_ragged = problem.cut == Cut::m || problem.cut == Cut::n;
   setup.keeps_factors = problem.keeps_factors;
   const auto map_of = [&](const void* base, const Matrix& matrix) {
     return encode_tensor_map(base, layout::lines_of_output(matrix, prepared.launch.problem),
@@ -139,6 +165,8 @@ void launch_16_bit(const Prepared& prepared) {
       return launch_instance<kDType, Unit::grouped>(prepared);
     case Unit::fused:
       return launch_instance<kDType, Unit::fused>(prepared);
+    case Unit::quantized:
+      return launch_instance<kDType, Unit::quantized>(prepared);
   }
 }
 

@@ -18,10 +18,12 @@ struct Source {
   bool multicast;  ///< Each block of the pair loads half the lines of every box, for both.
   bool batched;
   bool read_once;
-  bool ragged;    ///< Its lines are cut into groups.
-  int boxes;      ///< Fewer than fill the tile if the whole operand is narrower.
-  int box_lines;  ///< Likewise.
-  int bytes;      ///< What arrives in one stage, from both blocks.
+  bool ragged;  ///< Its lines are cut into groups.
+  WeightFormat format;
+  std::uint8_t group_shift;  ///< Of a quantised weight: see layout::Weight.
+  int boxes;                 ///< Fewer than fill the tile if the whole operand is narrower.
+  int box_lines;             ///< Likewise.
+  int bytes;                 ///< What arrives in one stage, from both blocks.
 };
 
 struct Setup {
@@ -62,9 +64,10 @@ struct Prepared {
 };
 
 /// The 16-bit instances are spread over several files, to compile side by side.
-enum class Unit : std::uint8_t { plain, grouped, fused };
+enum class Unit : std::uint8_t { plain, grouped, fused, quantized };
 
 constexpr Unit unit_of(const Variant& variant) {
+  if (variant.decodes()) return Unit::quantized;
   return variant.is_fused() ? Unit::fused : variant.is_grouped() ? Unit::grouped : Unit::plain;
 }
 

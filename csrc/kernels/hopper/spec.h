@@ -65,7 +65,7 @@ constexpr Route route_of(const Variant& variant, const Problem& problem) {
   }
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   if (variant.staging_bytes() == 0 || !d.dense() || d.pitch > kMaxExtent) return Route::scatter;
-  const bool cuts_lines = problem.cut == Cut::m && d.major == layout::Major::mn;
+  const bool cuts_lines = problem.cut == (d.major == layout::Major::mn ? Cut::m : Cut::n);
   const bool ends_whole =
       d.length % d.vector_elements() == 0 || problem.epilogue == EpilogueKind::exponential;
   if (can_load(d) && ends_whole && !cuts_lines) {
@@ -100,7 +100,13 @@ constexpr const char* kind_refusal(const Variant& variant, const Problem& proble
       (problem.structure == Structure::dense || is_complex(dtype))) {
     return "it computes real symmetric products only";
   }
+  if (variant.weight_bits() != problem.weight_bits()) {
+    return problem.quantized() ? "it does not decode such weights"
+                               : "it takes quantised weights only";
+  }
   switch (variant.math) {
+    case Math::w4:
+    case Math::w8:
     case Math::half:
       return is_16_bit_float(dtype) ? nullptr : "it multiplies float16 and bfloat16 only";
     case Math::int8:
@@ -132,6 +138,9 @@ constexpr bool finishes(const Variant& variant, const Problem& problem) {
 
 constexpr const char* operand_refusal(const Variant& variant, const Problem& problem) {
   if (variant.has_terms()) return nullptr;
+  if (variant.decodes() && !problem.a.is_quantized()) return "the weight must be A";
+  if (variant.decodes() && larger(problem.m, problem.k) >= layout::kRaggedLines / 2)
+    return "a weight's side reaches 2^29";
   const layout::Lines a = layout::lines_of_a(problem);
   const layout::Lines b = layout::lines_of_b(problem);
   const bool realigns = variant.style == Style::realigning;
@@ -153,6 +162,7 @@ constexpr std::int64_t gathered_pitch(const Problem& problem) {
 constexpr bool cuts_between_lines(const Problem& problem) {
   const bool a_is_k_major = layout::lines_of_a(problem).major == layout::Major::k;
   if (problem.cut == Cut::m) return a_is_k_major;
+  if (problem.cut == Cut::n) return layout::lines_of_b(problem).major == layout::Major::k;
   return !a_is_k_major && layout::lines_of_b(problem).major == layout::Major::mn;
 }
 
@@ -171,7 +181,7 @@ constexpr const char* group_refusal(const Variant& variant, const Problem& probl
   if (problem.gathers_a && (pitch | a.length) % a.vector_elements() != 0) {
     return "gathered lines, and their pitch, must be multiples of 16 bytes";
   }
-  if (problem.has_c && problem.c.strides.row != 0 && problem.m > 1)
+  if (problem.cut != Cut::n && problem.has_c && problem.c.strides.row != 0 && problem.m > 1)
     return "C must be a row for each group";
   if (problem.gated() && (problem.cut != Cut::m || variant.form != Form::gated)) {
     return "it does not gate these groups";
@@ -206,6 +216,8 @@ constexpr const char* schedule_refusal(const Problem& problem, const Schedule& s
       return "a cluster has at most 8 blocks";
     }
   }
+  if (schedule.multicast != Multicast::none && variant.decodes())
+    return "this variant does not multicast";
   if (schedule.multicast == Multicast::a && variant.style == Style::realigning) {
     return "a realigned operand cannot be multicast";
   }
@@ -259,7 +271,7 @@ constexpr Tail tail_of(const Problem& problem, const Schedule& schedule, const D
   const Schedule main{schedule.variant, schedule.splits, schedule.reduction, schedule.multicast};
   const Variant& large = kVariants[main.variant];
   if (problem.batch > 1 || main.splits > 1 || large.form == Form::triangle ||
-      problem.has_extras() || refusal(problem, main, device) != nullptr) {
+      problem.has_extras() || large.decodes() || refusal(problem, main, device) != nullptr) {
     return {};
   }
   const Division division = divide(problem, main, device);

@@ -32,6 +32,8 @@ enum class Math : std::uint8_t {
   half,  ///< float16 or bfloat16.
   int8,  ///< Signed or not.
   fp8,
+  w4,  ///< As half, with an A of 4-bit weights that the consumers decode.
+  w8,
   // The rest are the schemes of split float32.
   tf32,
   fp16x3,
@@ -94,6 +96,8 @@ struct Variant {
   }
   constexpr int output_cols() const { return form == Form::gated ? tile_n / 2 : tile_n; }
 
+  constexpr int weight_bits() const { return math == Math::w4 ? 4 : math == Math::w8 ? 8 : 0; }
+  constexpr bool decodes() const { return weight_bits() > 0; }
   constexpr bool is_8_bit() const { return math == Math::int8 || math == Math::fp8; }
   constexpr std::optional<split_fp32::Scheme> scheme() const {
     if (math < Math::tf32) return std::nullopt;
@@ -112,18 +116,24 @@ struct Variant {
   constexpr bool feeds_a() const { return math == Math::tf32 && style == Style::cooperative; }
 
   /// How much of K a stage holds. Slices are made of whole units.
-  constexpr int step_k() const { return math == Math::half ? 64 : is_8_bit() ? 128 : 32; }
+  constexpr int step_k() const {
+    return math == Math::half ? 64 : is_8_bit() || decodes() ? 128 : 32;
+  }
   constexpr int unit_k() const { return larger(step_k(), layout::kSliceUnit); }
   /// In a step, for each 64 rows. Term i of A meets term j of B if i + j is less than terms().
   constexpr int instructions() const {
-    if (!has_terms()) return layout::WgmmaTile::kInstructions;
+    if (!has_terms()) return (decodes() ? 2 : 1) * layout::WgmmaTile::kInstructions;
     return terms_of_a() == terms_of_b() ? terms() * (terms() + 1) : 2 * terms();
   }
 
   constexpr int row_bytes(int operand_terms) const {
-    return has_terms() ? 2 * step_k() * operand_terms : layout::WgmmaTile::kDepthBytes;
+    return has_terms() || decodes() ? 2 * step_k() * operand_terms : layout::WgmmaTile::kDepthBytes;
   }
+  /// A weight's part of a stage has its data, and then its words of scales.
+  constexpr int weight_bytes() const { return tile_m * step_k() * weight_bits() / 8; }
   constexpr int a_stage_bytes() const {
+    const int scale_lines = math == Math::w4 ? step_k() / kSmallestGroup : 1;
+    if (decodes()) return round_up(weight_bytes() + scale_lines * tile_m * 4, 1024);
     return style == Style::realigning ? layout::SkewedTile{layout::Major::k}.bytes()
                                       : tile_m * row_bytes(terms_of_a());
   }
@@ -131,7 +141,8 @@ struct Variant {
   constexpr int pipeline_bytes() const { return stages * (a_stage_bytes() + b_stage_bytes()); }
   /// 4-byte results need none, and the narrowest 8-bit tile does better with one more stage.
   constexpr int staging_bytes() const {
-    const bool stages_results = math == Math::half || (is_8_bit() && tile_n >= kPatchCols);
+    const bool stages_results =
+        math == Math::half || decodes() || (is_8_bit() && tile_n >= kPatchCols);
     const int per_warp = (form == Form::gate_backward ? 2 : 1) * kStagingBytes;  // Factors come in.
     return stages_results ? consumers() * 4 * per_warp : 0;
   }
@@ -227,6 +238,24 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_64x128_grouped_gather",        Math::half,  64, 128, 4, 2, Style::cooperative, Form::dense, Grouping::gather},
     {"wgmma_128x256_grouped_gather_gated", Math::half, 128, 256, 4, 1, Style::cooperative, Form::gated, Grouping::gather},
     {"wgmma_64x128_grouped_gather_gated",  Math::half,  64, 128, 4, 2, Style::cooperative, Form::gated, Grouping::gather},
+
+    {"wgmma_64x16_w4",           Math::w4,  64,  16, 10, 2},
+    {"wgmma_128x16_w4",          Math::w4, 128,  16, 12, 1},
+    {"wgmma_128x16_w4_two",          Math::w4, 128,  16, 5, 2},
+    {"wgmma_64x32_w4",           Math::w4,  64,  32,  7, 2},
+    {"wgmma_128x32_w4",          Math::w4, 128,  32, 10, 1},
+    {"wgmma_64x64_w4",           Math::w4,  64,  64,  4, 2},
+    {"wgmma_128x64_w4",          Math::w4, 128,  64,  7, 1},
+    {"wgmma_128x128_w4",         Math::w4, 128, 128,  4, 1},
+    {"wgmma_64x16_w8",           Math::w8,  64,  16,  7, 2},
+    {"wgmma_128x16_w8",          Math::w8, 128,  16,  9, 1},
+    {"wgmma_128x64_w8",          Math::w8, 128,  64,  5, 1},
+    {"wgmma_128x128_w8",         Math::w8, 128, 128,  3, 1},
+    {"wgmma_64x16_w4_grouped",   Math::w4,  64,  16, 10, 2, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x64_w4_grouped",  Math::w4, 128,  64,  7, 1, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x128_w4_grouped", Math::w4, 128, 128,  4, 1, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_64x16_w8_grouped",   Math::w8,  64,  16,  7, 2, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x64_w8_grouped",  Math::w8, 128,  64,  5, 1, Style::cooperative, Form::dense, Grouping::groups},
 
     {"wgmma_128x192_activated",                     Math::half, 128, 192, 4, 1, Style::ping_pong,   Form::activated},
     {"wgmma_128x128_activated",                     Math::half, 128, 128, 6, 1, Style::ping_pong,   Form::activated},

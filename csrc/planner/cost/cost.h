@@ -26,6 +26,9 @@ CostFunction wgmma_cost;
 double grouped_cost(const Problem& problem, const Plan& plan, const Device& device,
                     const Constants& constants);
 
+/// A product with a quantised weight, grouped or not, as the kernel sees it.
+double quantized_cost(const Problem& problem, const Plan& plan, const Device& device);
+
 /// All of a plan's kernels, on every panel of `problem`. `panel` is the first, and `seen` its
 /// kernel_problem.
 double plan_cost(const Problem& problem, const Problem& panel, const Problem& seen,

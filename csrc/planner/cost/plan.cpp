@@ -75,6 +75,7 @@ double panel_count(const Problem& problem, const Problem& panel, const Plan& pla
 
 double plan_cost(const Problem& problem, const Problem& panel, const Problem& seen,
                  const Plan& plan, const Device& device, const Constants& constants) {
+  if (problem.quantized()) return quantized_cost(problem, plan, device);
   if (problem.grouped()) return grouped_cost(problem, plan, device, constants);
   CostFunction* const kernel_cost = rules_of(plan.family).microseconds;
   double time = prepare_cost(panel, plan, device, constants);

@@ -52,7 +52,7 @@ struct WarpOutput {
   MYGEMM_DEVICE Addend addend() const {
     if (Tile::kReadsFactors) return Addend::none;
     const bool is_bias = (Tile::kIsGrouped || Tile::kIsFused) && setup.addend != Addend::none;
-    return is_bias ? Addend::by_column : setup.addend;
+    return !is_bias ? setup.addend : Tile::kCutsN ? Addend::by_row : Addend::by_column;
   }
 
   /// Only the last patch can be narrower than kPatchCols.
@@ -79,10 +79,11 @@ struct WarpOutput {
   /// How many rows from `first` on, and how many of the tile's columns, are to be stored. May be
   /// negative.
   MYGEMM_DEVICE int rows_from(int first) const {
-    return (Tile::kIsGrouped ? job.row_end : static_cast<int>(epilogue.m)) - first;
+    return (Tile::kIsGrouped && !Tile::kCutsN ? job.row_end : static_cast<int>(epilogue.m)) - first;
   }
   MYGEMM_DEVICE int cols() const {
-    return smaller(static_cast<int>(epilogue.n) - job.col, Tile::kOutputCols);
+    return smaller((Tile::kCutsN ? job.row_end : static_cast<int>(epilogue.n)) - job.col,
+                   Tile::kOutputCols);
   }
 
   /// For what is read, a place past an edge repeats the last one. Its results are never stored.

@@ -10,6 +10,7 @@
 #pragma once
 
 #include <iterator>
+#include <type_traits>
 
 #include "kernels/common/dispatch.cuh"
 #include "kernels/common/element.cuh"
@@ -20,6 +21,7 @@
 #include "kernels/sm80/mma/fragment.cuh"
 #include "kernels/sm80/mma_direct/share.cuh"
 #include "kernels/sm80/mma_direct/spec.h"
+#include "kernels/sm80/mma_direct/weight_share.cuh"
 #include "kernels/sm80/mma_fp32/terms.cuh"
 #include "layout/divisor.h"
 #include "layout/k_slice.h"
@@ -37,6 +39,7 @@ struct Configuration {
   static constexpr int kTileM = kVariants[kVariant].tile_m;
   static constexpr int kTileN = kVariants[kVariant].tile_n;
   static constexpr int kWarps = kVariants[kVariant].warps;
+  static constexpr int kWeightBits = kVariants[kVariant].weight_bits;
   static constexpr int kThreads = kWarps * kWarpSize;
   // For device code alone. Turing and Ada hold only 16 and 24 blocks.
   static constexpr int kBlocksPerSm =
@@ -44,11 +47,11 @@ struct Configuration {
   static constexpr bool kHasInstruction = ptx::kCodeCapability >= mma::least_capability(kDType);
 };
 
-template <class Element>
+template <class Config, class Element = typename Config::Element>
 struct Arguments {
   Warmup warmup;
   Operand<Element> a;
-  Operand<Element> b;
+  std::conditional_t<Config::kWeightBits == 0, Operand<Element>, WeightOperand> b;
   /// Blocks are numbered along D's shorter side first, so those that share a part of the larger
   /// operand run together.
   layout::Divisor short_side;
@@ -95,8 +98,12 @@ class WarpTile {
   using Element = typename Config::Element;
 
  public:
-  using ShareOfA = Share<Element, Config::kTileM, Side::a>;
-  using ShareOfB = Share<Element, Config::kTileN, Side::b>;
+  using ShareOfA =
+      std::conditional_t<Config::kWeightBits == 4, Share<Element, Config::kTileM, Side::a, 2>,
+                         Share<Element, Config::kTileM, Side::a>>;
+  using ShareOfB =
+      std::conditional_t<Config::kWeightBits == 0, Share<Element, Config::kTileN, Side::b>,
+                         WeightShare<Element, Config::kTileN, Config::kWeightBits>>;
 
   /// Adds the step that the shares hold.
   MYGEMM_DEVICE void add(const ShareOfA& a, const ShareOfB& b, [[maybe_unused]] int k_left,
@@ -222,9 +229,10 @@ MYGEMM_DEVICE void store(const LinearEpilogue<Element>& epilogue, const BlockTil
   }
 }
 
-template <class Config, class Element>
-MYGEMM_DEVICE void compute_tile(const Arguments<Element>& arguments) {
-  constexpr int kTurn = Config::kWarps * kStepK;
+template <class Config, class Element = typename Config::Element>
+MYGEMM_DEVICE void compute_tile(const Arguments<Config>& arguments) {
+  constexpr int kSteps = WarpTile<Config>::ShareOfB::kSteps;
+  constexpr int kTurn = Config::kWarps * kSteps * kStepK;
   const auto warp = static_cast<int>(threadIdx.x / kWarpSize);
   const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
   const LinearEpilogue<Element>& epilogue = arguments.epilogue;
@@ -235,7 +243,7 @@ MYGEMM_DEVICE void compute_tile(const Arguments<Element>& arguments) {
   const BlockTile block{d_entry,
                         (arguments.is_tall ? on_long_side : on_short_side) * Config::kTileM,
                         (arguments.is_tall ? on_short_side : on_long_side) * Config::kTileN};
-  const int first_k = static_cast<int>(arguments.slices[slice].begin) + warp * kStepK;
+  const int first_k = static_cast<int>(arguments.slices[slice].begin) + warp * kSteps * kStepK;
   const auto end_k = static_cast<int>(arguments.slices[slice].end);
   typename WarpTile<Config>::ShareOfA a(arguments.a, entry, block.row, first_k, lane);
   typename WarpTile<Config>::ShareOfB b(arguments.b, entry, block.col, first_k, lane);
@@ -247,10 +255,14 @@ MYGEMM_DEVICE void compute_tile(const Arguments<Element>& arguments) {
   for (int k_left = end_k - first_k; k_left > 0; k_left -= kTurn) {
     a.load(k_left);
     b.load(k_left);
-    a.arrange();
-    b.arrange();
-    sums.add(a, b, k_left, lane);
-    a.advance(kTurn);
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      if (step > 0) a.load(k_left - step * kStepK);
+      a.arrange();
+      b.arrange(step);
+      sums.add(a, b, k_left, lane);
+      a.advance(step + 1 < kSteps ? kStepK : kTurn - step * kStepK);
+    }
     b.advance(kTurn);
   }
 
@@ -265,11 +277,21 @@ MYGEMM_DEVICE void compute_tile(const Arguments<Element>& arguments) {
 template <class Config, class Element = typename Config::Element, int kTileM = Config::kTileM,
           int kTileN = Config::kTileN>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
-    mma_direct_kernel(const __grid_constant__ Arguments<Element> arguments) {
+    mma_direct_kernel(const __grid_constant__ Arguments<Config> arguments) {
   if constexpr (Config::kHasInstruction) {
     compute_tile<Config>(arguments);
   } else {
     __trap();  // spec.h refuses such a launch.
+  }
+}
+
+template <class Config>
+auto operand_b(const Launch& launch) {
+  if constexpr (Config::kWeightBits > 0) {
+    return WeightOperand::of(launch);
+  } else {
+    return Operand<typename Config::Element>::of(
+        launch.operands.b, layout::lines_of_b(launch.problem), Config::kTileN);
   }
 }
 
@@ -279,10 +301,10 @@ void launch_variant(const Launch& launch, int shared_bytes) {
   const std::int64_t rows = ceil_div(problem.m, Config::kTileM);
   const std::int64_t cols = ceil_div(problem.n, Config::kTileN);
   const int splits = launch.schedule.splits;
-  const Arguments<Element> arguments{
+  const Arguments<Config> arguments{
       Warmup::of(launch),
       Operand<Element>::of(launch.operands.a, layout::lines_of_a(problem), Config::kTileM),
-      Operand<Element>::of(launch.operands.b, layout::lines_of_b(problem), Config::kTileN),
+      operand_b<Config>(launch),
       layout::Divisor::of(smaller(rows, cols)),
       layout::Divisor::of(larger(rows, cols)),
       layout::Divisor::of(splits),

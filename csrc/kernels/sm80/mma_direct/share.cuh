@@ -36,10 +36,13 @@ struct Operand {
   }
 };
 
-template <class Element, int kExtent, layout::Side kSide>
+/// With a kWidth of 2, the runs are the pairs that mma.sync itself gives a lane.
+template <class Element, int kExtent, layout::Side kSide,
+          int kWidth = kVectorBytes / sizeof(Element)>
 class Share {
  public:
   static constexpr int kRows = kExtent / 8;
+  static constexpr int kSteps = 1;  ///< That one load brings.
 
   MYGEMM_DEVICE Share(const Operand<Element>& operand, int entry, int first_mn, int first_k,
                       int lane)
@@ -59,7 +62,7 @@ class Share {
   }
 
   /// Waits for those loads. It is a step of its own, so that both operands' are under way at once.
-  MYGEMM_DEVICE void arrange() {
+  MYGEMM_DEVICE void arrange(int /*step*/ = 0) {
     if (kPerWord == 2 && !operand_.in_vectors) {
 #pragma unroll
       for (int i = 0; i < kWords; ++i) words_[i] = pair(words_[2 * i], words_[2 * i + 1], 0);
@@ -92,7 +95,6 @@ class Share {
 
  private:
   static constexpr int kDepth = kStepK / 4;
-  static constexpr int kWidth = kVectorBytes / sizeof(Element);
   static constexpr int kPerWord = 4 / sizeof(Element);
   static constexpr int kWords = kRows * kDepth / kPerWord;
 

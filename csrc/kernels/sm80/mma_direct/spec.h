@@ -14,13 +14,16 @@ namespace mygemm::mma_direct {
 
 /// How much of K a warp loads at a time.
 inline constexpr int kStepK = 32;
+/// The same in every variant for quantised weights, so that all sum in one order.
+inline constexpr int kDecodingWarps = 8;
 
 struct Variant {
   std::string_view name;
   bool splits_float32;  ///< As bf16x6. The others take float16 and bfloat16.
   int tile_m;
   int tile_n;
-  int warps;  ///< Each covers the whole tile, and takes the steps of K in turn.
+  int warps;            ///< Each covers the whole tile, and takes the steps of K in turn.
+  int weight_bits = 0;  ///< Of a quantised B, of which a turn is four steps.
 };
 
 // clang-format off
@@ -42,13 +45,20 @@ inline constexpr Variant kVariants[] = {
     {"mma_direct_16x16x128_bf16x6", true, 16, 16, 4},
     {"mma_direct_16x16x256_bf16x6", true, 16, 16, 8},
     {"mma_direct_16x16x512_bf16x6", true, 16, 16, 16},
+    {"mma_direct_16x16_w4", false, 16, 16, kDecodingWarps, 4},
+    {"mma_direct_16x32_w4", false, 16, 32, kDecodingWarps, 4},
+    {"mma_direct_32x32_w4", false, 32, 32, kDecodingWarps, 4},
+    {"mma_direct_16x16_w8", false, 16, 16, kDecodingWarps, 8},
+    {"mma_direct_32x32_w8", false, 32, 32, kDecodingWarps, 8},
 };
 // clang-format on
 
 /// That the registers allow.
 constexpr int blocks_per_sm(const Variant& variant) {
   const int area = variant.tile_m * variant.tile_n;
-  const int warps = variant.splits_float32 ? (area > 256 ? 8 : 16) : (area > 256 ? 16 : 24);
+  const bool is_heavy = variant.splits_float32 || variant.weight_bits > 0;
+  const int warps = is_heavy ? (area > 512 || (variant.splits_float32 && area > 256) ? 8 : 16)
+                             : (area > 256 ? 16 : 24);
   return warps / variant.warps;
 }
 
@@ -79,6 +89,11 @@ constexpr const char* refusal(const Problem& problem, const Schedule& schedule,
     return variant.splits_float32 ? "this tile is built for float32 only"
                                   : "this tile is built for float16 and bfloat16 only";
   }
+  if (variant.weight_bits != problem.weight_bits()) {
+    return problem.quantized() ? "it does not decode such weights"
+                               : "it takes quantised weights only";
+  }
+  if (problem.quantized() && schedule.splits > 1) return "this variant cannot split K";
   if (const char* reason = mma::capability_refusal(problem.dtype(), device)) return reason;
   if (larger(larger(problem.m, problem.n), problem.k) > kMaxTiledExtent) {
     return "a size is too close to 2^31 for this kernel's counters";

@@ -1,0 +1,7 @@
+#include "kernels/hopper/instances.cuh"
+
+namespace mygemm::hopper {
+
+template void launch_instance<DType::bf16, Unit::quantized>(const Prepared&);
+
+}  // namespace mygemm::hopper
