@@ -41,8 +41,8 @@ template <class Element>
 class Int4 {
  public:
   Int4() = default;
-  MYGEMM_DEVICE Int4(WeightFormat format, std::uint32_t scales, int /*quarter*/)
-      : scale_(__byte_perm(scales, 0, 0x1010)) {
+  MYGEMM_DEVICE Int4(WeightFormat format, std::uint32_t scales, int /*quarter*/) {
+    scale_ = __byte_perm(scales, 0, 0x1010);
     const bool has_offset = format == WeightFormat::int4_offset;
     const std::uint32_t second = __byte_perm(scales, 0, 0x3232);
     shift_ = has_offset ? (kBase + 8 * kBothHalves) | kMinusZeros
@@ -97,7 +97,7 @@ class Int8 {
  public:
   Int8() = default;
   MYGEMM_DEVICE Int8(WeightFormat /*format*/, std::uint32_t scales, int /*quarter*/)
-      : scale_(__uint_as_float(scales)) {}
+      : scale_(widen<float, float>(scales)) {}
 
   MYGEMM_DEVICE std::uint32_t operator()(std::uint32_t word, int i) const {
     const auto value = [&](int byte) {
@@ -117,7 +117,7 @@ class Fp8 {
  public:
   Fp8() = default;
   MYGEMM_DEVICE Fp8(WeightFormat /*format*/, std::uint32_t scales, int /*quarter*/)
-      : scale_(__uint_as_float(scales)) {}
+      : scale_(widen<float, float>(scales)) {}
 
   MYGEMM_DEVICE std::uint32_t operator()(std::uint32_t word, int i) const {
     const __half2 pair =

@@ -72,7 +72,8 @@ struct TileConfig {
   // can, so the producers then bring two idle warps. A grouped product has work for those: one
   // finds the jobs, and the other helps to gather A.
   static constexpr bool kTradesRegisters =
-      kVariant.consumers() == 2 && (kRealigns || kPromotes || kRowBlocks * kN / 2 > 96);
+      kVariant.consumers() == 2 &&
+      (kRealigns || kPromotes || kRowBlocks * kN / 2 + (kDecodes ? 48 : 0) > 96);
   static constexpr int kConsumerWarps = 4 * kVariant.consumers();
   static constexpr int kProducerWarp = kConsumerWarps + (kRealigns ? 4 : 0);
   /// From kProducerWarp on, those that are not idle.

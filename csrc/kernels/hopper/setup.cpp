@@ -112,7 +112,7 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
   const auto& [problem, operands, schedule, queue] = prepared.launch;
   Setup& setup = prepared.setup;
   setup.route = route_of(variant, problem);
-  setup.addend = addend_of(problem);
+  setup.addend = variant.decodes() && problem.has_c ? Addend::by_row : addend_of(problem);
   const std::int64_t streamed = prepared.division.clusters * prepared.division.cluster_size *
                                 (variant.pipeline_bytes() / variant.stages);
   // Of what the blocks load, about an eighth is new to L2.

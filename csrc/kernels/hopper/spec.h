@@ -65,6 +65,8 @@ constexpr Route route_of(const Variant& variant, const Problem& problem) {
   }
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   if (variant.staging_bytes() == 0 || !d.dense() || d.pitch > kMaxExtent) return Route::scatter;
+  // A weight's rows are D's columns, unless there is only one.
+  if (variant.decodes() && d.major == layout::Major::k) return Route::scatter;
   const bool cuts_lines = problem.cut == (d.major == layout::Major::mn ? Cut::m : Cut::n);
   const bool ends_whole =
       d.length % d.vector_elements() == 0 || problem.epilogue == EpilogueKind::exponential;
@@ -139,6 +141,9 @@ constexpr bool finishes(const Variant& variant, const Problem& problem) {
 constexpr const char* operand_refusal(const Variant& variant, const Problem& problem) {
   if (variant.has_terms()) return nullptr;
   if (variant.decodes() && !problem.a.is_quantized()) return "the weight must be A";
+  if (variant.decodes() &&
+      (problem.activation != Activation::none || (problem.has_c && problem.c.strides.col != 0)))
+    return "a quantised product has at most a bias";
   if (variant.decodes() && larger(problem.m, problem.k) >= layout::kRaggedLines / 2)
     return "a weight's side reaches 2^29";
   const layout::Lines a = layout::lines_of_a(problem);

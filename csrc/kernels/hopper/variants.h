@@ -241,7 +241,6 @@ inline constexpr Variant kVariants[] = {
 
     {"wgmma_64x16_w4",           Math::w4,  64,  16, 10, 2},
     {"wgmma_128x16_w4",          Math::w4, 128,  16, 12, 1},
-    {"wgmma_128x16_w4_two",          Math::w4, 128,  16, 5, 2},
     {"wgmma_64x32_w4",           Math::w4,  64,  32,  7, 2},
     {"wgmma_128x32_w4",          Math::w4, 128,  32, 10, 1},
     {"wgmma_64x64_w4",           Math::w4,  64,  64,  4, 2},

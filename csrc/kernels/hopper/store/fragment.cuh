@@ -25,7 +25,8 @@ struct Fragment {
   Vector<typename Output::Tile::Sum, kCount> sums[Output::Functor::kProducts];
 
   MYGEMM_DEVICE Activation activation() const {
-    return kAddend == Addend::any ? output.epilogue.activation : Activation::none;
+    return kAddend == Addend::any && !Output::Tile::kDecodes ? output.epilogue.activation
+                                                             : Activation::none;
   }
   MYGEMM_DEVICE bool has_c() const { return addend() != Addend::none; }
 

@@ -48,11 +48,13 @@ struct WarpOutput {
   int warp;
   int lane;
 
-  /// A group or a fused product has at most a bias, which spares it the code for the rest.
+  /// A grouped, fused or quantised product has at most a bias, which spares it the code for the
+  /// rest.
   MYGEMM_DEVICE Addend addend() const {
     if (Tile::kReadsFactors) return Addend::none;
-    const bool is_bias = (Tile::kIsGrouped || Tile::kIsFused) && setup.addend != Addend::none;
-    return !is_bias ? setup.addend : Tile::kCutsN ? Addend::by_row : Addend::by_column;
+    constexpr bool kAtMostBias = Tile::kIsGrouped || Tile::kIsFused || Tile::kDecodes;
+    if (!kAtMostBias || setup.addend == Addend::none) return setup.addend;
+    return Tile::kDecodes ? Addend::by_row : Addend::by_column;
   }
 
   /// Only the last patch can be narrower than kPatchCols.

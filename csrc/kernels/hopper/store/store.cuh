@@ -97,8 +97,8 @@ class Store {
       finish_in_place<Addend::in_pairs>(sums);
     }
     const Route route = output_.setup.route;
-    if (route == Route::tma_rows) return write_unrolled<Route::tma_rows>(sums);
-    if (Tile::kIsGrouped || route == Route::tma_columns)
+    if (!Tile::kDecodes && route == Route::tma_rows) return write_unrolled<Route::tma_rows>(sums);
+    if (Tile::kIsGrouped || Tile::kDecodes || route == Route::tma_columns)
       return write_unrolled<Route::tma_columns>(sums);
     write_unrolled<Route::copied_rows>(sums);
   }
@@ -223,13 +223,14 @@ class Store {
       for (int i = 0; i < kCount; ++i)
         halves[i] = static_cast<std::uint16_t>(pairs[i / 2] >> i % 2 * 16);
       scatter_rest(halves, block, patch, /*is_written=*/false);
-    } else if (!kMirrors && route == Route::copied_rows) {
+    } else if (!kMirrors && !Tile::kDecodes && route == Route::copied_rows) {
       const RowCopier copier = staged_.copier(block, patch);
       staged_.copy_rows(pairs, patch, copier);
       if ((patch + 1) * kPatchCols >= output_.cols()) copier.store_tails();
     } else {
       // Through the same tensor map, each of these writes the mirror image of the other.
-      if (kMirrors || route == Route::tma_rows) staged_.write_aligned_rows(pairs, block, patch);
+      if (kMirrors || (!Tile::kDecodes && route == Route::tma_rows))
+        staged_.write_aligned_rows(pairs, block, patch);
       if (kMirrors || route != Route::tma_rows) {
         staged_.write_columns(pairs, block, patch, kMirrors || route == Route::tma_columns);
       }
