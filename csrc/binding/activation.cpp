@@ -49,8 +49,8 @@ at::Tensor activate(const at::Tensor& tensor, Activation activation) {
 
 at::Tensor activation_backward(const at::Tensor& grad, const at::Tensor& input,
                                Activation activation) {
-  // silu_backward has no derivative.
-  if (activation == Activation::silu && (is_differentiated(grad) || is_differentiated(input))) {
+  // silu_backward has no derivative. Under vmap, a tensor does not show whether it needs one.
+  if (activation == Activation::silu && (c10::GradMode::is_enabled() || has_tangent(grad, input))) {
     const at::Tensor sigmoid = input.sigmoid();
     return grad.mul(sigmoid).mul(input.sub(input.mul(sigmoid)).add(1));
   }

@@ -148,6 +148,23 @@ def gated_layers(mesh):
             assert result.placements == (Shard(1),)
 
 
+def gated_mlps(mesh):
+    """Divided by tokens or by hidden columns, only the last sum of a gradient is still to come."""
+    shapes = (5, 7), (3, 7), (3, 7), (4, 3)
+    tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    expected = torch_gemm.gated_mlp(*tensors)
+    gradients = torch.autograd.grad(expected.square().sum(), tensors)
+    for placements, of_gradients in [
+        ((Shard(0), WHOLE, WHOLE, WHOLE), (Shard(0), Partial(), Partial(), Partial())),
+        ((WHOLE, Shard(0), Shard(0), Shard(1)), (Partial(), Shard(0), Shard(0), Shard(1))),
+    ]:
+        inputs = spread(mesh, tensors, placements)
+        result = whole(torch_gemm.gated_mlp(*inputs))
+        actual = torch.autograd.grad(result.square().sum(), inputs)
+        assert_close([result, *map(whole, actual)], [expected, *gradients])
+        assert tuple(gradient.placements[0] for gradient in actual) == of_gradients
+
+
 def compare_with_one_process(parallelise, splits_batch):
     """Once with our layers, and once with PyTorch's under routing."""
     for routed in (False, True):
@@ -200,6 +217,7 @@ SCENARIOS = (
     scaled_products,
     symmetric_products,
     gated_layers,
+    gated_mlps,
     ddp,
     fsdp2,
     column_then_row_parallel,

@@ -48,6 +48,19 @@ def freed(tensor):
     return tensor
 
 
+def saved_shapes(function, *arguments, **options):
+    """Those of the tensors that the call keeps for its backward pass."""
+    shapes = []
+
+    def pack(tensor):
+        shapes.append(tuple(tensor.shape))
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        function(*arguments, **options)
+    return shapes
+
+
 def assert_equal(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad, gradcheck, gradgradcheck
 import torch_gemm
 from torch_gemm import gated_linear
 
-from .operator_cases import assert_equal, small_integers
+from .operator_cases import assert_equal, saved_shapes, small_integers
 from .test_linear import ACTIVATIONS, operators_run, with_gradients
 
 each_activation = pytest.mark.parametrize("activation", [name for name in ACTIVATIONS if name])
@@ -26,6 +26,10 @@ def layer(device, dtype=torch.bfloat16, *, rows=(2, 5), n=7, k=3, requires_grad=
 
 def composed(x, gate, up, activation="silu"):
     return ACTIVATIONS[activation](F.linear(x, gate)) * F.linear(x, up)
+
+
+#: A gradient in bfloat16 is rounded less often than that of `composed`.
+assert_near = partial(torch.testing.assert_close, rtol=2**-6, atol=2**-9)
 
 
 def assert_rounded_once(result, x, gate, up, activation="silu"):
@@ -95,15 +99,17 @@ def test_each_input_alone_has_its_derivatives_in_16_bits(device, activation, ind
             tangent = forward_ad.unpack_dual(of_one(dual)).tangent
         return tangent, with_gradients(of_one, [tensors[index].clone().requires_grad_()])
 
-    torch.testing.assert_close(derivatives(gated_linear), derivatives(composed))
+    assert_near(derivatives(gated_linear), derivatives(composed))
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-def test_it_is_one_product_unless_a_gradient_is_recorded(mode):
+def test_it_is_one_operator_which_keeps_the_factors_for_a_gradient(mode):
     tensors = layer("cpu", requires_grad=True)
     with mode():
         names = operators_run(lambda: gated_linear(*tensors))
-    assert ("mygemm::mm" in names) == (mode is torch.enable_grad)
+        saved = saved_shapes(gated_linear, *tensors)
+    assert "mygemm::mm" not in names
+    assert saved == ([(10, 3), (3, 7), (3, 7), (10, 2, 7)] if mode is torch.enable_grad else [])
 
 
 def test_vmap_over_any_of_the_inputs():
@@ -146,7 +152,7 @@ def test_one_graph_serves_every_size_and_is_fused_in_inference(training):
         tensors = layer("cpu", rows=rows, n=n, k=k, requires_grad=True)
         if training:
             both = (compiled, composed)
-            torch.testing.assert_close(*(with_gradients(f, tensors) for f in both))
+            assert_near(*(with_gradients(f, tensors) for f in both))
         else:
             with torch.no_grad():
                 assert_rounded_once(compiled(*tensors), *tensors)

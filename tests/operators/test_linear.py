@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import torch_gemm
 
-from .operator_cases import assert_equal, small_integers
+from .operator_cases import assert_equal, saved_shapes, small_integers
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -112,7 +112,22 @@ def operators_run(function):
 def test_when_it_is_fused(activation, requires_grad):
     tensors = layer("cpu", requires_grad=requires_grad)
     names = operators_run(lambda: torch_gemm.linear(*tensors, activation=activation))
-    assert ("mygemm::addmm" in names) == (requires_grad and activation != "relu")
+    assert "mygemm::addmm" not in names
+    assert ("mygemm::_mm_activation_forward" in names) == (requires_grad and activation != "relu")
+
+
+def test_only_the_product_and_what_a_gradient_needs_are_saved():
+    x, weight, bias = layer("cpu", requires_grad=True)
+    ours, _ = both("gelu")
+    assert saved_shapes(ours, x, weight, bias) == [(10, 3), (3, 7), (10, 7)]
+    assert saved_shapes(ours, x, weight.detach(), bias) == [(3, 7), (10, 7)]
+
+
+def test_a_float32_result_of_bfloat16_operands_trains(device):
+    tensors = layer(device, torch.bfloat16, requires_grad=True)
+    wide = partial(torch_gemm.linear, out_dtype=torch.float32)
+    functions = partial(wide, activation="silu"), lambda *tensors: F.silu(wide(*tensors))
+    torch.testing.assert_close(*(with_gradients(f, tensors) for f in functions))
 
 
 def test_a_write_to_the_result_of_relu_is_noticed(device):

@@ -54,6 +54,11 @@ int main() {
               at::baddbmm(c[0], a, a.mT(), 2, 3), a);
   expect_same("gated_linear", mygemm::gated_linear(a, b[0].t(), b[1].t(), "relu"),
               a.matmul(b[0]).relu() * a.matmul(b[1]), a);
+  expect_same("gated_mlp", mygemm::gated_mlp(a, b[0].t(), b[1].t(), b[0], "relu"),
+              (a.matmul(b[0]).relu() * a.matmul(b[1])).matmul(b[0].t()), a);
+  const at::Tensor first = at::full({3}, 0, options.dtype(at::kLong));
+  expect_same("linear_cross_entropy", mygemm::linear_cross_entropy(a[0], b[0].t(), first, c, "sum"),
+              -at::addmm(c, a[0], b[0]).log_softmax(1).select(1, 0).sum(), a);
   const at::Tensor ends = at::full({2}, 3, options.dtype(at::kInt));
   expect_same("grouped_mm", mygemm::grouped_mm(a[0], b, ends, c.expand({2, 5})),
               at::addmm(c, a[0], b[0]), a);
