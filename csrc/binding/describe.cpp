@@ -81,6 +81,14 @@ bool step_alike(const at::Tensor& a, std::int64_t dim_a, const at::Tensor& b, st
          (a.size(dim_a) == 1 || a.stride(dim_a) == b.stride(dim_b));
 }
 
+const float* scale_address(const at::Tensor& scale) {
+  return scale.defined() ? scale.const_data_ptr<float>() : nullptr;
+}
+
+std::intptr_t address_of(const at::Tensor& tensor) {
+  return reinterpret_cast<std::intptr_t>(tensor.const_data_ptr());
+}
+
 }  // namespace
 
 std::optional<DType> dtype_of(at::ScalarType dtype) {
@@ -197,6 +205,19 @@ Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& o
     }
   }
   return problem;
+}
+
+Operands operands_of(const Call& call, const Factors& factors) {
+  return {call.a.const_data_ptr(),
+          call.b.const_data_ptr(),
+          factors.reads_c ? call.c.const_data_ptr() : nullptr,
+          nullptr,
+          factors.alpha,
+          factors.beta,
+          scale_address(call.scale_a),
+          scale_address(call.scale_b),
+          call.is_gated() ? address_of(call.up()) - address_of(call.b) : 0,
+          call.is_grouped() ? call.offs.const_data_ptr<std::int32_t>() : nullptr};
 }
 
 }  // namespace mygemm::binding

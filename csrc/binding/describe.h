@@ -41,4 +41,7 @@ bool weights_lie_alike(const Call& call);
 /// Without `out`, for a result that is contiguous and aligned.
 Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& out = kNoTensor);
 
+/// All but D.
+Operands operands_of(const Call& call, const Factors& factors);
+
 }  // namespace mygemm::binding

@@ -12,7 +12,7 @@ namespace mygemm::binding::expert_kernels {
 /// Nor for more than SortStep::kMostExperts.
 std::optional<Sorted> sort_by_expert(const at::Tensor& index, std::int64_t experts);
 
-// The next three also answer nothing where planner::should_fuse says so.
+// The next four also answer nothing where planner::should_fuse says so.
 
 std::optional<at::Tensor> gathered_product(const at::Tensor& a, const Sorted& sorted,
                                            const at::Tensor& b, const at::Tensor& bias);
@@ -25,6 +25,12 @@ std::optional<std::pair<at::Tensor, at::Tensor>> gated_product(const at::Tensor&
                                                                const at::Tensor& gate_up,
                                                                const at::Tensor& bias,
                                                                const Gate& gate, bool keep);
+
+/// gate_backward of gathered_product(grad, sorted, down), in that product's epilogue.
+std::optional<GateGradients> backward_through_gate(const at::Tensor& grad, const at::Tensor& down,
+                                                   const at::Tensor& factors,
+                                                   const at::Tensor& weights, const Sorted& sorted,
+                                                   const Gate& gate);
 
 std::optional<at::Tensor> apply_gate(const at::Tensor& factors, const Gate& gate);
 

@@ -35,11 +35,12 @@ Tensor weights_gradient_from_bias(const Tensor& grad, const Tensor& down_bias,
 }
 
 GateGradients through_gate(const ExpertBackwardCall& call, const Tensor& grad) {
+  if (needs_grad_hidden(call.wanted))
+    return backward_through_gate(grad, call.down, call.factors, call.weights, call.sorted,
+                                 call.gate);
   // down's gradient needs only the weighted hidden values, which do not depend on grad_hidden.
-  const Tensor grad_hidden = needs_grad_hidden(call.wanted)
-                                 ? gathered_product(grad, call.sorted, call.down, kNoTensor)
-                                 : grad.new_zeros({call.factors.size(0), call.factors.size(1) / 2});
-  return gate_backward(grad_hidden, call.factors, call.weights, call.sorted, call.gate);
+  return gate_backward(grad.new_zeros({call.factors.size(0), call.factors.size(1) / 2}),
+                       call.factors, call.weights, call.sorted, call.gate);
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <ATen/OpMathType.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/searchsorted.h>
-#include <ATen/ops/where.h>
 
 #include <algorithm>
 
@@ -32,6 +31,12 @@ Tensor expert_or_past_last(const Tensor& index, std::int64_t experts) {
 
 Tensor weights_by_place(const Tensor& weights, const Sorted& sorted) {
   return weights.flatten().index_select(0, sorted.slots).unsqueeze(1);
+}
+
+Tensor by_slot_or_zero(const Tensor& by_place, const Sorted& sorted) {
+  return rows_at(by_place, sorted.places.flatten())
+      .view_as(sorted.places)
+      .masked_fill_(sorted.places.lt(0), 0);
 }
 
 Sorted sort_by_expert(const Tensor& index, std::int64_t experts) {
@@ -86,9 +91,16 @@ GateGradients gate_backward(const Tensor& grad_hidden, const Tensor& factors, co
   // The order of PyTorch's sum would depend on the number of rows.
   const Tensor by_place =
       mygemm::bmm(hidden.unsqueeze(1), widened(grad_hidden).unsqueeze(2), {}, "ieee");
-  const Tensor dots = rows_at(by_place.flatten(), sorted.places.flatten());
   return {grad_factors, hidden.mul_(weight).to(factors.scalar_type()).contiguous(),
-          at::where(sorted.places.ge(0), dots.view_as(sorted.places), 0)};
+          by_slot_or_zero(by_place.flatten(), sorted)};
+}
+
+GateGradients backward_through_gate(const Tensor& grad, const Tensor& down, const Tensor& factors,
+                                    const Tensor& weights, const Sorted& sorted, const Gate& gate) {
+  if (auto done = expert_kernels::backward_through_gate(grad, down, factors, weights, sorted, gate))
+    return *std::move(done);
+  return gate_backward(gathered_product(grad, sorted, down, kNoTensor), factors, weights, sorted,
+                       gate);
 }
 
 Tensor combine(const Tensor& rows, const Sorted& sorted, const Tensor& weights) {

@@ -44,6 +44,9 @@ at::Tensor expert_or_past_last(const at::Tensor& index, std::int64_t experts);
 /// (S, 1), of (T, top_k).
 at::Tensor weights_by_place(const at::Tensor& weights, const Sorted& sorted);
 
+/// (T, top_k), of (S): 0 for a slot out of range.
+at::Tensor by_slot_or_zero(const at::Tensor& by_place, const Sorted& sorted);
+
 /// `index` is (T, top_k), in int32 or int64.
 Sorted sort_by_expert(const at::Tensor& index, std::int64_t experts);
 
@@ -68,6 +71,11 @@ std::pair<at::Tensor, at::Tensor> gated_product(const at::Tensor& x, const Sorte
 /// `grad_hidden` is (S, I), and not yet weighted. `weights` is (T, top_k).
 GateGradients gate_backward(const at::Tensor& grad_hidden, const at::Tensor& factors,
                             const at::Tensor& weights, const Sorted& sorted, const Gate& gate);
+
+/// The same for grad_hidden = gathered_product(grad, sorted, down).
+GateGradients backward_through_gate(const at::Tensor& grad, const at::Tensor& down,
+                                    const at::Tensor& factors, const at::Tensor& weights,
+                                    const Sorted& sorted, const Gate& gate);
 
 /// (T, H), of (S, H): the sum of each token's rows in the order of k, rounded once. Each is first
 /// multiplied by its weight, unless `weights` is undefined. Slots out of range are skipped.

@@ -50,14 +50,6 @@ at::Tensor allocate_result(const Call& call, const Problem& problem) {
                                    /*memory_format_opt=*/std::nullopt);
 }
 
-const float* scale_address(const at::Tensor& scale) {
-  return scale.defined() ? scale.const_data_ptr<float>() : nullptr;
-}
-
-std::intptr_t address_of(const at::Tensor& tensor) {
-  return reinterpret_cast<std::intptr_t>(tensor.const_data_ptr());
-}
-
 void run_on_current_gpu(const char* op, const Call& call, const Problem& problem,
                         const Operands& operands) {
   const c10::Device device = call.a.device();
@@ -82,16 +74,8 @@ at::Tensor multiply_on_gpu(const Call& call, const at::Tensor& out) {
 
   const CurrentGpu current(call.a.device());
   at::Tensor result = out.defined() ? out : allocate_result(call, problem);
-  const Operands operands{call.a.const_data_ptr(),
-                          call.b.const_data_ptr(),
-                          problem.has_c ? call.c.const_data_ptr() : nullptr,
-                          result.mutable_data_ptr(),
-                          factors.alpha,
-                          factors.beta,
-                          scale_address(call.scale_a),
-                          scale_address(call.scale_b),
-                          call.is_gated() ? address_of(call.up()) - address_of(call.b) : 0,
-                          call.is_grouped() ? call.offs.const_data_ptr<std::int32_t>() : nullptr};
+  Operands operands = operands_of(call, factors);
+  operands.d = result.mutable_data_ptr();
   problem.d.aligned = is_aligned(operands.d);  // A user can plug in any allocator.
   run_on_current_gpu(name_of(call.op), call, problem, operands);
   return result;

@@ -1,13 +1,18 @@
-// In PyTorch's operations and our product, for any device and dtype.
+// In bfloat16 on Hopper the product's epilogue makes the terms, and nothing passes over them again.
+// Elsewhere they come from wide logits, by PyTorch's operations.
 #include "binding/loss_steps.h"
 
 #include <ATen/ops/exp.h>
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <utility>
 
 #include "binding/backend.h"
+#include "binding/fused_product.h"
 #include "core/math.h"
+#include "core/passes.h"
 
 namespace mygemm::binding {
 namespace {
@@ -18,6 +23,45 @@ constexpr std::int64_t kMostTokens = 4096;
 constexpr std::int64_t kTokensOfTile = 128;
 constexpr std::int64_t kBytesOfLogits = std::int64_t{1} << 28;
 
+Tensor empty_terms(const Tensor& x, std::int64_t classes) {
+  return x.new_empty({x.size(0), round_up(classes, kPitchBytes / x.element_size())})
+      .narrow(1, 0, classes);
+}
+
+std::optional<Softmax> fused_softmax(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                     const Tensor& target, const Tensor& target_rows,
+                                     bool keep_terms) {
+  if (!has_kernels(x) || x.scalar_type() != at::kBFloat16) return std::nullopt;
+  const Tensor rows = with_aligned_rows(x);
+  const Tensor columns = weight.t();
+  const Call call{operator_for(2, bias.defined()), rows, columns, {}, bias};
+  FusedProduct product = FusedProduct::of(call);
+  Problem& problem = product.problem;
+  problem.epilogue = EpilogueKind::exponential;
+  problem.d.strides.row = round_up(problem.n, kPitchBytes / x.element_size());
+  if (!product.should_run()) return std::nullopt;
+
+  const Tensor logits =
+      multiply({Operator::bmm, rows.unsqueeze(1), target_rows.unsqueeze(2), {at::kFloat, {}, {}}})
+          .flatten();
+  if (bias.defined()) logits.add_(bias.index_select(0, target));
+  const Tensor patches = logits.new_empty({2, ceil_div(problem.n, kPatchCols), problem.m});
+  const Tensor targets = target.contiguous();
+  product.operands.row_values = logits.const_data_ptr<float>();
+  product.operands.targets = targets.const_data_ptr<std::int64_t>();
+  product.operands.patch_values = patches.mutable_data_ptr<float>();
+  const Tensor terms = product.run("linear_cross_entropy", empty_terms(x, problem.n));
+
+  const Tensor results = logits.new_empty({3, problem.m});
+  auto* const values = results.mutable_data_ptr<float>();
+  run_pass(x.device(),
+           SoftmaxStep{size_of_dim(terms, 0), size_of_dim(terms, 1),
+                       keep_terms ? terms.mutable_data_ptr() : nullptr, problem.d.strides.row,
+                       product.operands.patch_values, product.operands.row_values, values,
+                       values + problem.m, values + 2 * problem.m});
+  return Softmax{terms, results[0], results[1], results[2]};
+}
+
 }  // namespace
 
 std::int64_t chunk_length(std::int64_t tokens, std::int64_t bytes_per_token, std::int64_t bytes) {
@@ -26,15 +70,15 @@ std::int64_t chunk_length(std::int64_t tokens, std::int64_t bytes_per_token, std
 }
 
 Softmax softmax_of_chunk(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                         const Tensor& target, [[maybe_unused]] const Tensor& target_rows,
-                         bool keep_terms) {
+                         const Tensor& target, const Tensor& target_rows, bool keep_terms) {
+  if (auto done = fused_softmax(x, weight, bias, target, target_rows, keep_terms))
+    return *std::move(done);
   const std::int64_t tokens = x.size(0);
   const std::int64_t classes = weight.size(0);
   const at::ScalarType wide = at::toOpMathType(x.scalar_type());
   const double scale = scale_for(x.scalar_type());
   const Tensor loss = x.new_empty({tokens}, wide);
-  const std::int64_t pitch = round_up(classes, kPitchBytes / x.element_size());
-  const Tensor terms = keep_terms ? x.new_empty({tokens, pitch}).narrow(1, 0, classes) : Tensor();
+  const Tensor terms = keep_terms ? empty_terms(x, classes) : Tensor();
 
   // The wide logits and their logarithms are up to four times the terms, so fewer are made at once.
   const std::int64_t length = chunk_length(tokens, classes * loss.element_size(), kBytesOfLogits);

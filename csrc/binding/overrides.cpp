@@ -21,6 +21,8 @@
 #include <ATen/ops/_addmm_activation_cuda_dispatch.h>
 #include <ATen/ops/_grouped_mm_cuda_dispatch.h>
 #include <ATen/ops/_int_mm_cuda_dispatch.h>
+#include <ATen/ops/_weight_int4pack_mm_cuda_dispatch.h>
+#include <ATen/ops/_weight_int8pack_mm_cuda_dispatch.h>
 #include <ATen/ops/addmm_cuda_dispatch.h>
 #include <ATen/ops/addmv_cuda_dispatch.h>
 #include <ATen/ops/baddbmm_cuda_dispatch.h>
@@ -37,6 +39,7 @@
 
 #include "binding/aten_forms.h"
 #include "binding/composites.h"
+#include "binding/quantized_routing.h"
 #include "binding/routing.h"
 #include "binding/settings.h"
 
@@ -127,6 +130,8 @@ void replace_cuda_kernels([[maybe_unused]] Listing list) {
   replace<forms::sum_as<Operator::baddbmm>, aten::baddbmm>(list, "baddbmm", "dtype");
   replace<forms::sum_as_out<Operator::baddbmm>, aten::baddbmm_outf>(list, "baddbmm", "dtype_out");
   replace<forms::grouped_mm, aten::_grouped_mm>(list, "_grouped_mm");
+  replace<forms::weight_int4pack_mm, aten::_weight_int4pack_mm>(list, "_weight_int4pack_mm");
+  replace<forms::weight_int8pack_mm, aten::_weight_int8pack_mm>(list, "_weight_int8pack_mm");
 #endif
 }
 

@@ -15,11 +15,14 @@ struct Quantized {
   const at::Tensor& data;  ///< int32, or int8 for the bytes of either 8-bit format.
   const at::Tensor& scales;
   WeightFormat format;
-  std::int64_t group_size;  ///< 32, 64 or 128, or 0 for a whole row. mxfp4's is 32.
+  std::int64_t group_size;  ///< As Quantization has it. mxfp4's is 32.
   std::int64_t n;
   std::int64_t k;
   at::ScalarType dtype;  ///< The activations': float16, bfloat16 or float32.
 };
+
+/// Of quantized_product without a bias.
+Problem problem_of(const at::Tensor& x, const Quantized& weight);
 
 /// (N, K) or (E, N, K), contiguous.
 at::Tensor dequantize(const Quantized& weight);

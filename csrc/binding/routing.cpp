@@ -161,6 +161,15 @@ const char* reason_to_leave(Call call) {
   return judge(routing, call, problem_of(call, factors_of(call)), /*copies=*/false);
 }
 
+bool takes_quantized(const char* name, c10::Device device, const Problem& problem) {
+  Options options;
+  options.batch_invariant = is_batch_invariant();
+  const bool must = current_routing().forced || options.batch_invariant;
+  const Verdict verdict{must ? nullptr : reason_in_speed(device, problem, options), std::nullopt};
+  record_verdict(name, problem, verdict);
+  return verdict.reason == nullptr;
+}
+
 std::optional<at::Tensor> route(const char* name, Call call, Destination out) {
   const Routing routing = current_routing();
   if (!call.a.defined() || !routing.covers(call.a.device().type())) return std::nullopt;

@@ -34,6 +34,9 @@ bool aten_refuses_groups(const Call& call);
 /// While routing is off, it speaks of a plain enable(). A precision counts as routing's.
 const char* reason_to_leave(Call call);
 
+/// Whether routing takes this product of a quantised weight. It is entered in the report.
+bool takes_quantized(const char* name, c10::Device device, const Problem& problem);
+
 /// The tensor that an out or in-place form of a product writes.
 struct Destination {
   const at::Tensor& tensor = kNoTensor;

@@ -25,7 +25,8 @@ using Key = std::tuple<Sizes, DType, Layout, const void*, const void*>;
 
 struct Tally {
   std::int64_t calls = 0;
-  std::optional<Plan> plan;  ///< Of the latest call.
+  std::optional<Plan> plan;    ///< Of the latest call.
+  const char* unplanned = "";  ///< What stands for the kernel if there is none.
 };
 
 struct Ledger {
@@ -58,7 +59,7 @@ Rows read_report(bool reset) {
     const auto& [sizes, dtype, layout, name, reason] = key;
     std::get<0>(rows).push_back({static_cast<const char*>(name), std::string(name_of(dtype)),
                                  std::string(layout.data(), layout.size()),
-                                 tally.plan ? planner::name_of(*tally.plan) : "cpu",
+                                 tally.plan ? planner::name_of(*tally.plan) : tally.unplanned,
                                  reason == nullptr ? "" : static_cast<const char*>(reason)});
     std::get<1>(rows).push_back({sizes[0], sizes[1], sizes[2], sizes[3], tally.calls});
   }
@@ -86,6 +87,7 @@ void record_verdict(const char* name, const Problem& problem, const Verdict& ver
   Tally& tally = ledger.tallies[key];
   ++tally.calls;
   tally.plan = verdict.plan;
+  tally.unplanned = problem.quantized() ? "quantized" : "cpu";
 }
 
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {

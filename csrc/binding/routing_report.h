@@ -10,7 +10,7 @@ namespace mygemm::binding {
 
 struct Verdict {
   const char* reason;        ///< Why the call is left to aten, as a string literal; or null.
-  std::optional<Plan> plan;  ///< Empty on the CPU, and for a call that is declined.
+  std::optional<Plan> plan;  ///< Empty on the CPU, for quantised weights, and if declined.
 };
 
 /// From any thread. `name` is a string literal.

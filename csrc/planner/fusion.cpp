@@ -1,6 +1,7 @@
 #include "planner/fusion.h"
 
 #include "kernels/hopper/spec.h"
+#include "kernels/sm80/mma/spec.h"
 
 namespace mygemm::planner {
 namespace {
@@ -24,16 +25,33 @@ bool is_better_split(const Problem& problem, const Device& device) {
          problem.m * problem.n < std::int64_t{kOutputsPerSm} * device.sm_count;
 }
 
-}  // namespace
-
-bool should_fuse(const Problem& problem, const Device& device) {
-  if (problem.empty() || is_better_split(problem, device) ||
-      (problem.gathers_a && is_better_copied(problem)))
-    return false;
+bool hopper_takes(const Problem& problem, const Device& device) {
   for (int variant = 0; variant < hopper::kVariantCount; ++variant) {
     if (hopper::refusal(problem, {variant}, device) == nullptr) return true;
   }
   return false;
+}
+
+/// Each row of tiles decodes the weight anew. With many, it is faster to write it out once.
+bool should_decode(const Problem& problem, const Device& device, const Options& options) {
+  constexpr int kMostRowsOfWgmma = 1024;
+  constexpr int kMostRowsOfMma = 96;
+  if (!options.kernel.empty()) return true;
+  if (device.has_wgmma) {
+    return (options.batch_invariant || problem.m <= kMostRowsOfWgmma * problem.batch) &&
+           hopper_takes(problem.transposed(), device);
+  }
+  return !problem.grouped() && mma::capability_refusal(problem.dtype(), device) == nullptr &&
+         (options.batch_invariant || problem.m <= kMostRowsOfMma);
+}
+
+}  // namespace
+
+bool should_fuse(const Problem& problem, const Device& device, const Options& options) {
+  if (problem.empty()) return false;
+  if (problem.quantized()) return should_decode(problem, device, options);
+  return !is_better_split(problem, device) && !(problem.gathers_a && is_better_copied(problem)) &&
+         hopper_takes(problem, device);
 }
 
 }  // namespace mygemm::planner

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "core/device.h"
+#include "core/options.h"
 #include "core/problem.h"
 
 namespace mygemm::planner {
 
-/// Whether a product that gathers A, gates groups or has extras has a plan, and gains by it. If
-/// not, the caller does that work in a pass of its own.
-bool should_fuse(const Problem& problem, const Device& device);
+/// Whether a product that gathers A, gates groups, decodes B or has extras has a plan, and gains by
+/// it. If not, the caller does that work in a pass of its own.
+bool should_fuse(const Problem& problem, const Device& device, const Options& options);
 
 }  // namespace mygemm::planner

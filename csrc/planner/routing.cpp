@@ -52,6 +52,7 @@ const char* reason_to_decline(const Problem& problem, const Device& device,
   if (!device.measured) return "the kernels have not been measured on this GPU";
   if (!device.has_wgmma) return "this library was built without sm_90a code";
   if (problem.empty() || problem.k == 0) return "there is nothing to multiply";
+  if (problem.quantized()) return nullptr;
   if (problem.grouped()) return reason_to_decline_groups(problem);
   if (dtype == DType::f64 || dtype == DType::c128) {
     return "cuBLAS is level or ahead in float64 and complex128";

@@ -109,10 +109,10 @@ TEST(Groups, AGateIsNeverLeftToTheReduceKernel) {
 TEST(Groups, OnlyWgmmaGathersAndOnlyAlignedLines) {
   Problem problem = grouped(Cut::m, DType::bf16, 128, 1, 1536, 2048);
   problem.gathers_a = true;
-  EXPECT_TRUE(planner::should_fuse(problem, kH100));
-  EXPECT_FALSE(planner::should_fuse(problem, kA100));
+  EXPECT_TRUE(planner::should_fuse(problem, kH100, {}));
+  EXPECT_FALSE(planner::should_fuse(problem, kA100, {}));
   problem.a.strides.row += 1;
-  EXPECT_FALSE(planner::should_fuse(problem, kH100));
+  EXPECT_FALSE(planner::should_fuse(problem, kH100, {}));
 }
 
 }  // namespace

@@ -55,6 +55,9 @@ std::vector<Change> changes_of_one_field() {
     }
     changes.emplace_back([=](Inputs& in) { (in.problem.*matrix).dtype = DType::bf16; });
     changes.emplace_back([=](Inputs& in) { (in.problem.*matrix).aligned = false; });
+    changes.emplace_back(
+        [=](Inputs& in) { (in.problem.*matrix).quantization.format = WeightFormat::int4; });
+    changes.emplace_back([=](Inputs& in) { (in.problem.*matrix).quantization.group_size = 256; });
   }
   return changes;
 }

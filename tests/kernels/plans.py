@@ -9,14 +9,18 @@ import torch_gemm
 
 FAMILIES = tuple(name for name in torch_gemm.kernels() if "_" not in name)
 VARIANTS = tuple(name for name in torch_gemm.kernels() if "_" in name)
-#: These serve `experts` alone, which has no `kernel` to force them by.
-EXPERT_VARIANTS = {
-    name for name in VARIANTS if "_grouped" in name and re.search("_gather|_gated", name)
+#: These take only quantised weights.
+DECODING_VARIANTS = {name for name in VARIANTS if re.search("_w[48]$", name)}
+#: These serve one step of a layer, which has no `kernel` to force them by.
+LAYER_VARIANTS = {
+    name
+    for name in VARIANTS
+    if re.search("_grouped_ga|_w[48]_grouped|_(activated|gate_backward|exponential)$", name)
 }
 #: These take only symmetric products, only gated ones, and only grouped ones.
 TRIANGLE_VARIANTS = {name for name in VARIANTS if name.endswith("_triangle")}
-GATED_VARIANTS = {name for name in VARIANTS if name.endswith("_gated")} - EXPERT_VARIANTS
-GROUPED_VARIANTS = {name for name in VARIANTS if "_grouped" in name} - EXPERT_VARIANTS
+GATED_VARIANTS = {name for name in VARIANTS if name.endswith("_gated")} - LAYER_VARIANTS
+GROUPED_VARIANTS = {name for name in VARIANTS if "_grouped" in name} - LAYER_VARIANTS
 
 # On the CPU a test runs PyTorch's own product, which checks the test's expectations.
 TARGETS = (

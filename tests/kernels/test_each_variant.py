@@ -29,10 +29,11 @@ from .operands import (
     widen,
 )
 from .plans import (
-    EXPERT_VARIANTS,
+    DECODING_VARIANTS,
     FAMILIES,
     GATED_VARIANTS,
     GROUPED_VARIANTS,
+    LAYER_VARIANTS,
     TRIANGLE_VARIANTS,
     VARIANTS,
     each_variant_and_kind,
@@ -72,7 +73,9 @@ STEP_KINDS = {
 NEED_OTHER_OPERANDS = {
     name for name in VARIANTS if stem(name).endswith(("_bf16_a", "_bf16_b", "_fp8"))
 }
-NEED_OTHER_OPERATORS = TRIANGLE_VARIANTS | GATED_VARIANTS | GROUPED_VARIANTS | EXPERT_VARIANTS
+NEED_OTHER_OPERATORS = (
+    TRIANGLE_VARIANTS | GATED_VARIANTS | GROUPED_VARIANTS | LAYER_VARIANTS | DECODING_VARIANTS
+)
 REFUSED_FOR_THE_GPU = re.compile(r"GPU|capability|sm_\d|built|compiled|shared memory")
 
 

@@ -45,8 +45,8 @@ class Int4 {
     scale_ = __byte_perm(scales, 0, 0x1010);
     const bool has_offset = format == WeightFormat::int4_offset;
     const std::uint32_t second = __byte_perm(scales, 0, 0x3232);
-    shift_ = has_offset ? (kBase + 8 * kBothHalves) | kMinusZeros
-                        : fma_pairs<Element>(second, kOnes | kMinusZeros, kBase | kMinusZeros);
+    shift_ =
+        fma_pairs<Element>(has_offset ? kEights : second, kOnes | kMinusZeros, kBase | kMinusZeros);
     offset_ = has_offset ? second : kMinusZeros;
   }
 
@@ -59,6 +59,7 @@ class Int4 {
   static constexpr bool kIsFloat16 = std::is_same_v<Element, __half>;
   static constexpr std::uint32_t kBase = (kIsFloat16 ? 0x6400 : 0x4300) * kBothHalves;
   static constexpr std::uint32_t kOnes = (kIsFloat16 ? 0x3C00 : 0x3F80) * kBothHalves;
+  static constexpr std::uint32_t kEights = (kIsFloat16 ? 0x4800 : 0x4100) * kBothHalves;
 
   std::uint32_t scale_;
   std::uint32_t shift_;

@@ -8,6 +8,7 @@
 #include "kernels/launch.h"
 #include "kernels/sm80/mma_direct/spec.h"
 #include "product.h"
+#include "weights.h"
 
 namespace mygemm::emulation {
 namespace {
@@ -19,7 +20,39 @@ class MmaDirect : public testing::TestWithParam<int> {
   const mma_direct::Variant& variant_ = kVariants[GetParam()];
 };
 
+template <class Element>
+void check_decoding(int variant, DType dtype, Quantization quantization, int m, int n, int k) {
+  const Weight<Element> weight(quantization, n, k);
+  std::vector<Element> x;
+  x.reserve(static_cast<std::size_t>(m) * k);
+  for (int i = 0; i < m * k; ++i) x.emplace_back(static_cast<float>(i * 7 % 5 - 2));
+  std::vector<float> d(static_cast<std::size_t>(m) * n, NAN);
+  const Matrix b{dtype, {0, 1, round_up(k, kWeightTileK)}, true, false, quantization};
+  Operands operands{x.data(), weight.data.data(), nullptr, d.data()};
+  operands.scale_b = reinterpret_cast<const float*>(weight.scales.data());
+  mma_direct::launch({{1, m, n, k, {dtype, {0, k, 1}}, b, {dtype, {}}, {DType::f32, {0, n, 1}}},
+                      operands,
+                      {variant},
+                      {device(), nullptr}});
+  for (int i = 0; i < m * n; ++i) {
+    double sum = 0;
+    for (int j = 0; j < k; ++j)
+      sum += static_cast<float>(x[i / n * k + j]) * weight.values[i % n * k + j];
+    ASSERT_EQ(d[i], sum) << "format " << static_cast<int>(quantization.format) << ", output " << i;
+  }
+}
+
+TEST_P(MmaDirect, EveryFormatIsDecodedExactly) {
+  if (variant_.weight_bits == 0) GTEST_SKIP() << "this variant decodes nothing";
+  for (const Quantization quantization : kQuantizations) {
+    if (has_4_bits(quantization.format) != (variant_.weight_bits == 4)) continue;
+    check_decoding<__nv_bfloat16>(GetParam(), DType::bf16, quantization, 3, 13, 1160);
+    check_decoding<__half>(GetParam(), DType::f16, quantization, variant_.tile_m + 1, 35, 41);
+  }
+}
+
 TEST_P(MmaDirect, EveryPathIsExactOnSmallIntegers) {
+  if (variant_.weight_bits > 0) GTEST_SKIP() << "this variant takes quantised weights only";
   const DType narrow = GetParam() % 2 == 0 ? DType::f16 : DType::bf16;
   const Tile tile{variant_.tile_m, 32, variant_.warps * mma_direct::kStepK, 1};
   for (Product product :

@@ -8,6 +8,7 @@
 
 #include "kernels/launch.h"
 #include "product.h"
+#include "weights.h"
 
 namespace mygemm::emulation {
 namespace {
@@ -153,6 +154,58 @@ TEST(Experts, CombiningSkipsSlotsWithoutAPlace) {
       }
       ASSERT_EQ(result[i], sum) << i;
     }
+  }
+}
+
+template <class Element>
+void check_decoding(DType dtype, Quantization quantization, int n, int k) {
+  const Weight<Element> weight(quantization, n, k);
+  std::vector<Element> values(weight.values.size(), Element(NAN));
+  passes::launch(DecodeStep{quantization, dtype, 1, n, k, weight.data.data(), weight.scales.data(),
+                            values.data()},
+                 {device(), nullptr});
+  for (int i = 0; i < n * k; ++i) {
+    ASSERT_EQ(static_cast<float>(values[i]), weight.values[i])
+        << "format " << static_cast<int>(quantization.format) << ", value " << i;
+  }
+}
+
+TEST(Decode, EveryFormatFollowsItsDefinition) {
+  for (const Quantization quantization : kQuantizations) {
+    check_decoding<__nv_bfloat16>(DType::bf16, quantization, 11, 648);
+    check_decoding<__half>(DType::f16, quantization, 3, 37);
+  }
+}
+
+TEST(Softmax, PatchesWithOriginsOfTheirOwnAreBroughtToTheLargest) {
+  constexpr int kRows = 3;
+  constexpr int kPatches = 35;
+  constexpr int kCols = kPatches * kPatchCols - 3;
+  // Every term is 1. In the last two rows one patch's origin lies 50 above the target's logit.
+  const Floats logits = {2, -7, -INFINITY};
+  Floats patches(std::size_t{2} * kPatches * kRows, kPatchCols);
+  for (int i = 0; i < kPatches * kRows; ++i)
+    patches[i] = std::max(logits[i % kRows], kLowestOrigin);
+  patches[33 * kRows + 1] = patches[33 * kRows + 2] = 43;
+  std::vector<__nv_bfloat16> terms(std::size_t{kRows} * kCols, __nv_bfloat16(1));
+  Floats scales(kRows);
+  Floats others(kRows);
+  Floats losses(kRows);
+  passes::launch(SoftmaxStep{kRows, kCols, terms.data(), kCols, patches.data(), logits.data(),
+                             scales.data(), others.data(), losses.data()},
+                 {device(), nullptr});
+
+  constexpr float kAll = kPatches * kPatchCols + 1;
+  EXPECT_FLOAT_EQ(scales[0], 1 / kAll);
+  EXPECT_FLOAT_EQ(others[0], 1 - 1 / kAll);
+  EXPECT_FLOAT_EQ(losses[0], std::log(kAll));
+  EXPECT_FLOAT_EQ(scales[1], 1.0F / kPatchCols);
+  EXPECT_FLOAT_EQ(losses[1], 50 + std::log(1.0F * kPatchCols));
+  EXPECT_EQ(losses[2], INFINITY);
+  const float expected[] = {1, static_cast<float>(__nv_bfloat16(std::exp(-50.0F))), 0};
+  for (int i = 0; i < kRows * kCols; ++i) {
+    ASSERT_EQ(static_cast<float>(terms[i]), i % kCols / kPatchCols == 33 ? 1 : expected[i / kCols])
+        << i;
   }
 }
 

@@ -44,7 +44,7 @@ struct WarpOutput {
   const Setup& setup;
   const Epilogue<Functor>& epilogue;
   typename Tile::Shared& shared;
-  const Job& job;
+  Job job;
   int warp;
   int lane;
 
