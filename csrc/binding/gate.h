@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "core/experts.h"
+#include "core/passes.h"
 
 namespace mygemm::binding {
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from ..operators.test_linear_cross_entropy import (
     assert_as_accurate_as_composed,
@@ -37,24 +38,27 @@ def layer(shape, dtype=torch.bfloat16):
 
 
 def assert_close_to_exact(tensors):
-    """Row by row, so that one token or class that is wrong shows."""
-    wide = [t.double() if t is not None and t.is_floating_point() else t for t in tensors]
-    options = {"reduction": "none"}
-    loss, *gradients = with_gradients(fused, tensors, **options)
-    exact_loss, *exact_gradients = with_gradients(composed, wide, **options)
-    # A logit is a float32 sum, whose error grows with its terms.
-    x, weight, bias, _ = wide
-    largest = (x.abs() @ weight.abs().T).max().item()
-    largest += 0 if bias is None else bias.nan_to_num(neginf=0).abs().max().item()
+    """Element by element, within a share of the sum of each one's terms' magnitudes."""
+    x, weight, bias = (None if t is None else t.detach().double() for t in tensors[:3])
+    target = tensors[3]
+    logits = F.linear(x, weight, bias).requires_grad_()
+    exact, grad = with_gradients(F.cross_entropy, (logits, target), reduction="none")
+    loss, *gradients = with_gradients(fused, tensors, reduction="none")
     with torch.no_grad():
-        unrecorded = fused(*tensors, **options)
+        unrecorded = fused(*tensors, reduction="none")
+
+    # A logit is a float32 sum, whose error grows with its terms.
+    largest = F.linear(x.abs(), weight.abs(), bias if bias is None else bias.abs())
+    tolerance = 1e-5 + 2e-6 * largest.nan_to_num(posinf=0).max().item()
     for actual in (loss, unrecorded):
-        torch.testing.assert_close(
-            actual.double(), exact_loss, rtol=1e-5, atol=1e-5 + 2e-6 * largest
-        )
-    for gradient, exact in zip(gradients, exact_gradients, strict=True):
-        errors, sizes = (t.reshape(len(t), -1).norm(dim=1) for t in (gradient - exact, exact))
-        assert (errors <= 2**-5 * (sizes + sizes.mean())).all()
+        torch.testing.assert_close(actual.double(), exact, rtol=1e-5, atol=tolerance)
+
+    # 1 - p[target] is known only to within float32's rounding of 1.
+    size = grad.abs().scatter_add(1, target.clamp(min=0)[:, None], torch.full_like(grad, 2**-10))
+    expected = grad @ weight, grad.T @ x, grad.sum(0)
+    bounds = size @ weight.abs(), size.T @ x.abs(), size.sum(0)
+    for actual, wanted, bound in zip(gradients, expected, bounds, strict=False):
+        assert ((actual - wanted).abs() <= 2**-5 * bound + 1e-6).all(), actual.shape
 
 
 @each_dtype
