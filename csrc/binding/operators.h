@@ -4,6 +4,7 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/GradMode.h>
 #include <torch/library.h>
 
 #include <string>
@@ -38,6 +39,7 @@ c10::TypedOperatorHandle<Function> find_operator(const char* name) {
 /// A layer's steps are made of operators, which autograd and autocast must leave as they are.
 struct StepsOnly {
   at::AutoDispatchBelowADInplaceOrView no_autograd;
+  c10::AutoGradMode no_grad{false};
   c10::impl::ExcludeDispatchKeyGuard no_autocast{c10::autocast_dispatch_keyset};
 };
 

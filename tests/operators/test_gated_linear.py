@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._dynamo.testing import AotEagerAndRecordGraphs
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
 import torch_gemm
@@ -26,10 +27,6 @@ def layer(device, dtype=torch.bfloat16, *, rows=(2, 5), n=7, k=3, requires_grad=
 
 def composed(x, gate, up, activation="silu"):
     return ACTIVATIONS[activation](F.linear(x, gate)) * F.linear(x, up)
-
-
-#: A gradient in bfloat16 is rounded less often than that of `composed`.
-assert_near = partial(torch.testing.assert_close, rtol=2**-6, atol=2**-9)
 
 
 def assert_rounded_once(result, x, gate, up, activation="silu"):
@@ -99,7 +96,8 @@ def test_each_input_alone_has_its_derivatives_in_16_bits(device, activation, ind
             tangent = forward_ad.unpack_dual(of_one(dual)).tangent
         return tangent, with_gradients(of_one, [tensors[index].clone().requires_grad_()])
 
-    assert_near(derivatives(gated_linear), derivatives(composed))
+    # Our gradients are rounded less often.
+    torch.testing.assert_close(*map(derivatives, (gated_linear, composed)), rtol=2**-6, atol=2**-9)
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
@@ -146,13 +144,12 @@ def test_opcheck(requires_grad):
 @pytest.mark.parametrize("training", [False, True])
 def test_one_graph_serves_every_size_and_is_fused_in_inference(training):
     torch.compiler.reset()
-    backend = torch._dynamo.testing.AotEagerAndRecordGraphs()
+    backend = AotEagerAndRecordGraphs()
     compiled = torch.compile(gated_linear, backend=backend, fullgraph=True, dynamic=True)
     for rows, n, k in [((2, 5), 7, 3), ((6, 4), 9, 16)]:
         tensors = layer("cpu", rows=rows, n=n, k=k, requires_grad=True)
         if training:
-            both = (compiled, composed)
-            assert_near(*(with_gradients(f, tensors) for f in both))
+            assert_equal(*(with_gradients(f, tensors) for f in (compiled, gated_linear)))
         else:
             with torch.no_grad():
                 assert_rounded_once(compiled(*tensors), *tensors)

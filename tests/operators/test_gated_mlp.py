@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._dynamo.testing import AotEagerAndRecordGraphs
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch.utils.flop_counter import FlopCounterMode
@@ -171,7 +172,7 @@ def test_opcheck(trained):
 
 def test_one_graph_serves_every_size_and_saves_no_hidden_values():
     torch.compiler.reset()
-    backend = torch._dynamo.testing.AotEagerAndRecordGraphs()
+    backend = AotEagerAndRecordGraphs()
     compiled = torch.compile(gated_mlp, backend=backend, fullgraph=True, dynamic=True)
     for rows, h, i, n in [((2, 5), 3, 7, 4), ((6, 4), 9, 16, 5)]:
         assert_like_composed(compiled, mlp("cpu", rows=rows, h=h, i=i, n=n))

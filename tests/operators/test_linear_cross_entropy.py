@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._dynamo.testing import AotEagerAndRecordGraphs
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
@@ -221,7 +222,7 @@ def test_opcheck(reduction):
 @each_reduction
 def test_one_graph_serves_every_size(reduction):
     torch.compiler.reset()
-    backend = torch._dynamo.testing.AotEagerAndRecordGraphs()
+    backend = AotEagerAndRecordGraphs()
     compiled = torch.compile(fused, backend=backend, fullgraph=True, dynamic=True)
     for rows, h, v in [((2, 5), 3, 7), ((6, 4), 9, 16)]:
         assert_like_composed(head("cpu", rows=rows, h=h, v=v), compiled, reduction=reduction)
