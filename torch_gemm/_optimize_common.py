@@ -79,6 +79,8 @@ def shard(parameter: Any) -> Any:
 def suits_input(x: Tensor, weight: Tensor) -> bool:
     if not is_plain(x) or not suits_operator(x, weight, None):
         return False
+    if torch._C._are_functorch_transforms_active():  # The loss and the experts refuse torch.func.
+        return False
     return x.dtype == weight.dtype or torch.is_autocast_enabled(x.device.type)
 
 

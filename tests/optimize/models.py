@@ -129,7 +129,7 @@ def fuses(mlps, losses):
         yield
 
 
-def compile_recording(module, operators=(EXPERTS,), fullgraph=True, dynamic=None):
+def compile_recording(module, operators=(EXPERTS,), fullgraph=True):
     """Also returns a list, which gets the number of these operators' calls in each graph."""
     counts = []
 
@@ -138,7 +138,7 @@ def compile_recording(module, operators=(EXPERTS,), fullgraph=True, dynamic=None
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     torch.compiler.reset()
-    return torch.compile(module, fullgraph=fullgraph, dynamic=dynamic, backend=backend), counts
+    return torch.compile(module, fullgraph=fullgraph, backend=backend), counts
 
 
 def run_python(script, *arguments):

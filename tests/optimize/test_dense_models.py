@@ -117,21 +117,32 @@ def test_gradient_checkpointing(reentrant, device):
     assert_same(train_step(model), train_step(plain))
 
 
-@pytest.mark.parametrize(("family", "dynamic"), [("llama", False), ("phi3", True)])
-def test_compiles_to_one_graph(family, dynamic):
+@each_layout
+def test_compiles_to_one_graph(family):
     model, plain = make_pair(family)
-    compiled, counts = compile_recording(model, [MLP, LOSS], dynamic=dynamic)
+    compiled, counts = compile_recording(model, [MLP, LOSS])
     ours, theirs = (train_step(x, num_items_in_batch=torch.tensor(9)) for x in (compiled, plain))
     assert_same(list(ours.values()), list(theirs.values()))
-    assert set(counts) == {LAYERS + 1}  # Dynamo may start again, to make a float a constant.
+    assert counts == [LAYERS + 1]
 
 
 def test_a_graph_break_in_the_model():
-    model, plain = make_pair("llama")
+    model, plain = make_pair("llama", num_hidden_layers=1)
     model.model.norm.forward = torch.compiler.disable(model.model.norm.forward)
     compiled, counts = compile_recording(model, [LOSS], fullgraph=False)
     assert_same(list(train_step(compiled).values()), list(train_step(plain).values()))
     assert sum(counts) == 1
+
+
+def test_torch_func_gets_the_unfused_model():
+    model, plain = make_pair("llama")
+
+    def loss(weights):
+        return torch.func.functional_call(model, weights, tokens(), {"labels": tokens()}).loss
+
+    train_step(plain)
+    with fuses(0, 0):
+        assert_same(torch.func.grad(loss)(dict(model.named_parameters())), gradients(plain))
 
 
 def test_export():

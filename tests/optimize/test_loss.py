@@ -111,7 +111,7 @@ def test_a_model_that_changes_its_logits_keeps_its_loss(family):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_cap_that_is_set_later_is_applied(compiled):
-    model, plain = make_pair("gemma3_text")
+    model, plain = make_pair("gemma3_text", num_hidden_layers=1)
     run, counts = compile_recording(model, [LOSS]) if compiled else (model, None)
     assert run(IDS, labels=IDS).logits is None
     model.config.final_logit_softcapping = plain.config.final_logit_softcapping = 0.5
@@ -149,7 +149,7 @@ def keep(model, logits):
         ("before", lambda model, logits: logits[:, :, :VOCABULARY]),
         ("before", lambda model, logits: logits.mul_(3)),
         ("before", lambda model, logits: torch.cat([logits], dim=-1).tanh()),
-        ("before", lambda model, logits: torch.ones(VOCABULARY).cumsum(0) * logits),
+        ("before", lambda model, logits: torch.linspace(0, 1, VOCABULARY) * logits),
         ("before", lambda model, logits: logits - model.lm_head.weight[:, 0]),
         ("before", ban_a_token),
         ("before", keep),
