@@ -126,6 +126,7 @@ def _loss(sizes: Sequence[int], device: torch.device, liger: bool) -> _Contest:
         share = F.cross_entropy(F.linear(rows, weight), labels, reduction="sum") / tokens
         share.backward()
         loss += share.detach()
+    assert x.grad is not None and weight.grad is not None
 
     forms = {_OURS: ours, _EAGER: unfused, "compiled": compile_quickly(unfused, device)}
     forms |= {"Liger": by_liger} if liger else {}

@@ -71,7 +71,7 @@ def _without_logits(model: Any, /, *args: Any, **kwargs: Any) -> Any:
 class _Logits:
     """Stands for ``head(hidden)``, and computes that as soon as it is used as a tensor."""
 
-    def __init__(self, head: nn.Module, hidden: Tensor) -> None:
+    def __init__(self, head: nn.Linear, hidden: Tensor) -> None:
         self.head, self.hidden = head, hidden
         self.computed: Tensor | None = None
         self.is_fused = False
