@@ -98,6 +98,7 @@ template void run_step_on_gpu(c10::Device, const GateStep&);
 template void run_step_on_gpu(c10::Device, const GateBackwardStep&);
 template void run_step_on_gpu(c10::Device, const CombineStep&);
 template void run_step_on_gpu(c10::Device, const SoftmaxStep&);
+template void run_step_on_gpu(c10::Device, const ScaleStep&);
 template void run_step_on_gpu(c10::Device, const DecodeStep&);
 
 Device known_gpu(c10::Device device) {

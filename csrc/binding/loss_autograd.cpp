@@ -1,12 +1,12 @@
 // linear_cross_entropy has first derivatives, in reverse mode. Any other raises.
 #include <ATen/TensorSubclassLikeUtils.h>
-#include <ATen/ops/mul.h>
 #include <torch/csrc/autograd/functions/basic_ops.h>
 
 #include <string>
 
 #include "binding/backward.h"
 #include "binding/loss.h"
+#include "binding/loss_steps.h"
 
 namespace mygemm::binding {
 namespace {
@@ -15,13 +15,12 @@ using at::Tensor;
 
 /// sums * factor, rounded once.
 Tensor rounded_product(const Tensor& sums, const Tensor& factor, at::ScalarType dtype) {
-  // `out` saves a pass and a wide copy, but only plain tensors can take it. A compiler fuses these.
+  // The step saves a pass and a wide copy, but takes only plain tensors. A compiler fuses these.
   if (at::areAnyTensorSubclassLike({sums, factor}) || is_differentiated(sums) ||
       is_differentiated(factor)) {
     return sums.mul(factor).to(dtype);
   }
-  Tensor result = sums.new_empty(sums.sizes(), dtype);
-  return at::mul_out(result, sums, factor);
+  return sum_of_scaled({sums, factor}, {}, sums.new_empty(sums.sizes(), dtype));
 }
 
 /// From the sums that the forward pass made. They stay as they are, for another backward pass.

@@ -7,7 +7,6 @@
 #include <ATen/ops/_assert_async.h>
 #include <ATen/ops/_index_put_impl.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/mul.h>
 #include <ATen/ops/where.h>
 
 #include <limits>
@@ -71,7 +70,7 @@ struct LogitGradient {
   void write_input_gradient(const Tensor& sums, const Tensor& weight, const Tensor& target_rows,
                             const Tensor& sum_of_rows) const {
     multiply({Operator::mm, terms, weight, {sums.scalar_type(), {}, {}}}, sums);
-    sums.mul_(of_terms).addcmul_(target_rows, of_target);
+    sum_of_scaled({sums, of_terms}, {target_rows, of_target}, sums);
     if (of_all.defined()) sums.addcmul_(sum_of_rows, of_all, -1);
   }
 
@@ -79,8 +78,7 @@ struct LogitGradient {
   void add_weight_gradient(const Tensor& sums, const Tensor& x, bool is_first) const {
     // float16's scale goes into alpha: in the operand it would underflow.
     const double alpha = scale_for(x.scalar_type());
-    Tensor scaled = x.new_empty(x.sizes());
-    at::mul_out(scaled, x, of_terms.div(alpha));
+    const Tensor scaled = sum_of_scaled({}, {x, of_terms.div(alpha)}, x.new_empty(x.sizes()));
     multiply({Operator::addmm,
               terms.t(),
               scaled,
@@ -89,7 +87,7 @@ struct LogitGradient {
               is_first ? 0 : 1,
               alpha},
              sums);
-    add_rows(sums, target, x.mul(of_target));
+    add_rows(sums, target, sum_of_scaled({}, {x, of_target}, sums.new_empty(x.sizes())));
   }
 };
 

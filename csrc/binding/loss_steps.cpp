@@ -3,6 +3,7 @@
 #include "binding/loss_steps.h"
 
 #include <ATen/ops/exp.h>
+#include <ATen/ops/mul.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +11,9 @@
 #include <utility>
 
 #include "binding/backend.h"
+#include "binding/describe.h"
 #include "binding/fused_product.h"
+#include "binding/linear.h"
 #include "core/math.h"
 #include "core/passes.h"
 
@@ -62,7 +65,35 @@ std::optional<Softmax> fused_softmax(const Tensor& x, const Tensor& weight, cons
   return Softmax{terms, results[0], results[1], results[2]};
 }
 
+bool is_ready(const Tensor& rows) {
+  return !rows.defined() || (rows.is_contiguous() && !rows.is_neg());
+}
+
+ScaleStep::Term term_of(const ScaledRows& term) {
+  if (!term.rows.defined()) return {};
+  return {term.rows.const_data_ptr(), term.scales.const_data_ptr<float>(),
+          term.scales.numel() == 1 ? 0 : term.scales.stride(0)};
+}
+
 }  // namespace
+
+Tensor sum_of_scaled(const ScaledRows& wide, const ScaledRows& narrow, Tensor result) {
+  const Tensor& first = wide.rows.defined() ? wide.rows : narrow.rows;
+  const Tensor& scales = wide.rows.defined() ? wide.scales : narrow.scales;
+  if (const Tensor rows = as_matrix(result); has_kernels(rows) && is_ready(wide.rows) &&
+                                             is_ready(narrow.rows) && is_ready(result) &&
+                                             is_ready(scales)) {
+    const Tensor& typed = narrow.rows.defined() ? narrow.rows : result;
+    run_pass(result.device(),
+             ScaleStep{operand_matrix(as_matrix(typed)).dtype, size_of_dim(rows, 0),
+                       size_of_dim(rows, 1), term_of(wide), term_of(narrow),
+                       result.mutable_data_ptr(), result.scalar_type() == at::kFloat});
+    return result;
+  }
+  at::mul_out(result, first, scales);
+  return wide.rows.defined() && narrow.rows.defined() ? result.addcmul_(narrow.rows, narrow.scales)
+                                                      : result;
+}
 
 std::int64_t chunk_length(std::int64_t tokens, std::int64_t bytes_per_token, std::int64_t bytes) {
   const std::int64_t most = std::clamp(bytes / bytes_per_token, kTokensOfTile, kMostTokens);

@@ -1,4 +1,5 @@
-// The softmax of a chunk of tokens, which is the part of the loss that touches every logit.
+// The steps of the loss that are no plain products: the softmax of a chunk of tokens, which touches
+// every logit, and the scaling of gradients.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -26,6 +27,16 @@ constexpr double scale_for(at::ScalarType dtype) { return dtype == at::kHalf ? 0
 /// weight[target]. Without `keep_terms` only the loss is defined.
 Softmax softmax_of_chunk(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                          const at::Tensor& target, const at::Tensor& target_rows, bool keep_terms);
+
+/// Rows, and a wide scale for each, (t, 1), or one for all. Both are undefined for no term.
+struct ScaledRows {
+  at::Tensor rows;
+  at::Tensor scales;
+};
+
+/// Writes the sum of the two to `result` and returns that, rounded once. `wide` is in float32, or
+/// float64 for that dtype, and may be the result itself.
+at::Tensor sum_of_scaled(const ScaledRows& wide, const ScaledRows& narrow, at::Tensor result);
 
 /// The length of the chunks that share out `tokens` > 0 evenly, in whole tiles, with about `bytes`
 /// each at most.

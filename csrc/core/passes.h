@@ -99,6 +99,23 @@ struct SoftmaxStep {
   float* losses;  ///< Minus its logarithm.
 };
 
+/// The sum of up to two matrices, each row times its scale.
+struct ScaleStep {
+  struct Term {
+    const void* values;  ///< Null if there is no such term.
+    const float* scales;
+    std::int64_t scale_stride;
+  };
+
+  DType dtype;
+  int rows;
+  int width;
+  Term wide;     ///< In float32.
+  Term narrow;   ///< In `dtype`.
+  void* result;  ///< May be either term.
+  bool result_is_wide;
+};
+
 /// Writes `entries` matrices of n x k values, in float16 or bfloat16.
 struct DecodeStep {
   Quantization quantization;

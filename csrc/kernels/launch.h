@@ -106,6 +106,7 @@ void launch(const GateStep& step, const Queue& queue);
 void launch(const GateBackwardStep& step, const Queue& queue);
 void launch(const CombineStep& step, const Queue& queue);
 void launch(const SoftmaxStep& step, const Queue& queue);
+void launch(const ScaleStep& step, const Queue& queue);
 void launch(const DecodeStep& step, const Queue& queue);
 }  // namespace passes
 

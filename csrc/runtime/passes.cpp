@@ -18,6 +18,7 @@ template void run_step(const GateStep&, const Device&, cudaStream_t);
 template void run_step(const GateBackwardStep&, const Device&, cudaStream_t);
 template void run_step(const CombineStep&, const Device&, cudaStream_t);
 template void run_step(const SoftmaxStep&, const Device&, cudaStream_t);
+template void run_step(const ScaleStep&, const Device&, cudaStream_t);
 template void run_step(const DecodeStep&, const Device&, cudaStream_t);
 
 }  // namespace mygemm::runtime

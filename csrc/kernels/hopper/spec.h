@@ -226,8 +226,10 @@ constexpr const char* schedule_refusal(const Problem& problem, const Schedule& s
   if (schedule.multicast == Multicast::a && variant.style == Style::realigning) {
     return "a realigned operand cannot be multicast";
   }
-  if (schedule.multicast != Multicast::none && problem.cut == Cut::m &&
-      problem.m < 2048 * problem.batch) {
+  // The gate's backward has a tile so narrow that L2 would limit it.
+  const bool needs_pairs =
+      variant.form == Form::gate_backward && schedule.multicast == Multicast::a;
+  if (schedule.multicast != Multicast::none && problem.cut == Cut::m && !needs_pairs) {
     return "pairs of tiles would leave more of each group's edge empty than multicast saves";
   }
   if (schedule.multicast == Multicast::a && problem.gathers_a) {
