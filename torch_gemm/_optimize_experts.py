@@ -14,6 +14,7 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, _default_apply_
 from transformers.models.gpt_oss import modeling_gpt_oss
 
 from torch_gemm import _optimize_common as common
+from torch_gemm._quantized_layers import QuantizedExperts
 
 OPERATOR = "torch_gemm.experts"
 
@@ -59,7 +60,8 @@ class _ConfigView:
 
 def matches(module: nn.Module) -> bool:
     """By name too, so that the report has the experts that are outside the registry."""
-    return _dispatches(type(module).forward) or type(module).__name__.endswith("Experts")
+    is_named_so = type(module).__name__.endswith("Experts") and type(module) is not QuantizedExperts
+    return _dispatches(type(module).forward) or is_named_so
 
 
 def obstacle(module: nn.Module) -> str | None:

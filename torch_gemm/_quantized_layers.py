@@ -213,8 +213,8 @@ class QuantizedLinear(QuantizedLayer, nn.Linear):
         is_ready = bias is None or isinstance(bias, nn.Parameter)
         self.register_parameter("bias", bias if is_ready else nn.Parameter(bias))  # type: ignore[arg-type]
 
-    @property
-    def weight(self) -> QuantizedWeight:  # type: ignore[override]
+    @property  # type: ignore[override]
+    def weight(self) -> QuantizedWeight:
         return self.get_weight("weight")
 
     @weight.setter

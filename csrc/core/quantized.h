@@ -1,5 +1,5 @@
 // How a quantised weight (N, K) lies in memory, on every device. T is the activations' dtype, Np is
-// N rounded up to 16, and Kp is K rounded up to 128. Padding decodes to zeros.
+// N rounded up to 8, and Kp is K rounded up to 128. Padding decodes to zeros.
 //
 // 4-bit data is int32 (Np/8, Kp/128, 32, 4), as PyTorch's _convert_weight_to_int4pack gives it on
 // CUDA with 8 inner tiles. Word j of lane l holds row l/4 of the 8. With k0 = 32j + 2(l%4), its
@@ -26,7 +26,13 @@ enum class WeightFormat : std::uint8_t {
   mxfp4,        ///< four e8m0 bytes, each for 32 k: e2m1 * 2^(e - 127)
 };
 
-inline constexpr int kWeightTileN = 16;
+struct Quantization {
+  WeightFormat format = WeightFormat::none;
+  /// 32, 64 or 128, or 0 for a whole row. int4_offset also has 256.
+  std::uint16_t group_size = 0;
+};
+
+inline constexpr int kWeightTileN = 8;
 inline constexpr int kWeightTileK = 128;
 inline constexpr int kWeightRowBytes = 16;  ///< A row of 8-bit data is a multiple of this.
 inline constexpr int kSmallestGroup = 32;
@@ -39,7 +45,6 @@ MYGEMM_HOST_DEVICE constexpr bool is_int4(WeightFormat format) {
   return format == WeightFormat::int4 || format == WeightFormat::int4_offset;
 }
 
-/// `group_size` is 32, 64 or 128, or 0 for a whole row.
 MYGEMM_HOST_DEVICE constexpr std::int64_t words_per_row(WeightFormat format,
                                                         std::int64_t group_size, std::int64_t k) {
   if (group_size == 0) return 1;

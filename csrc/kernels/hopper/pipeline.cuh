@@ -39,11 +39,19 @@ struct TileConfig {
   static constexpr bool kPingPong = kVariant.style == Style::ping_pong;
   static constexpr bool kRealigns = kVariant.style == Style::realigning;
   static constexpr bool kFeedsA = kVariant.feeds_a();
+  static constexpr bool kDecodes = kVariant.decodes();
+  static constexpr int kWeightBits = kVariant.weight_bits();
+  static constexpr int kWeightBytes = kVariant.weight_bytes();
   static constexpr bool kHasTerms = kVariant.has_terms();
   static constexpr bool kPromotes = kVariant.promotes();
   static constexpr bool kIsGrouped = kVariant.is_grouped();
+  /// The weights are A, so it is N that is cut.
+  static constexpr bool kCutsN = kIsGrouped && kDecodes;
   static constexpr bool kGathers = kVariant.grouping == Grouping::gather;
-  static constexpr bool kKeepsFactors = kVariant.keeps_factors();
+  static constexpr bool kIsFused = kVariant.is_fused();
+  static constexpr int kKeptFactors = kVariant.kept_factors();
+  static constexpr bool kReadsFactors = kVariant.form == Form::gate_backward;
+  static constexpr bool kHasTargets = kVariant.form == Form::exponential;
   static constexpr bool kWarmsUp = !kHasTerms && !kIsGrouped;
   /// The consumers of one tile take turns at the Tensor Cores, a short sum at a time.
   static constexpr bool kAlternates = kHasTerms && !kPingPong;
@@ -64,7 +72,8 @@ struct TileConfig {
   // can, so the producers then bring two idle warps. A grouped product has work for those: one
   // finds the jobs, and the other helps to gather A.
   static constexpr bool kTradesRegisters =
-      kVariant.consumers() == 2 && (kRealigns || kPromotes || kRowBlocks * kN / 2 > 96);
+      kVariant.consumers() == 2 &&
+      (kRealigns || kPromotes || kRowBlocks * kN / 2 + (kDecodes ? 48 : 0) > 96);
   static constexpr int kConsumerWarps = 4 * kVariant.consumers();
   static constexpr int kProducerWarp = kConsumerWarps + (kRealigns ? 4 : 0);
   /// From kProducerWarp on, those that are not idle.

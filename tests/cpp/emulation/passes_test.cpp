@@ -8,6 +8,7 @@
 
 #include "kernels/launch.h"
 #include "product.h"
+#include "weights.h"
 
 namespace mygemm::emulation {
 namespace {
@@ -41,7 +42,7 @@ void check_sort(int tokens, int top_k, int experts) {
   Ints owners(count);
   Ints places(count);
   Ints counts(count > SortStep::kSlotsOfOneBlock ? SortStep::kMostBlocks * (experts + 1) : 0, -1);
-  experts::launch(
+  passes::launch(
       SortStep{index.data(), sizeof(Index) == 8 ? DType::i64 : DType::i32, count, top_k, experts,
                offsets.data(), slots.data(), owners.data(), places.data(), counts.data()},
       {device(), nullptr});
@@ -86,16 +87,16 @@ void check_gate(const Gate& gate, int width) {
   Floats grad_factors(factors.size(), NAN);
   Floats grad_weights(rows, NAN);
   GateStep step{gate, DType::f32, rows, width, factors.data(), hidden.data()};
-  experts::launch(step, {device(), nullptr});
+  passes::launch(step, {device(), nullptr});
   step.hidden = weighted.data();
-  experts::launch(GateBackwardStep{step,
-                                   grads.data(),
-                                   {weights.data()},
-                                   slots.data(),
-                                   places.data(),
-                                   grad_factors.data(),
-                                   grad_weights.data()},
-                  {device(), nullptr});
+  passes::launch(GateBackwardStep{step,
+                                  grads.data(),
+                                  {weights.data()},
+                                  slots.data(),
+                                  places.data(),
+                                  grad_factors.data(),
+                                  grad_weights.data()},
+                 {device(), nullptr});
 
   EXPECT_EQ(grad_weights[1], 0);
   EXPECT_EQ(grad_factors.back(), 0);
@@ -137,15 +138,15 @@ TEST(Experts, CombiningSkipsSlotsWithoutAPlace) {
   for (const int width : {7, 520}) {
     const Floats rows = random_floats(8 * width, 3);
     Floats result(std::size_t{2} * width);
-    experts::launch(CombineStep{DType::f32,
-                                2,
-                                kTopK,
-                                width,
-                                rows.data(),
-                                {weights.data()},
-                                places.data(),
-                                result.data()},
-                    {device(), nullptr});
+    passes::launch(CombineStep{DType::f32,
+                               2,
+                               kTopK,
+                               width,
+                               rows.data(),
+                               {weights.data()},
+                               places.data(),
+                               result.data()},
+                   {device(), nullptr});
     for (int i = 0; i < 2 * width; ++i) {
       float sum = 0;
       for (int slot = i / width * kTopK; slot < (i / width + 1) * kTopK; ++slot) {
@@ -153,6 +154,58 @@ TEST(Experts, CombiningSkipsSlotsWithoutAPlace) {
       }
       ASSERT_EQ(result[i], sum) << i;
     }
+  }
+}
+
+template <class Element>
+void check_decoding(DType dtype, Quantization quantization, int n, int k) {
+  const Weight<Element> weight(quantization, n, k);
+  std::vector<Element> values(weight.values.size(), Element(NAN));
+  passes::launch(DecodeStep{quantization, dtype, 1, n, k, weight.data.data(), weight.scales.data(),
+                            values.data()},
+                 {device(), nullptr});
+  for (int i = 0; i < n * k; ++i) {
+    ASSERT_EQ(static_cast<float>(values[i]), weight.values[i])
+        << "format " << static_cast<int>(quantization.format) << ", value " << i;
+  }
+}
+
+TEST(Decode, EveryFormatFollowsItsDefinition) {
+  for (const Quantization quantization : kQuantizations) {
+    check_decoding<__nv_bfloat16>(DType::bf16, quantization, 11, 648);
+    check_decoding<__half>(DType::f16, quantization, 3, 37);
+  }
+}
+
+TEST(Softmax, PatchesWithOriginsOfTheirOwnAreBroughtToTheLargest) {
+  constexpr int kRows = 3;
+  constexpr int kPatches = 35;
+  constexpr int kCols = kPatches * kPatchCols - 3;
+  // Every term is 1. In the last two rows one patch's origin lies 50 above the target's logit.
+  const Floats logits = {2, -7, -INFINITY};
+  Floats patches(std::size_t{2} * kPatches * kRows, kPatchCols);
+  for (int i = 0; i < kPatches * kRows; ++i)
+    patches[i] = std::max(logits[i % kRows], kLowestOrigin);
+  patches[33 * kRows + 1] = patches[33 * kRows + 2] = 43;
+  std::vector<__nv_bfloat16> terms(std::size_t{kRows} * kCols, __nv_bfloat16(1));
+  Floats scales(kRows);
+  Floats others(kRows);
+  Floats losses(kRows);
+  passes::launch(SoftmaxStep{kRows, kCols, terms.data(), kCols, patches.data(), logits.data(),
+                             scales.data(), others.data(), losses.data()},
+                 {device(), nullptr});
+
+  constexpr float kAll = kPatches * kPatchCols + 1;
+  EXPECT_FLOAT_EQ(scales[0], 1 / kAll);
+  EXPECT_FLOAT_EQ(others[0], 1 - 1 / kAll);
+  EXPECT_FLOAT_EQ(losses[0], std::log(kAll));
+  EXPECT_FLOAT_EQ(scales[1], 1.0F / kPatchCols);
+  EXPECT_FLOAT_EQ(losses[1], 50 + std::log(1.0F * kPatchCols));
+  EXPECT_EQ(losses[2], INFINITY);
+  const float expected[] = {1, static_cast<float>(__nv_bfloat16(std::exp(-50.0F))), 0};
+  for (int i = 0; i < kRows * kCols; ++i) {
+    ASSERT_EQ(static_cast<float>(terms[i]), i % kCols / kPatchCols == 33 ? 1 : expected[i / kCols])
+        << i;
   }
 }
 
