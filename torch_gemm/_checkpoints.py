@@ -144,6 +144,8 @@ class _Quantizer(HfQuantizer):
         model._keys_to_ignore_on_load_unexpected = {*(self._ignored or ()), *ours}
         for layer in self._layers:
             _hide_weights(layer)
+        # The rest is plain. Some releases of transformers would otherwise not convert its dtype.
+        self.pre_quantized = False
 
     def _process_model_after_weight_loading(self, model: Any, **kwargs: Any) -> None:
         method = _quantization_config.method_of(self.quantization_config.stored)

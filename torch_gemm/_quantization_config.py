@@ -28,7 +28,7 @@ class LayerConfig(NamedTuple):
 
     bits: int
     group_size: int | None
-    """0 for a whole row, and None if the config does not say."""
+    """-1 or 0 for a whole row, and None if the config does not say."""
     format: str | None = None
     version: int = 1
     has_zeros: bool = False
@@ -72,7 +72,7 @@ def layer_config(config: Config, names: Sequence[str]) -> LayerConfig:
     size = _first(config, "group_size", "q_group_size", "groupsize")
     return LayerConfig(
         bits,
-        size and max(size, 0),
+        size,
         version=2 if _gptq_format(config) == "gptq_v2" else 1,
         has_order=bool(config.get("desc_act")) and size != -1,
     )
@@ -162,7 +162,7 @@ def _compressed_tensors_layer(config: Config, names: Sequence[str]) -> LayerConf
     others = ("int-quantized", "naive-quantized", "mixed-precision", None)
     _require("format", packing, *dict.fromkeys(_PACKINGS.values()), *others)
 
-    size = max(weights.get("group_size") or 0, 0)
+    size = weights.get("group_size") or 0
     strategy = weights.get("strategy")
     _require("strategy", strategy, None, "tensor", "channel", "group", "block")
     if strategy == "block":

@@ -69,9 +69,8 @@ class QuantizedWeight:
         dtype: torch.dtype | None = None,
     ) -> "QuantizedWeight":
         """Reads a GPTQ layer of 4 bits, or a symmetric one of 8. Version 1 stores zero - 1."""
-        size = group_size and max(group_size, 0)
         unpacked = _weight_formats.read_gptq(
-            qweight, qzeros, scales, g_idx, bits=bits, version=version, group_size=size
+            qweight, qzeros, scales, g_idx, bits=bits, version=version, group_size=group_size
         )
         return pack(unpacked, dtype)
 
@@ -86,8 +85,7 @@ class QuantizedWeight:
         dtype: torch.dtype | None = None,
     ) -> "QuantizedWeight":
         """Reads an AWQ layer of 4 bits, in its GEMM layout."""
-        size = group_size and max(group_size, 0)
-        return pack(_weight_formats.read_awq(qweight, qzeros, scales, group_size=size), dtype)
+        return pack(_weight_formats.read_awq(qweight, qzeros, scales, group_size=group_size), dtype)
 
     @classmethod
     def from_compressed_tensors(
@@ -109,8 +107,9 @@ class QuantizedWeight:
         of 128×128.
         """
         tensors = (weight_packed, weight_scale, weight_zero_point, weight_g_idx, weight_shape)
-        size = group_size and max(group_size, 0)
-        unpacked = _weight_formats.read_compressed_tensors(*tensors, bits=bits, group_size=size)
+        unpacked = _weight_formats.read_compressed_tensors(
+            *tensors, bits=bits, group_size=group_size
+        )
         return pack(unpacked, dtype)
 
     @classmethod

@@ -251,13 +251,13 @@ def _group_size(k: int, groups: int, given: int | None, g_idx: Tensor | None = N
         if not exact and len(fitting) != 1:
             raise ValueError(f"{groups} groups in {k} columns do not tell the group_size; pass it")
         return k // groups if exact else fitting[0]
-    expected = _ceil(k, given) if given else 1
+    expected = _ceil(k, given) if given > 0 else 1
     if groups != expected:
         raise ValueError(
             f"a group_size of {given or -1} makes {expected} groups of {k} columns, but there are "
             f"scales for {groups}"
         )
-    return given
+    return max(given, 0)
 
 
 def _sorted(weight: Unpacked, g_idx: Tensor | None) -> Unpacked:

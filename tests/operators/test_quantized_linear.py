@@ -82,7 +82,7 @@ def test_multiples_of_a_group_size(format, size):
 @each_scheme
 def test_padding_decodes_to_zeros(scheme):
     weight, values = random_weight(scheme, (19, 140), torch.bfloat16, "cpu")
-    n, k = (32, 256) if scheme.format.endswith("4") else (19, 144)
+    n, k = (weight._scales.shape[1], 256) if scheme.format.endswith("4") else (19, 144)
     padded = torch.ops.mygemm._dequantize(*arguments(weight)[:5], n, k, weight.dtype)
     assert_equal(padded, F.pad(values, (0, k - 140, 0, n - 19)))
 
