@@ -33,7 +33,7 @@ Device known_gpu(c10::Device device);
 const char* reason_to_decline_on_gpu(c10::Device device, const Problem& problem,
                                      const Options& options);
 
-/// It stays in the runtime's cache for the product that follows.
+/// The plan that a call made now would run.
 Plan plan_on_gpu(c10::Device device, const Problem& problem, const Options& options);
 
 }  // namespace mygemm::binding

@@ -165,7 +165,8 @@ bool takes_quantized(const char* name, c10::Device device, const Problem& proble
   Options options;
   options.batch_invariant = is_batch_invariant();
   const bool must = current_routing().forced || options.batch_invariant;
-  const Verdict verdict{must ? nullptr : reason_in_speed(device, problem, options), std::nullopt};
+  const Verdict verdict{must ? nullptr : reason_in_speed(device, problem, options), device,
+                        options};
   record_verdict(name, problem, verdict);
   return verdict.reason == nullptr;
 }
@@ -183,12 +184,8 @@ std::optional<at::Tensor> route(const char* name, Call call, Destination out) {
 
   const bool copies = out.tensor.defined() && !can_write_directly(call, out.tensor);
   const Problem problem = problem_of(call, *factors, copies ? kNoTensor : out.tensor);
-  Verdict verdict{judge(routing, call, problem, copies), std::nullopt};
-#ifdef MYGEMM_WITH_CUDA
-  if (verdict.reason == nullptr && call.a.is_cuda()) {
-    verdict.plan = plan_on_gpu(call.a.device(), problem, options_of(call));
-  }
-#endif
+  const char* reason = judge(routing, call, problem, copies);
+  const Verdict verdict{reason, call.a.device(), options_of(call)};
   record_verdict(name, problem, verdict);
   if (verdict.reason != nullptr) return std::nullopt;
   return multiply(call, out.tensor);

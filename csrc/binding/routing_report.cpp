@@ -10,6 +10,8 @@
 #include <tuple>
 #include <vector>
 
+#include "binding/gpu.h"
+#include "planner/fusion.h"
 #include "planner/names.h"
 
 namespace mygemm::binding {
@@ -25,8 +27,9 @@ using Key = std::tuple<Sizes, DType, Layout, const void*, const void*>;
 
 struct Tally {
   std::int64_t calls = 0;
-  std::optional<Plan> plan;    ///< Of the latest call.
-  const char* unplanned = "";  ///< What stands for the kernel if there is none.
+  // Of the latest call. Its plan is looked up only for a report.
+  Problem problem;
+  Verdict verdict{nullptr, c10::kCPU, {}};
 };
 
 struct Ledger {
@@ -46,6 +49,19 @@ char order_of(const Matrix& matrix) {
   return matrix.strides.row == 1 ? 't' : 's';
 }
 
+std::string kernel_of([[maybe_unused]] const Tally& tally) {
+#ifdef MYGEMM_WITH_CUDA
+  const auto& [reason, device, options] = tally.verdict;
+  if (reason == nullptr && device.is_cuda()) {
+    const bool decodes_first = tally.problem.quantized() &&
+                               !planner::should_fuse(tally.problem, known_gpu(device), options);
+    return decodes_first ? "dequantize"
+                         : planner::name_of(plan_on_gpu(device, tally.problem, options));
+  }
+#endif
+  return "cpu";
+}
+
 /// A schema cannot return records, so each row crosses as a list of words (operator, dtype, layout,
 /// kernel, reason) and a list of numbers (batch, M, N, K, calls). The unlisted calls follow.
 using Rows = std::tuple<std::vector<std::vector<std::string>>,
@@ -58,8 +74,7 @@ Rows read_report(bool reset) {
   for (const auto& [key, tally] : ledger.tallies) {
     const auto& [sizes, dtype, layout, name, reason] = key;
     std::get<0>(rows).push_back({static_cast<const char*>(name), std::string(name_of(dtype)),
-                                 std::string(layout.data(), layout.size()),
-                                 tally.plan ? planner::name_of(*tally.plan) : tally.unplanned,
+                                 std::string(layout.data(), layout.size()), kernel_of(tally),
                                  reason == nullptr ? "" : static_cast<const char*>(reason)});
     std::get<1>(rows).push_back({sizes[0], sizes[1], sizes[2], sizes[3], tally.calls});
   }
@@ -86,8 +101,8 @@ void record_verdict(const char* name, const Problem& problem, const Verdict& ver
   }
   Tally& tally = ledger.tallies[key];
   ++tally.calls;
-  tally.plan = verdict.plan;
-  tally.unplanned = problem.quantized() ? "quantized" : "cpu";
+  tally.problem = problem;
+  tally.verdict = verdict;
 }
 
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {

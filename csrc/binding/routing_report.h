@@ -1,16 +1,17 @@
 // Counts the products that routing has taken and declined.
 #pragma once
 
-#include <optional>
+#include <c10/core/Device.h>
 
-#include "core/plan.h"
+#include "core/options.h"
 #include "core/problem.h"
 
 namespace mygemm::binding {
 
 struct Verdict {
-  const char* reason;        ///< Why the call is left to aten, as a string literal; or null.
-  std::optional<Plan> plan;  ///< Empty on the CPU, for quantised weights, and if declined.
+  const char* reason;  ///< Why the call is left to aten, as a string literal; or null.
+  c10::Device device;
+  Options options;  ///< They name no kernel.
 };
 
 /// From any thread. `name` is a string literal.

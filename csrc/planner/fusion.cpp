@@ -34,11 +34,11 @@ bool hopper_takes(const Problem& problem, const Device& device) {
 
 /// Each row of tiles decodes the weight anew. With many, it is faster to write it out once.
 bool should_decode(const Problem& problem, const Device& device, const Options& options) {
-  constexpr int kMostRowsOfWgmma = 1024;
+  const int most_rows_of_wgmma = problem.weight_bits() == 4 ? 4096 : 512;
   constexpr int kMostRowsOfMma = 96;
   if (!options.kernel.empty()) return true;
   if (device.has_wgmma) {
-    return (options.batch_invariant || problem.m <= kMostRowsOfWgmma * problem.batch) &&
+    return (options.batch_invariant || problem.m <= most_rows_of_wgmma * problem.batch) &&
            hopper_takes(problem.transposed(), device);
   }
   return !problem.grouped() && mma::capability_refusal(problem.dtype(), device) == nullptr &&

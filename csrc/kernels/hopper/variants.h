@@ -240,14 +240,11 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_64x128_grouped_gather_gated",  Math::half,  64, 128, 4, 2, Style::cooperative, Form::gated, Grouping::gather},
 
     {"wgmma_64x16_w4",           Math::w4,  64,  16, 10, 2},
-    {"wgmma_128x16_w4",          Math::w4, 128,  16, 12, 1},
     {"wgmma_64x32_w4",           Math::w4,  64,  32,  7, 2},
-    {"wgmma_128x32_w4",          Math::w4, 128,  32, 10, 1},
     {"wgmma_64x64_w4",           Math::w4,  64,  64,  4, 2},
     {"wgmma_128x64_w4",          Math::w4, 128,  64,  7, 1},
     {"wgmma_128x128_w4",         Math::w4, 128, 128,  4, 1},
     {"wgmma_64x16_w8",           Math::w8,  64,  16,  7, 2},
-    {"wgmma_128x16_w8",          Math::w8, 128,  16,  9, 1},
     {"wgmma_128x64_w8",          Math::w8, 128,  64,  5, 1},
     {"wgmma_128x128_w8",         Math::w8, 128, 128,  3, 1},
     {"wgmma_64x16_w4_grouped",   Math::w4,  64,  16, 10, 2, Style::cooperative, Form::dense, Grouping::groups},
@@ -259,15 +256,10 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_128x192_activated",                     Math::half, 128, 192, 4, 1, Style::ping_pong,   Form::activated},
     {"wgmma_128x128_activated",                     Math::half, 128, 128, 6, 1, Style::ping_pong,   Form::activated},
     {"wgmma_64x128_activated",                      Math::half,  64, 128, 4, 2, Style::cooperative, Form::activated},
-    {"wgmma_128x256_exponential",                   Math::half, 128, 256, 4, 1, Style::cooperative, Form::exponential},
     {"wgmma_128x192_exponential",                   Math::half, 128, 192, 4, 1, Style::ping_pong,   Form::exponential},
-    {"wgmma_128x128_exponential",                   Math::half, 128, 128, 6, 1, Style::ping_pong,   Form::exponential},
     {"wgmma_128x128_gate_backward",                 Math::half, 128, 128, 5, 1, Style::ping_pong,   Form::gate_backward},
-    {"wgmma_64x256_gate_backward",                  Math::half,  64, 256, 4, 1, Style::ping_pong,   Form::gate_backward},
-    {"wgmma_128x256_gate_backward",                 Math::half, 128, 256, 3, 1, Style::cooperative, Form::gate_backward},
     {"wgmma_128x128_grouped_gate_backward",         Math::half, 128, 128, 5, 1, Style::ping_pong,   Form::gate_backward, Grouping::groups},
     {"wgmma_128x128_grouped_gather_gate_backward",  Math::half, 128, 128, 5, 1, Style::ping_pong,   Form::gate_backward, Grouping::gather},
-    {"wgmma_64x256_grouped_gather_gate_backward",   Math::half,  64, 256, 4, 1, Style::ping_pong,   Form::gate_backward, Grouping::gather},
 };
 // clang-format on
 inline constexpr int kVariantCount = static_cast<int>(std::size(kVariants));

@@ -12,12 +12,13 @@ namespace {
 constexpr double kStartUs = 2.3;
 constexpr double kClusterUs = 0.5;
 constexpr double kReduceUs = 2.5;
-constexpr double kLeastStepCycles = 330;  ///< Of one block, however little it has to do.
+/// A lone warp on a scheduler decodes at this share of the rate that two reach together.
+constexpr double kLoneWarpShare = 0.68;
 constexpr double kPatchCycles = 450;
 constexpr double kClusterBytesPerCycle = 16;
 
 /// Weights that an SM decodes in a cycle.
-double decode_rate(int bits) { return bits == 4 ? 40 : 22; }
+double decode_rate(int bits) { return bits == 4 ? 24 : 13; }
 
 double memory_us(const Problem& problem, int bits, double matrices, const Device& device) {
   const double rows = real(problem.b.is_quantized() ? problem.n : problem.m);
@@ -39,11 +40,12 @@ double hopper_us(const Problem& problem, const Schedule& schedule, const Device&
       across * ceil_ratio(real(problem.m), variant.tile_m) * schedule.scratch_slices();
   const double per_sm = ceil_ratio(jobs, device.resident_clusters[cluster_size]);
   const double waves = ceil_ratio(per_sm, variant.blocks_per_sm);
+  const double decode = variant.tile_m * kWeightTileK / decode_rate(variant.weight_bits());
   const double step =
-      overlapped(variant.tile_m * kWeightTileK / decode_rate(variant.weight_bits()),
-                 variant.instructions() * variant.consumers() * variant.tile_n / 2.0);
+      overlapped(decode, variant.instructions() * variant.consumers() * variant.tile_n / 2.0);
   const double steps = ceil_ratio(ceil_ratio(real(problem.k), kWeightTileK), schedule.splits);
-  const double busy = steps * std::max(per_sm * step, waves * kLeastStepCycles);
+  const double busy =
+      steps * std::max(per_sm * step, waves * decode / variant.consumers() / kLoneWarpShare);
   const double tile_bytes = 4.0 * variant.tile_m * variant.tile_n;
   const double store = cluster_size > 1 ? tile_bytes / kClusterBytesPerCycle
                                         : ceil_ratio(variant.tile_n, kPatchCols) * kPatchCycles;
