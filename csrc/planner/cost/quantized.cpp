@@ -9,9 +9,9 @@
 namespace mygemm::planner {
 namespace {
 
-constexpr double kStartUs = 2.3;
-constexpr double kClusterUs = 0.5;
-constexpr double kReduceUs = 2.5;
+constexpr double kStartUs = 2.6;
+constexpr double kClusterUs = 1.2;
+constexpr double kReduceUs = 3.5;
 /// A lone warp on a scheduler decodes at this share of the rate that two reach together.
 constexpr double kLoneWarpShare = 0.68;
 constexpr double kPatchCycles = 450;
