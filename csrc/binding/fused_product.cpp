@@ -4,7 +4,7 @@
 
 #include "binding/describe.h"
 #include "binding/settings.h"
-#include "layout/lines.h"
+#include "core/math.h"
 #include "planner/fusion.h"
 
 namespace mygemm::binding {
@@ -13,9 +13,12 @@ using at::Tensor;
 
 Tensor with_aligned_rows(const Tensor& matrix) {
   const std::int64_t length = matrix.size(1);
-  const layout::Lines lines = layout::lines_of(operand_matrix(matrix), 1, matrix.size(0), length);
-  if (lines.major == layout::Major::k && lines.vectorizable()) return matrix;
-  return matrix.new_empty({matrix.size(0), round_up(length, lines.vector_elements())})
+  const std::int64_t vector = kVectorBytes / matrix.element_size();
+  const std::int64_t pitch = matrix.size(0) == 1 ? round_up(length, vector) : matrix.stride(0);
+  if (is_aligned(matrix.const_data_ptr()) && matrix.stride(1) == 1 && pitch >= length &&
+      pitch % vector == 0)
+    return matrix;
+  return matrix.new_empty({matrix.size(0), round_up(length, vector)})
       .narrow(1, 0, length)
       .copy_(matrix);
 }
