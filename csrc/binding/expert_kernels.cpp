@@ -4,7 +4,7 @@
 
 #include "binding/describe.h"
 #include "binding/fused_product.h"
-#include "binding/settings.h"
+#include "binding/gate.h"
 
 namespace mygemm::binding::expert_kernels {
 namespace {
@@ -31,12 +31,8 @@ SlotWeights slot_weights(const Tensor& weights) {
                            : SlotWeights{};
 }
 
-/// Whether an epilogue can be this gate. It takes sums that are not yet rounded, and so gives other
-/// bits than a pass of its own. Whether it is used depends on the weights' alignment, which in the
-/// invariant mode nothing may.
-bool has_epilogue(const Gate& gate) {
-  return !gate.interleaved && !gate.limit && !is_batch_invariant();
-}
+/// Whether an epilogue can be this gate.
+bool has_epilogue(const Gate& gate) { return !gate.interleaved && !gate.limit; }
 
 /// Makes a gathered product run on a copy of its rows, if it is better so. Empty if it should not
 /// run either way. The tensor is undefined if there is no copy, and must outlive the launch.
@@ -50,15 +46,6 @@ std::optional<Tensor> gather_or_copy(FusedProduct& product, const Sorted& sorted
   Tensor copy = product.call.a.index_select(0, sorted.tokens);
   product.operands.a = copy.const_data_ptr();
   return copy;
-}
-
-GateStep gate_step(const Gate& gate, const Tensor& factors, const Tensor& hidden) {
-  return {gate,
-          kernel_dtype(factors),
-          size_of_dim(hidden, 0),
-          size_of_dim(hidden, 1),
-          factors.const_data_ptr(),
-          hidden.mutable_data_ptr()};
 }
 
 }  // namespace
@@ -109,7 +96,7 @@ std::optional<Tensor> gathered_weight_gradient(const Tensor& a, const Sorted& so
   if (!product.should_run()) return std::nullopt;
   const Strides& d = problem.d.strides;
   return product.run(kExpertsName, a.new_empty_strided({problem.batch, problem.m, problem.n},
-                                                   {d.batch, d.row, d.col}));
+                                                       {d.batch, d.row, d.col}));
 }
 
 std::optional<std::pair<Tensor, Tensor>> gated_product(const Tensor& x, const Sorted& sorted,

@@ -5,6 +5,7 @@
 #include <ATen/ops/where.h>
 
 #include "binding/activation.h"
+#include "binding/describe.h"
 
 namespace mygemm::binding {
 namespace {
@@ -44,6 +45,15 @@ Tensor up_term_backward(const Tensor& grad, const Tensor& ups, const Gate& gate)
 }
 
 }  // namespace
+
+GateStep gate_step(const Gate& gate, const Tensor& factors, const Tensor& hidden) {
+  return {gate,
+          operand_matrix(factors).dtype,
+          static_cast<int>(factors.size(0)),
+          static_cast<int>(factors.size(1) / 2),
+          factors.const_data_ptr(),
+          hidden.defined() ? hidden.mutable_data_ptr() : nullptr};
+}
 
 GateTerms::GateTerms(const Tensor& factors, const Gate& gate)
     : gate_(gate),

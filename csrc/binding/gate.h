@@ -10,6 +10,9 @@ namespace mygemm::binding {
 /// activation(gate) * up, with the gates in the first half.
 inline Gate plain_gate(Activation activation) { return {activation, false, std::nullopt}; }
 
+/// For the kernels, of contiguous factors (M, 2N). `hidden` may be undefined.
+GateStep gate_step(const Gate& gate, const at::Tensor& factors, const at::Tensor& hidden);
+
 /// Computes in float32, or in float64 for factors of that dtype. Unless the gate has a limit, the
 /// results can be differentiated.
 class GateTerms {

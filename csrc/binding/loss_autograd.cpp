@@ -17,7 +17,7 @@ using at::Tensor;
 Tensor rounded_product(const Tensor& sums, const Tensor& factor, at::ScalarType dtype) {
   // The step saves a pass and a wide copy, but takes only plain tensors. A compiler fuses these.
   if (at::areAnyTensorSubclassLike({sums, factor}) || is_differentiated(sums) ||
-      is_differentiated(factor)) {
+      is_differentiated(factor) || factor._is_zerotensor()) {
     return sums.mul(factor).to(dtype);
   }
   return sum_of_scaled({sums, factor}, {}, sums.new_empty(sums.sizes(), dtype));

@@ -8,29 +8,20 @@
 #include "binding/expert_steps.h"
 #include "binding/fused_product.h"
 #include "binding/gate.h"
-#include "binding/settings.h"
 
 namespace mygemm::binding {
 namespace {
 
 using at::Tensor;
 
-/// An epilogue takes sums that are not yet rounded, and so gives other bits than a pass. Whether it
-/// is used depends on the rows, which in the invariant mode nothing may.
-bool may_fuse(const Call& call) {
-  return has_kernels(call.a) && !is_batch_invariant() && !call.keywords.kernel;
-}
+bool may_fuse(const Call& call) { return has_kernels(call.a) && !call.keywords.kernel; }
 
 /// `hidden` may be undefined.
 Tensor run_gate_backward(const Tensor& grad_hidden, const Tensor& factors, Activation activation,
                          const Tensor& hidden) {
   const Tensor grads = grad_hidden.contiguous().resolve_neg();
   Tensor grad_factors = factors.new_empty(factors.sizes());
-  const GateStep forward{
-      plain_gate(activation),   operand_matrix(factors).dtype,
-      size_of_dim(grads, 0),    size_of_dim(grads, 1),
-      factors.const_data_ptr(), hidden.defined() ? hidden.mutable_data_ptr() : nullptr};
-  run_pass(factors.device(), GateBackwardStep{forward,
+  run_pass(factors.device(), GateBackwardStep{gate_step(plain_gate(activation), factors, hidden),
                                               grads.const_data_ptr(),
                                               {},
                                               nullptr,

@@ -64,9 +64,11 @@ FusedProduct decoding_product(const Call& call, const Quantized& weight) {
 
 /// The call's `b` is the weight's data.
 Tensor multiply_quantized(const Call& call, const Quantized& weight) {
+  if (call.a.size(0) == 0) return call.a.new_empty({0, weight.n}, call.out_dtype());
   if (has_decoders(weight) && has_kernels(call.a)) {
-    const Tensor rows = with_aligned_rows(call.a);
-    const Call aligned = call.on(rows, call.b, call.c);
+    const Tensor rows = with_aligned_rows(call.a.is_neg() ? call.a.resolve_neg() : call.a);
+    const Tensor bias = call.has_c() && call.c.is_neg() ? call.c.resolve_neg() : call.c;
+    const Call aligned = call.on(rows, call.b, bias);
     FusedProduct product = decoding_product(aligned, weight);
     if (product.should_run())
       return product.run(call.is_grouped() ? "experts" : "quantized_linear");

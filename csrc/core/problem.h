@@ -88,8 +88,8 @@ enum class EpilogueKind : std::uint8_t {
   gated,
   /// The backward pass of `gated`, where A * B is the gradient of H = activation(gate) * up. D = H,
   /// and the factors that it keeps are the gradients of gate and up. If it is grouped, all three
-  /// are
-  /// multiplied by the row's value, and a patch's one value is the sum of A * B times H.
+  /// are multiplied by the row's value, and a patch's one value is the sum of A * B times H.
+  /// It and those below always have extras.
   gate_backward,
   /// D = exp(A * B + C - origin), in bfloat16, and 0 in the row's target column. The origin is the
   /// row's value or, where that would come near overflow, the patch's largest logit. A patch's two

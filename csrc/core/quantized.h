@@ -1,5 +1,5 @@
 // How a quantised weight (N, K) lies in memory, on every device. T is the activations' dtype, Np is
-// N rounded up to 8, and Kp is K rounded up to 128. Padding decodes to zeros.
+// N rounded up to 8, and Kp is K rounded up to 128. Padding decodes to finite values.
 //
 // 4-bit data is int32 (Np/8, Kp/128, 32, 4), as PyTorch's _convert_weight_to_int4pack gives it on
 // CUDA with 8 inner tiles. Word j of lane l holds row l/4 of the 8. With k0 = 32j + 2(l%4), its

@@ -1,7 +1,9 @@
 #include "planner/fusion.h"
 
+#include <iterator>
+
 #include "kernels/hopper/spec.h"
-#include "kernels/sm80/mma/spec.h"
+#include "kernels/sm80/mma_direct/spec.h"
 
 namespace mygemm::planner {
 namespace {
@@ -32,6 +34,13 @@ bool hopper_takes(const Problem& problem, const Device& device) {
   return false;
 }
 
+bool mma_direct_takes(const Problem& problem, const Device& device) {
+  for (int variant = 0; variant < static_cast<int>(std::size(mma_direct::kVariants)); ++variant) {
+    if (mma_direct::refusal(problem, {variant}, device) == nullptr) return true;
+  }
+  return false;
+}
+
 /// Each row of tiles decodes the weight anew. With many, it is faster to write it out once.
 bool should_decode(const Problem& problem, const Device& device, const Options& options) {
   const int most_rows_of_wgmma = problem.weight_bits() == 4 ? 4096 : 512;
@@ -41,7 +50,7 @@ bool should_decode(const Problem& problem, const Device& device, const Options& 
     return (options.batch_invariant || problem.m <= most_rows_of_wgmma * problem.batch) &&
            hopper_takes(problem.transposed(), device);
   }
-  return !problem.grouped() && mma::capability_refusal(problem.dtype(), device) == nullptr &&
+  return !problem.grouped() && mma_direct_takes(problem, device) &&
          (options.batch_invariant || problem.m <= kMostRowsOfMma);
 }
 
@@ -50,6 +59,9 @@ bool should_decode(const Problem& problem, const Device& device, const Options& 
 bool should_fuse(const Problem& problem, const Device& device, const Options& options) {
   if (problem.empty()) return false;
   if (problem.quantized()) return should_decode(problem, device, options);
+  // An epilogue takes sums that are not yet rounded, and so gives other bits than a pass. Whether
+  // it is used depends on the rows and the alignment, which in the invariant mode nothing may.
+  if (options.batch_invariant && (problem.gated() || problem.has_extras())) return false;
   return !is_better_split(problem, device) && !(problem.gathers_a && is_better_copied(problem)) &&
          hopper_takes(problem, device);
 }

@@ -243,7 +243,7 @@ class Search {
         rules.group_tile_m == nullptr ? 0 : rules.group_tile_m(plan.schedule.variant, dtype_);
     if (tile_m == 0) return "it takes no grouped product of this dtype";
     if (!can_orient(rules.steps, plan.transpose)) {
-      return "a grouped product is transposed if N is cut, and only then";
+      return "a grouped product is transposed if N is cut or B is quantised, and only then";
     }
     if (plan.prepare() != Prepare::none || plan.schedule.splits > 1 || plan.schedule.tail) {
       return "a grouped product is one launch, over the whole of K";

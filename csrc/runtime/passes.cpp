@@ -9,7 +9,8 @@ namespace mygemm::runtime {
 template <class Step>
 void run_step(const Step& step, const Device& device, cudaStream_t stream) {
   // The others follow a product of ours, which allows a dependent launch.
-  bool starts_early = !std::is_same_v<Step, SortStep> && !std::is_same_v<Step, DecodeStep>;
+  bool starts_early = !std::is_same_v<Step, SortStep> && !std::is_same_v<Step, ScaleStep> &&
+                      !std::is_same_v<Step, DecodeStep>;
   passes::launch(step, {device, stream, &starts_early});
 }
 

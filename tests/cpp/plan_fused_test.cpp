@@ -34,6 +34,8 @@ TEST(Extras, EveryPlanIsOneLaunchOfTheFormThatWritesThem) {
     const Problem problem = with_extras(layer(2100, 4104, 8192), epilogue);
     EXPECT_TRUE(planner::should_fuse(problem, kH100, {}));
     EXPECT_FALSE(planner::should_fuse(problem, kA100, {}));
+    EXPECT_FALSE(
+        planner::should_fuse(problem, kH100, {Precision::fp32, /*batch_invariant=*/true, {}}));
     for (const auto& [name, plan] : planner::explain(problem, kH100, {}).candidates) {
       ASSERT_EQ(plan.family, Family::wgmma) << name;
       EXPECT_EQ(planner::hopper_variant(plan)->kept_factors() > 0, problem.keeps_factors) << name;

@@ -217,6 +217,9 @@ def test_routed_weight_int4pack_mm(group_size):
                 x = small_integers((m, k), torch.bfloat16, "cuda")
                 result = routed(torch._weight_int4pack_mm, x, packed, group_size, both)
                 faults.note(f"{m}x{n}x{k}", result, exact_linear(x, values))
+                faults.note(
+                    "as aten's", result, torch._weight_int4pack_mm(x, packed, group_size, both)
+                )
 
 
 @pytest.mark.gpu
@@ -238,6 +241,7 @@ def test_routed_weight_int8pack_mm(dtype):
             x = small_integers((m, k), dtype, "cuda")
             result = routed(torch._weight_int8pack_mm, x, codes, scales)
             faults.note(f"{m}x{n}x{k}", result, exact_linear(x, codes * scales[:, None]))
+            faults.note("as aten's", result, torch._weight_int8pack_mm(x, codes, scales))
 
 
 @pytest.mark.gpu

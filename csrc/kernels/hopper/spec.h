@@ -144,8 +144,6 @@ constexpr const char* operand_refusal(const Variant& variant, const Problem& pro
   if (variant.decodes() &&
       (problem.activation != Activation::none || (problem.has_c && problem.c.strides.col != 0)))
     return "a quantised product has at most a bias";
-  if (variant.decodes() && larger(problem.m, problem.k) >= layout::kRaggedLines / 2)
-    return "a weight's side reaches 2^29";
   const layout::Lines a = layout::lines_of_a(problem);
   const layout::Lines b = layout::lines_of_b(problem);
   const bool realigns = variant.style == Style::realigning;

@@ -52,6 +52,7 @@ enum class Style : std::uint8_t {
   realigning,
 };
 
+/// FunctorOf and is_fused() follow this order.
 enum class Form : std::uint8_t {
   dense,
   triangle,  ///< Of a symmetric D.

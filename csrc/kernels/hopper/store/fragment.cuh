@@ -111,7 +111,7 @@ struct Fragment {
 
   template <class Value>
   MYGEMM_DEVICE Value from_owner(Value kept, int col) const {
-    return __shfl_sync(0xFFFFFFFF, kept, col / 2 + output.lane % 4);
+    return __shfl_sync(kAllLanes, kept, col / 2 + output.lane % 4);
   }
 
   /// Of the thread's own values.

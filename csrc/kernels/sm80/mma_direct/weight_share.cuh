@@ -58,11 +58,10 @@ class WeightShare {
                                        row / layout::kPackedRows * operand_.pitch_bytes +
                                        std::int64_t{k_ / kWeightTileK} * layout::kPackedBytes +
                                        layout::packed_offset(row, column_));
-      }
+      } else {
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        const int k = step * kStepK + 8 * column_;
-        if constexpr (kBits == 8) {
+        for (int step = 0; step < kSteps; ++step) {
+          const int k = step * kStepK + 8 * column_;
           ptx::load_if<8>(is_inside && k < k_left, data_[i] + 2 * step,
                           operand_.data + row * operand_.pitch_bytes + (k_ + k));
         }
