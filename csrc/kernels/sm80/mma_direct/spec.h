@@ -46,7 +46,6 @@ inline constexpr Variant kVariants[] = {
     {"mma_direct_16x16x256_bf16x6", true, 16, 16, 8},
     {"mma_direct_16x16x512_bf16x6", true, 16, 16, 16},
     {"mma_direct_16x16_w4", false, 16, 16, kDecodingWarps, 4},
-    {"mma_direct_16x32_w4", false, 16, 32, kDecodingWarps, 4},
     {"mma_direct_32x32_w4", false, 32, 32, kDecodingWarps, 4},
     {"mma_direct_16x16_w8", false, 16, 16, kDecodingWarps, 8},
     {"mma_direct_32x32_w8", false, 32, 32, kDecodingWarps, 8},
@@ -57,8 +56,7 @@ inline constexpr Variant kVariants[] = {
 constexpr int blocks_per_sm(const Variant& variant) {
   const int area = variant.tile_m * variant.tile_n;
   const bool is_heavy = variant.splits_float32 || variant.weight_bits > 0;
-  const int warps = is_heavy ? (area > 512 || (variant.splits_float32 && area > 256) ? 8 : 16)
-                             : (area > 256 ? 16 : 24);
+  const int warps = is_heavy ? (area > 256 ? 8 : 16) : (area > 256 ? 16 : 24);
   return warps / variant.warps;
 }
 
