@@ -11,6 +11,9 @@ import torch
 
 from benchmarks.contenders import NotSupportedError
 
+#: For a step of our own kernels, and for one that compiles first.
+USUAL_SECONDS, COMPILE_SECONDS = 30.0, 600.0
+
 
 class Watchdog:
     """Ends the process when a step hangs: nothing else can take a GPU back from a stuck kernel."""
@@ -20,20 +23,28 @@ class Watchdog:
         threading.Thread(target=self._patrol, daemon=True).start()
 
     @contextlib.contextmanager
-    def attempt(self, step: str, problems: list[str], seconds: float = 30.0) -> Iterator[None]:
-        """Adds what the block raises to `problems`, or exits if that left the GPU unusable."""
+    def limit(self, step: str, seconds: float = USUAL_SECONDS) -> Iterator[None]:
         self._step = (step, time.monotonic() + seconds)
         try:
             yield
-        except NotSupportedError as reason:
-            problems.append(f"not supported: {reason}")
-        except Exception as error:
-            message = f"{type(error).__name__}: {error}".splitlines()[0]
-            if not _gpu_is_usable():
-                raise SystemExit(f"{step} left the GPU unusable. {message}") from error
-            problems.append(f"failed: {message}")
         finally:
             self._step = None
+
+    @contextlib.contextmanager
+    def attempt(
+        self, step: str, problems: list[str], seconds: float = USUAL_SECONDS
+    ) -> Iterator[None]:
+        """Adds what the block raises to `problems`, or exits if that left the GPU unusable."""
+        with self.limit(step, seconds):
+            try:
+                yield
+            except NotSupportedError as reason:
+                problems.append(f"not supported: {reason}")
+            except Exception as error:
+                message = f"{type(error).__name__}: {error}".splitlines()[0]
+                if not _gpu_is_usable():
+                    raise SystemExit(f"{step} left the GPU unusable. {message}") from error
+                problems.append(f"failed: {message}")
 
     def _patrol(self) -> None:
         while True:

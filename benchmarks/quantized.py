@@ -28,7 +28,7 @@ from torch import Tensor
 import torch_gemm
 from benchmarks.compare import MAX_CALLS, MIN_ROUNDS, TURN_US, record_turn
 from benchmarks.contenders import Contender, NotSupportedError
-from benchmarks.faults import Watchdog
+from benchmarks.faults import COMPILE_SECONDS, USUAL_SECONDS, Watchdog
 from benchmarks.results import HEADER, Row, Run, format_row
 from benchmarks.timing import COLD_BYTES, Timer, add_timing_arguments, make_timer
 from torch_gemm import QuantizedLinear, QuantizedWeight
@@ -36,7 +36,6 @@ from torch_gemm import QuantizedLinear, QuantizedWeight
 _WEIGHTS = ("4096x4096", "14336x4096", "4096x14336")
 _ROWS = (1, 16, 64, 256, 4096)
 _GROUP = 128
-_COMPILE_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +117,10 @@ _CONTESTS: dict[str, Callable[[Tensor], _Contest]] = {
 }
 
 
+def _limit(contest: str) -> float:
+    return COMPILE_SECONDS if contest == "humming" else USUAL_SECONDS
+
+
 def _is_right(result: Tensor, x: Tensor, contest: _Contest) -> bool:
     """Element by element, in at most about 128 of the rows."""
     step = len(x) // 128 | 1
@@ -150,9 +153,7 @@ class _Bench:
             side = Contender(name, functools.partial(contest.product, **options))
             step = f"{row.forced or name} on {row.shape}"
             with (
-                self.watchdog.attempt(
-                    step, row.problems, _COMPILE_SECONDS if name == "humming" else 30
-                ),
+                self.watchdog.attempt(step, row.problems, _limit(name)),
                 torch_gemm.enabled(is_routed),
             ):
                 torch_gemm.routing_report(reset=True)
@@ -257,7 +258,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for n, k in sizes:
             weight = torch.randn(n, k, dtype=torch.bfloat16, device=bench.timer.device) / k**0.5
             unmade = Row(name, name, f"{n}x{k}", 0)
-            with bench.watchdog.attempt(f"Preparing {name}", unmade.problems, _COMPILE_SECONDS):
+            with bench.watchdog.attempt(f"Preparing {name}", unmade.problems, _limit(name)):
                 contest, dense = _CONTESTS[name](weight), _cold(weight.clone, weight, 16)
             if unmade.problems:
                 report([unmade])

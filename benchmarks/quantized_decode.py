@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 import torch_gemm
 from benchmarks.contenders import compile_quickly
+from benchmarks.faults import COMPILE_SECONDS, USUAL_SECONDS, Watchdog
 from benchmarks.timing import make_timer
 
 _TOLERANCE = 0.1
@@ -80,19 +81,20 @@ class _Layer(nn.Module):
 
 
 def _steps(
-    sizes: _Sizes, arguments: argparse.Namespace, device: torch.device
+    sizes: _Sizes, arguments: argparse.Namespace, device: torch.device, watchdog: Watchdog
 ) -> list[Callable[[], Tensor]]:
     """bfloat16's, and the quantised one."""
     plain, quantized = [], []
     with device:
         for _ in range(sizes.layers):
-            layer = _Layer(sizes, arguments.batch, arguments.joined).bfloat16()
-            twin = torch_gemm.quantize(
-                copy.deepcopy(layer), arguments.format, group_size=arguments.group_size
-            )
-            for ours, theirs in zip(twin.modules(), layer.modules(), strict=True):
-                if isinstance(ours, torch_gemm.QuantizedLinear):
-                    theirs.weight = nn.Parameter(ours.weight.dequantize())
+            with watchdog.limit("Quantising a layer"):
+                layer = _Layer(sizes, arguments.batch, arguments.joined).bfloat16()
+                twin = torch_gemm.quantize(
+                    copy.deepcopy(layer), arguments.format, group_size=arguments.group_size
+                )
+                for ours, theirs in zip(twin.modules(), layer.modules(), strict=True):
+                    if isinstance(ours, torch_gemm.QuantizedLinear):
+                        theirs.weight = nn.Parameter(ours.weight.dequantize())
             plain.append(layer)
             quantized.append(twin)
         embedding = nn.Embedding(sizes.vocabulary, sizes.hidden, dtype=torch.bfloat16)
@@ -103,6 +105,9 @@ def _steps(
         angles = (torch.rand(plain[0].head_size // 2) * 6).repeat(2).bfloat16()
         shared = torch.tensor([sizes.context - 1]), angles.cos(), angles.sin()
 
+    # A kernel that hangs should not get the time that the compiler needs.
+    with watchdog.limit("A quantised layer"), torch.no_grad():
+        quantized[0](embedding(tokens), *shared).cpu()
     run_layer = compile_quickly(_Layer.forward, device)
 
     def step(layers: Sequence[Any]) -> Tensor:
@@ -132,12 +137,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("No CUDA GPU was found: the model is tiny, and no kernel of ours runs.")
 
     torch.manual_seed(0)
-    timer = make_timer(separate=False)
-    steps = _steps(_Sizes() if has_gpu else _TINY, arguments, timer.device)
-    expected, result = (step().float() for step in steps)
-    error = float((result - expected).norm() / expected.norm())
-    recordings = [timer.record([step]) for step in steps]
-    plain, quantized = timer.medians(recordings, 10, arguments.seconds)
+    timer, watchdog = make_timer(separate=False), Watchdog()
+    steps = _steps(_Sizes() if has_gpu else _TINY, arguments, timer.device, watchdog)
+    with watchdog.limit("Compiling", COMPILE_SECONDS):
+        expected, result = (step().float() for step in steps)
+        error = float((result - expected).norm() / expected.norm())
+    with watchdog.limit("Timing", USUAL_SECONDS + arguments.seconds):
+        recordings = [timer.record([step]) for step in steps]
+        plain, quantized = timer.medians(recordings, 10, arguments.seconds)
     is_right = error <= _TOLERANCE
     print(
         f"{timer.device_name}, batch {arguments.batch}: bfloat16 {plain / 1e3:.3f} ms, "

@@ -27,7 +27,7 @@ from torch import Tensor
 
 import torch_gemm
 from benchmarks.contenders import compile_quickly
-from benchmarks.faults import Watchdog
+from benchmarks.faults import COMPILE_SECONDS, USUAL_SECONDS, Watchdog
 from benchmarks.timing import Timer, make_timer
 
 Results = Sequence[Tensor]
@@ -47,7 +47,6 @@ _REFERENCE_TOKENS = 2048  # At a time: the whole batch's logits in float64 would
 _MIN_TURNS = 6
 # Several short steps, so that the host runs ahead of the GPU as it does in a real loop.
 _TURN_US = 20_000
-_COMPILE_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -198,7 +197,8 @@ def _measure(contest: _Contest, seconds: float, timer: Timer, dog: Watchdog) -> 
     sides = {name: _Side() for name in contest.steps}
     recordings = {}
     for name, step in contest.steps.items():
-        with dog.attempt(name, sides[name].problems, _COMPILE_SECONDS):
+        limit = USUAL_SECONDS if name in (_OURS, _EAGER) else COMPILE_SECONDS
+        with dog.attempt(name, sides[name].problems, limit):
             sides[name].errors = _errors(step(), contest.exact)
             sides[name].peak_bytes = _peak_bytes(step) if timer.device.type == "cuda" else None
             (step_us,) = timer.medians([timer.record([step], capturable=False)], 1)

@@ -45,7 +45,10 @@ _FUSED_MXFP4 = re.compile(r"(gate_up|down)_proj_(blocks|scales)")
 _ROOM = "_quantized_room"
 
 
-def load(folder: str | os.PathLike[str], model_class: Any, options: dict[str, Any]) -> nn.Module:
+def load(
+    folder: str | os.PathLike[str], model_class: Any, options: dict[str, Any]
+) -> tuple[nn.Module, dict[str, Any]]:
+    """The model, and transformers' report on its keys."""
     hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
     config = copy.deepcopy(options.pop("config", None))
     config = config or transformers.AutoConfig.from_pretrained(folder, **hub)
@@ -58,13 +61,20 @@ def load(folder: str | os.PathLike[str], model_class: Any, options: dict[str, An
     model, report = (model_class or transformers.AutoModelForCausalLM).from_pretrained(
         folder, config=config, output_loading_info=True, **options
     )
-    # transformers only warns, which suits a new head but not a hole in the stack of layers.
+    # transformers only warns, and leaves random weights.
     for key in sorted(report["missing_keys"]):
-        owner = model.get_submodule(key.rpartition(".")[0])
-        if re.search(r"\.\d+\.", key) or isinstance(owner, QuantizedLayer):
+        if not _is_in_new_head(model.get_submodule(key.rpartition(".")[0]), model):
             raise ValueError(f"cannot load {key}: the checkpoint does not have it")
-    result: nn.Module = model
-    return result
+    return model, report
+
+
+def _is_in_new_head(module: nn.Module, model: Any) -> bool:
+    """Whether it serves a task that the checkpoint was not made for, and is yet to be trained."""
+    if model.can_generate() or type(model).__name__ in (model.config.architectures or ()):
+        return False
+    trained = (model.base_model, model.get_output_embeddings())
+    is_trained = any(module in part.modules() for part in trained if part is not None)
+    return not is_trained and not isinstance(module, QuantizedLayer)
 
 
 def _take_settings(config: Any, folder: Path) -> Config:

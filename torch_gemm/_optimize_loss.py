@@ -6,6 +6,7 @@ real logits, so a forward that caps, scales or reads them gets what it always di
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -20,9 +21,14 @@ from torch_gemm._eligibility import is_plain
 
 OPERATOR = "torch_gemm.linear_cross_entropy"
 
-_STANDARD_LOSS = loss_utils.ForCausalLMLoss
-if getattr(_STANDARD_LOSS, "__globals__", None) is not vars(loss_utils):
-    _STANDARD_LOSS = object()  # The program has patched it, so no model has the real one.
+
+def _unpatched(function: Any) -> Any:
+    """If the program has patched it already, something that nothing is identical to."""
+    return function if getattr(function, "__globals__", None) is vars(loss_utils) else object()
+
+
+_STANDARD_LOSS = _unpatched(loss_utils.ForCausalLMLoss)
+_STANDARD_CROSS_ENTROPY = _unpatched(loss_utils.fixed_cross_entropy)
 
 
 def matches(module: nn.Module) -> bool:
@@ -49,7 +55,8 @@ def _forward(model: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _obstacle(model: Any, in_call: bool) -> str | None:
-    if model.loss_function is not _STANDARD_LOSS:
+    is_patched = loss_utils.fixed_cross_entropy is not _STANDARD_CROSS_ENTROPY
+    if is_patched or model.loss_function is not _STANDARD_LOSS:
         return "has a loss function of its own"
     # FSDP2 has one hook, which takes any output.
     if len(model._forward_hooks) > hasattr(type(model), "unshard"):
@@ -69,16 +76,31 @@ def _without_logits(model: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class _Logits:
-    """Stands for ``head(hidden)``, and computes that as soon as it is used as a tensor."""
+    """Stands for ``head(hidden)``, and computes that as soon as it is used as a tensor.
+
+    That may be in another mode of autograd or autocast, so it keeps those of the head's call.
+    """
 
     def __init__(self, head: nn.Linear, hidden: Tensor) -> None:
         self.head, self.hidden = head, hidden
         self.computed: Tensor | None = None
         self.is_fused = False
+        self.has_grad = torch.is_grad_enabled()
+        self._device = "cuda" if hidden.is_cuda else "cpu"
+        self._autocast = _autocast_state(self._device)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self._autocast == _autocast_state(self._device):
+            return nullcontext()
+        return torch.autocast(self._device, *self._autocast)
 
     def tensor(self) -> Tensor:
         if self.computed is None:
-            self.computed = self.head(self.hidden)
+            # Within inference mode, enabling gradients is not enough.
+            is_lost = self.has_grad and not torch.is_grad_enabled()
+            leave_inference = torch.inference_mode(False) if is_lost else nullcontext()
+            with leave_inference, torch.set_grad_enabled(self.has_grad), self.autocast():
+                self.computed = self.head(self.hidden)
         return self.computed
 
     def returned(self) -> Tensor | None:
@@ -91,6 +113,10 @@ class _Logits:
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
         args, kwargs = tree_map_only(cls, cls.tensor, (args, kwargs or {}))
         return function(*args, **kwargs)
+
+
+def _autocast_state(device: str) -> tuple[torch.dtype, bool]:
+    return torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
 
 
 def _tensor_method(name: str) -> Callable[..., Any]:
@@ -161,14 +187,15 @@ def _loss(
         return _STANDARD_LOSS(_real(logits), labels, vocab_size, *options, **kwargs)
 
     logits.is_fused = True
-    loss: Tensor = torch.ops.mygemm.linear_cross_entropy.default(
-        logits.hidden,
-        logits.head.weight,
-        target.to(logits.hidden.device).reshape(logits.hidden.shape[:-1]),
-        linear_bias=logits.head.bias,
-        reduction="mean" if num_items_in_batch is None else "sum",
-        ignore_index=ignore_index,
-    ).float()
+    with logits.autocast():
+        loss: Tensor = torch.ops.mygemm.linear_cross_entropy.default(
+            logits.hidden,
+            logits.head.weight,
+            target.to(logits.hidden.device).reshape(logits.hidden.shape[:-1]),
+            linear_bias=logits.head.bias,
+            reduction="mean" if num_items_in_batch is None else "sum",
+            ignore_index=ignore_index,
+        ).float()
     if isinstance(num_items_in_batch, Tensor):
         num_items_in_batch = num_items_in_batch.to(loss.device)
     return loss if num_items_in_batch is None else loss / num_items_in_batch
@@ -176,6 +203,8 @@ def _loss(
 
 def _can_fuse(logits: Any, target: Tensor, vocab_size: int) -> bool:
     if type(logits) is not _Logits or logits.computed is not None:
+        return False
+    if torch.is_grad_enabled() and not logits.has_grad:
         return False
     rows, width = logits.head.weight.shape
     fits = rows == vocab_size and target.numel() * width == logits.hidden.numel()

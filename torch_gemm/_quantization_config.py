@@ -1,7 +1,7 @@
 """Reads a checkpoint's ``quantization_config``, and writes compressed-tensors' for a model."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -79,28 +79,39 @@ def layer_config(config: Config, names: Sequence[str]) -> LayerConfig:
 
 
 def record(model: Any) -> None:
-    """Has the transformers models in `model` say how their ``state_dict`` is quantised."""
-    if not hasattr(type(model), "_from_config"):
-        for child in model.children():
-            record(child)
-    elif any(isinstance(module, QuantizedLayer) for module in model.modules()):
-        model.config.quantization_config = _describe(model)
+    """Has a transformers model's config say how its ``state_dict`` is quantised."""
+    model.config.quantization_config = _describe(model)
+
+
+def _patterns(model: Any) -> dict[str, str]:
+    """For each module's name, one that holds under any prefix.
+
+    A backbone has its model's config, and either may be saved, or loaded as part of another.
+    """
+    base = f"{model.base_model_prefix}."
+    stems = {name: name.removeprefix(base) for name, _ in model.named_modules()}
+    uses = Counter(name.split(".", i)[-1] for name in stems for i in range(name.count(".") + 1))
+    # A stem that ends another module's name too needs its prefix.
+    return {
+        name: rf"re:(.*\.)?{re.escape(stem)}" if uses[stem] == 1 else f"re:{re.escape(name)}"
+        for name, stem in stems.items()
+    }
 
 
 def _describe(model: nn.Module) -> dict[str, Any]:
     targets: defaultdict[tuple[Scheme, bool], list[str]] = defaultdict(list)
-    ignored = []
+    ignored, patterns = [], _patterns(model)
     for name, module in model.named_modules():
         if isinstance(module, QuantizedLayer):
             for part in module._parts:
                 weight = module.get_weight(part.weight)
                 if part.expert is None:
-                    targets[weight._scheme, weight._order is not None].append(name)
+                    targets[weight._scheme, weight._order is not None].append(f"{patterns[name]}$")
                 elif part.expert == 0:
-                    target = rf"re:{re.escape(name)}\.\d+\.{part.prefix.split('.')[1]}$"
+                    target = rf"{patterns[name]}\.\d+\.{part.prefix.split('.')[1]}$"
                     targets[weight._scheme, weight._order is not None].append(target)
         elif isinstance(module, nn.Linear):
-            ignored.append(name)
+            ignored.append(f"{patterns[name]}$")
     groups = {
         f"group_{number}": {
             "targets": names if len(targets) > 1 else ["Linear"],

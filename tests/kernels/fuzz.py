@@ -21,7 +21,7 @@ import torch_gemm
 
 from .checker import differs, is_well_formed, mismatch
 from .memory import Guards, soil
-from .plans import LAYER_VARIANTS, VARIANTS, affordable, every_plan, variant
+from .plans import DECODING_VARIANTS, LAYER_VARIANTS, VARIANTS, affordable, every_plan, variant
 from .random_calls import KINDS, random_call
 
 #: Workers take turns on the GPU, so each waits for it only once in this many cases.
@@ -149,7 +149,9 @@ def main(argv=None):
     print(f"{failed} of {forced.total()} cases fail on {device}.")
     if rarest := sorted((forced[name], name) for name in VARIANTS if forced[name]):
         print(f"{len(rarest)} variants were forced; {rarest[0][1]} least, {rarest[0][0]} times.")
-    never = [name for name in VARIANTS if not forced[name] and name not in LAYER_VARIANTS]
+    # A quantised call forces its own kernel, which is not counted.
+    uncounted = LAYER_VARIANTS | DECODING_VARIANTS
+    never = [name for name in VARIANTS if not forced[name] and name not in uncounted]
     if rarest and never and not arguments.only:
         print("Never forced:", *never)
     return 1 if failed else 0

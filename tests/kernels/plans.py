@@ -11,6 +11,7 @@ FAMILIES = tuple(name for name in torch_gemm.kernels() if "_" not in name)
 VARIANTS = tuple(name for name in torch_gemm.kernels() if "_" in name)
 #: These take only quantised weights.
 DECODING_VARIANTS = {name for name in VARIANTS if re.search("_w[48]$", name)}
+DECODING_FAMILIES = tuple(sorted({name.partition("_")[0] for name in DECODING_VARIANTS}))
 #: These serve one step of a layer, which has no `kernel` to force them by.
 LAYER_VARIANTS = {
     name

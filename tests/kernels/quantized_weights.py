@@ -1,14 +1,12 @@
 """Quantised weights to test on, each with its values by the format's own definition."""
 
-import functools
-
 import torch
 
 import torch_gemm
 from torch_gemm._quantized_weight import pack
 from torch_gemm._weight_formats import Scheme, Unpacked
 
-from .plans import FAMILIES, VARIANTS, every_plan
+from .plans import DECODING_FAMILIES, DECODING_VARIANTS
 
 SCHEMES = {
     "int4_32": Scheme("int4", 32, symmetric=False),
@@ -23,8 +21,8 @@ SCHEMES = {
 }
 HALVES = (torch.bfloat16, torch.float16)
 E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
-STEPS = ("plain", "cluster2", "cluster3", "cluster8", "split2", "split5", "multicast_a")
-STEPS += ("multicast_b", "multicast_a+cluster2", "multicast_b+cluster2", "tail")
+#: wgmma takes the weight as A, and neither multicasts it nor has a tail. mma_direct has no step.
+WGMMA_STEPS = ("", "+cluster2", "+cluster3", "+cluster8", "+split2", "+split5")
 
 
 def spread(groups, scheme, k):
@@ -135,28 +133,22 @@ def forced(x, weight, bias, kernel):
         return None
 
 
-@functools.cache
-def decoding_variants(scheme, dtype):
-    """The variants that take such a weight, and no dense one."""
-    weight, values = random_weight(scheme, (256, 1024), dtype, "cpu")
-    weight, values = weight.to("cuda"), values.cuda()
-    inputs = [torch.zeros(rows, 1024, dtype=dtype).cuda() for rows in (1, 300)]
-    return tuple(
-        name
-        for name in VARIANTS
-        if any(
-            not every_plan(x, values.T, name) and forced(x, weight, None, name) is not None
-            for x in inputs
-        )
-    )
+def decoding_variants(scheme, family):
+    """Those of the family for weights of this width. Each takes a product of any shape."""
+    width = f"_w{scheme.format[-1]}"
+    return sorted(x for x in DECODING_VARIANTS if x.startswith(f"{family}_") and x.endswith(width))
 
 
 def kernels_to_force(weight, family=None):
-    """Names of plans, some of which will refuse. `explain` does not list a quantised product's."""
+    """`explain` does not list these plans. One with steps refuses a short K or an unaligned x."""
     if weight.device.type == "cpu" or weight.dtype not in HALVES:
         return [None]
-    names = [name for name in FAMILIES if family in (None, name)]
-    for variant in decoding_variants(weight._scheme, weight.dtype):
-        if variant.partition("_")[0] in names:
-            names += [variant, *(f"{variant}+{steps}" for steps in STEPS)]
+    names = []
+    for name in [family] if family else DECODING_FAMILIES:
+        variants = decoding_variants(weight._scheme, name)
+        names += [name, *variants]
+        if name == "wgmma":
+            names += [
+                f"{variant}+transpose{steps}" for variant in variants for steps in WGMMA_STEPS
+            ]
     return names

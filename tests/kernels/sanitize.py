@@ -15,9 +15,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import torch
 
-from .plans import FAMILIES
+from .plans import DECODING_FAMILIES, FAMILIES
 
 TOOLS = ("memcheck", "initcheck", "synccheck", "racecheck")
 TESTS = {
@@ -41,7 +42,9 @@ def command(tool, family, only=None):
 
 
 def run(tool, family, only, folder, seconds):
-    """The verdict: clean, FAILED, TIMED OUT, or skipped if this GPU runs none of the family."""
+    """The verdict: clean, FAILED, TIMED OUT, or skipped if no test of the family runs here."""
+    if only == "quantized" and family not in DECODING_FAMILIES:
+        return "skipped"
     log = folder / f"{tool}-{family}.log"
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
     words = command(tool, family, only)
@@ -55,7 +58,7 @@ def run(tool, family, only, folder, seconds):
         os.killpg(process.pid, signal.SIGKILL)  # The tests are the sanitizer's child.
         process.wait()
         return "TIMED OUT"
-    if status != 0:
+    if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
         return "FAILED"
     return "clean" if " passed" in log.read_text() else "skipped"
 

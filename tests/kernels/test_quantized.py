@@ -13,10 +13,11 @@ from .checker import mismatch
 from .expert_layers import exact_layer, with_bad_indices
 from .memory import soil
 from .operands import lay_out, small_integers
-from .plans import capture, replayable
+from .plans import DECODING_FAMILIES, capture, replayable
 from .quantized_weights import (
     HALVES,
     SCHEMES,
+    decoding_variants,
     exact_linear,
     forced,
     kernels_to_force,
@@ -27,8 +28,10 @@ from .quantized_weights import (
 each_scheme = pytest.mark.parametrize("scheme", SCHEMES.values(), ids=SCHEMES)
 each_family = pytest.mark.parametrize(
     ("device", "family"),
-    [("cpu", None), *(pytest.param("cuda", x, marks=pytest.mark.gpu) for x in ("mma", "wgmma"))],
-    ids=["cpu", "mma", "wgmma"],
+    [
+        pytest.param("cpu", None, id="cpu"),
+        *(pytest.param("cuda", x, id=x, marks=pytest.mark.gpu) for x in DECODING_FAMILIES),
+    ],
 )
 ROWS = (0, 1, 2, 7, 8, 9, 16, 17, 33, 64, 65, 129, 257, 1000, 5000)
 #: (N, K): tiny, ragged in both, ragged only in a tile, and whole tiles.
@@ -56,10 +59,24 @@ class Faults:
             assert not wrong, "\n".join([f"{len(wrong)} of {len(flags)} are wrong", *lines])
 
 
-def skip_if_refused(device, family):
-    weight, _ = random_weight(SCHEMES["int4_128"], (128, 128), torch.bfloat16, device)
-    if forced(small_integers((16, 128), weight.dtype, device), weight, None, family) is None:
-        pytest.skip(f"this GPU does not run {family}")
+def skip_on_other_gpus(family):
+    if family == "mma" and torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("mma needs compute capability 8.0 for bfloat16")
+    if family == "wgmma" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("wgmma needs compute capability 9.0")
+
+
+def assert_each_variant_ran(kernels, scheme, family):
+    assert family in kernels
+    assert {str(kernel).partition("+")[0] for kernel in kernels} >= {
+        *decoding_variants(scheme, family)
+    }
+
+
+@pytest.mark.parametrize("family", ["mma", "wgmma"])
+def test_each_width_has_variants_in_both_families(family):
+    assert family in DECODING_FAMILIES
+    assert all(decoding_variants(scheme, family) for scheme in SCHEMES.values())
 
 
 @each_scheme
@@ -100,7 +117,7 @@ def test_x_and_the_bias_may_lie_anywhere(device, scheme):
 @each_family
 def test_every_code_is_rounded_as_dequantize_rounds_it(device, family):
     """Rows of the identity pick out the weights, whose scales here are no powers of two."""
-    skip_if_refused(device, family)
+    skip_on_other_gpus(family)
     with Faults() as faults:
         for (name, scheme), dtype in itertools.product(SCHEMES.items(), HALVES):
             weight, values = random_weight(scheme, (72, 256), dtype, device, exact=False)
@@ -113,7 +130,8 @@ def test_every_code_is_rounded_as_dequantize_rounds_it(device, family):
 @each_family
 @each_scheme
 def test_every_plan(device, family, scheme):
-    skip_if_refused(device, family)
+    skip_on_other_gpus(family)
+    ran = set()
     with Faults() as faults:
         for dtype, (m, n, k) in zip(
             HALVES * 2, ((5, 264, 4168), (150, 520, 2120), (300, 141, 1160)), strict=False
@@ -125,14 +143,17 @@ def test_every_plan(device, family, scheme):
                 progress.announce(case := f"{kernel} on {dtype} {m}x{n}x{k}")
                 if (result := forced(x, weight, bias, kernel)) is not None:
                     faults.note(case, result, expected)
+                    ran.add(kernel)
+    assert_each_variant_ran(ran, scheme, family)
+    assert family != "wgmma" or any("+" in kernel for kernel in ran)
 
 
 @each_family
 def test_each_format_and_variant_runs(device, family):
     """For sanitize.py. Only our kernels run on the GPU, and the host reads their results."""
-    skip_if_refused(device, family)
+    skip_on_other_gpus(family)
     for number, (name, scheme) in enumerate(SCHEMES.items()):
-        dtype, seen = HALVES[number % 2], set()
+        dtype, seen, ran = HALVES[number % 2], set(), set()
         for m, n, k in ((3, 77, 1160), (70, 136, 1099)):
             weight, values = random_weight(scheme, (n, k), dtype, "cpu")
             x, bias = (small_integers(size, dtype, "cpu") for size in ((m, k), (n,)))
@@ -144,7 +165,9 @@ def test_each_format_and_variant_runs(device, family):
                 if features <= seen or (result := forced(x, weight, bias, kernel)) is None:
                     continue
                 seen |= features
+                ran.add(kernel)
                 assert mismatch(result.cpu(), expected, dtype) is None, (name, kernel, m)
+        assert_each_variant_ran(ran, scheme, family)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", id="wgmma", marks=pytest.mark.gpu)])

@@ -15,6 +15,7 @@ from . import sanitize
         ('[ "$PYTORCH_NO_CUDA_MEMORY_CACHING" = 1 ] && echo 3 passed', "clean", 0),
         ("echo 3 passed; exit 9", "FAILED", 1),
         ("echo 3 skipped", "skipped", 1),
+        ("echo 3 deselected; exit 5", "skipped", 1),
         ("sleep 60", "TIMED OUT", 1),
     ],
 )
@@ -28,6 +29,11 @@ def test_verdicts(script, verdict, status, tmp_path, monkeypatch, capsys):
     arguments = ["--families", "mma", "--seconds", seconds, "--output", str(tmp_path)]
     assert sanitize.main(arguments) == status
     assert capsys.readouterr().out.count(f" {verdict} in ") == 3
+
+
+def test_no_process_starts_for_a_family_that_takes_no_quantized_weights(tmp_path):
+    assert sanitize.run("memcheck", "tiled", "quantized", tmp_path, 60) == "skipped"
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

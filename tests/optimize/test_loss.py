@@ -168,6 +168,65 @@ def test_any_other_use_gets_the_real_logits(when, use):
     assert len(reasons(model)) == 1
 
 
+def peek_in(mode):
+    def peek(model, logits):
+        with mode():
+            logits.argmax(-1)
+        return logits
+
+    return peek
+
+
+MODES = {
+    "no_grad": torch.no_grad,
+    "inference": torch.inference_mode,
+    "autocast": lambda: torch.autocast("cpu", torch.bfloat16),
+}
+
+
+@pytest.mark.parametrize(
+    ("mode", "compiled"),
+    [*((mode, False) for mode in MODES), ("no_grad", True), ("autocast", True)],
+)
+def test_the_logits_are_computed_in_the_mode_of_the_heads_call(mode, compiled):
+    plain = Custom(make_config("llama", num_hidden_layers=1, use_cache=False))
+    plain.loss_type = "ForCausalLM"  # Else transformers logs a warning, which does not compile.
+    model = optimize(copy.deepcopy(plain))
+    model.before = plain.before = peek_in(MODES[mode])
+    run = compile_recording(model)[0] if compiled else model
+    run(IDS, labels=IDS).loss.backward()
+    assert_same(model.lm_head.weight.grad, train_step(plain)["lm_head.weight"])
+
+
+@pytest.mark.parametrize(("mode", "losses"), [("no_grad", 0), ("autocast", 1)])
+def test_the_loss_follows_the_mode_of_the_heads_call(mode, losses):
+    class Moody(transformers.LlamaForCausalLM):
+        def forward(self, input_ids, labels, **options):
+            hidden = self.model(input_ids).last_hidden_state
+            with MODES[mode]() if input_ids is IDS else torch.enable_grad():
+                logits = self.lm_head(
+                    hidden.bfloat16() if torch.is_autocast_enabled("cpu") else hidden
+                )
+            loss = self.loss_function(logits, labels, VOCABULARY)
+            return transformers.modeling_outputs.CausalLMOutput(loss, logits)
+
+    plain = Moody(make_config("llama"))
+    model = optimize(copy.deepcopy(plain))
+    with operator_runs(losses, LOSS):
+        ours, theirs = (side(IDS, labels=IDS).loss for side in (model, plain))
+    assert ours.requires_grad == theirs.requires_grad
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=0)
+
+
+def test_a_patched_cross_entropy_is_a_loss_of_its_own(monkeypatch):
+    model, plain = make_pair("llama")
+    utils = transformers.loss.loss_utils
+    usual = utils.fixed_cross_entropy
+    monkeypatch.setattr(utils, "fixed_cross_entropy", lambda *args, **kw: 2 * usual(*args, **kw))
+    assert_trains_alike(model, plain, 0)
+    assert reasons(model) == ["has a loss function of its own"]
+
+
 def test_a_subclass_may_call_super():
     class Halved(transformers.LlamaForCausalLM):
         def forward(self, *args, **kwargs):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks import __main__ as benchmark
-from benchmarks import perplexity, quantized, quantized_decode
+from benchmarks import faults, perplexity, quantized, quantized_decode, training
 from benchmarks.results import Run
 
 from .checkpoints import make_model, transformers
@@ -42,6 +42,22 @@ def test_the_decode_step(capsys):
     torch.compiler.reset()
     assert quantized_decode.main(["--seconds", "0", "--joined"]) == 0
     assert "x; the logits differ by" in capsys.readouterr().out
+
+
+def test_only_what_compiles_gets_long_before_the_watchdog_fires(tmp_path, monkeypatch):
+    limits, limit = {}, faults.Watchdog.limit
+
+    def noting(watchdog, step, seconds=faults.USUAL_SECONDS):
+        limits[step] = seconds
+        return limit(watchdog, step, seconds)
+
+    monkeypatch.setattr(faults.Watchdog, "limit", noting)
+    run_suite(tmp_path, "int4")
+    training.main(["--mlp", "8x16x8"])
+    quantized_decode.main(["--seconds", "0"])
+    long = {step for step, seconds in limits.items() if seconds == faults.COMPILE_SECONDS}
+    assert long == {"compiled", "Compiling"}
+    assert {"Preparing int4", "torch_gemm", "A quantised layer"} < set(limits)
 
 
 def test_perplexity(tmp_path, capsys):

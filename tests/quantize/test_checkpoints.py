@@ -124,6 +124,10 @@ REFUSALS = {
     f"{DOWN}: the checkpoint has no {DOWN}.qzeros": (gptq, GPTQ, without("down_proj.qzeros")),
     f"{DOWN}: the checkpoint has no {DOWN}.g_idx": (*ACT_ORDER, without("down_proj.g_idx")),
     f"{DOWN}.weight: the checkpoint does not have it": (gptq, GPTQ, without("down_proj")),
+    **{
+        f"{name}.weight: the checkpoint does not have it": (gptq, GPTQ, without(name))
+        for name in ("lm_head", "model.embed_tokens", "model.norm")
+    },
     f"{DOWN}: scales holds NaN": (gptq, GPTQ, having(f"{DOWN}.scales", lambda x: x * torch.nan)),
     f"no place for {DOWN}.bias": (gptq, GPTQ, having(f"{DOWN}.bias", lambda _: torch.ones(64))),
     "model.act: the model has no such layer": (
@@ -153,6 +157,44 @@ def test_a_refusal_names_the_layer_and_the_cause(tmp_path, cause):
     config |= {"quantization_config": settings} if settings else {}
     with pytest.raises(ValueError, match=cause):
         load_quantized(write(tmp_path, config, change(entries)))
+
+
+def test_only_the_head_for_a_new_task_may_be_missing(tmp_path):
+    config, entries, _ = quantized_checkpoint(tmp_path, "llama", gptq)
+    config |= {"quantization_config": GPTQ}
+    kind = transformers.AutoModelForSequenceClassification
+    model, report = load_quantized(write(tmp_path, config, entries), kind, output_loading_info=True)
+    assert set(report["missing_keys"]) == {"score.weight"}
+    with pytest.raises(ValueError, match=r"model\.norm\.weight: the checkpoint does not have"):
+        load_quantized(write(tmp_path / "a", config, without("model.norm")(entries)), kind)
+    config |= {"architectures": [type(model).__name__]}
+    with pytest.raises(ValueError, match=r"score\.weight: the checkpoint does not have"):
+        load_quantized(write(tmp_path / "b", config, entries), kind)
+
+
+def test_a_tied_head_needs_the_embedding(tmp_path):
+    model = quantize(make_model(tie_word_embeddings=True), "int4")
+    model.save_pretrained(tmp_path)
+    assert_equal(logits(load_quantized(tmp_path)), logits(model))
+    path = tmp_path / "model.safetensors"
+    safetensors.save_file(without("embed_tokens")(safetensors.load(path.read_bytes())), path)
+    with pytest.raises(ValueError, match="the checkpoint does not have it"):
+        load_quantized(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*already quantised")
+@pytest.mark.parametrize("part", ["", "model", "model.layers"])
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_a_part_in_two_formats_is_saved_with_the_model_or_its_backbone(tmp_path, family, part):
+    model = make_model(family)
+    quantize(model.get_submodule(part), "int4", skip="*.o_proj")
+    quantize(model.get_submodule(part), "int8")
+    model.save_pretrained(tmp_path / "whole")
+    assert_equal(logits(load_quantized(tmp_path / "whole")), logits(model))
+    model.model.save_pretrained(tmp_path / "backbone")
+    model_again = load_quantized(tmp_path / "whole")
+    model_again.model = load_quantized(tmp_path / "backbone", transformers.AutoModel)
+    assert_equal(logits(model_again), logits(model))
 
 
 def test_a_missing_expert_and_a_cut_file_are_refused(tmp_path):

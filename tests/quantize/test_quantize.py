@@ -60,9 +60,11 @@ def test_a_model_computes_with_the_rounded_weights(device, family, format):
 def test_what_is_left_alone():
     model = quantize(make_model(), "int4", skip="*.mlp.*")
     assert quantized_names(model) == {f"model.layers.0.self_attn.{x}_proj" for x in "qkvo"}
-    assert "lm_head" in quantized_names(quantize(model, "int8", head=True))
+    with pytest.warns(UserWarning, match="already quantised in another format: 4, from model"):
+        assert "lm_head" in quantized_names(quantize(model, "int8", head=True))
     assert model.model.layers[0].self_attn.q_proj.weight.format == "int4"
-    tied = quantize(make_model(tie_word_embeddings=True), "int4", head=True)
+    with pytest.warns(UserWarning, match="leaves lm_head, whose weight is tied"):
+        tied = quantize(make_model(tie_word_embeddings=True), "int4", head=True)
     assert tied.lm_head.weight is tied.model.embed_tokens.weight
 
     block = nn.ModuleDict({"experts": mlp(), "gate": nn.Linear(4, 4), "head": nn.Linear(4, 4)})
@@ -70,6 +72,29 @@ def test_what_is_left_alone():
     assert quantized_names(quantize(block, "int4")) == {"experts.0", "experts.2"}
     with pytest.raises(ValueError, match="no layer that can be quantised"):
         quantize(nn.ReLU(), "int4")
+
+
+def test_a_pattern_must_match_and_covers_what_is_in_a_module():
+    model = make_model()
+    with pytest.raises(ValueError, match="skip has 'down_proj', which matches no module"):
+        quantize(model, "int4", skip=["*.mlp", "down_proj"])
+    assert not quantized_names(model) and not hasattr(model.config, "quantization_config")
+    quantize(model, "int4", skip=["model.layers.0.mlp"])
+    assert quantized_names(model) == {f"model.layers.0.self_attn.{x}_proj" for x in "qkvo"}
+
+
+@pytest.mark.parametrize("part", ["", "model", "model.layers"])
+def test_a_model_that_shares_the_config_is_not_changed(part):
+    other = make_model()
+    model = type(other)(other.config)
+    quantize(model.get_submodule(part), "int4")
+    assert model.config.quantization_config and not hasattr(other.config, "quantization_config")
+    assert model.config is model.model.config is model.model.layers[0].self_attn.config
+
+
+def test_layers_that_are_in_no_model_get_a_warning():
+    with pytest.warns(UserWarning, match="in no transformers model"):
+        quantize(copy.deepcopy(make_model().model.layers), "int4")
 
 
 def test_experts_that_are_left_get_a_warning():
