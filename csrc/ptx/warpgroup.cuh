@@ -58,4 +58,8 @@ MYGEMM_DEVICE void barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" : : "r"(id), "r"(threads) : "memory");
 }
 
+/// A value that a whole warp shares, and that the compiler must keep in a register. It would
+/// otherwise fetch an argument, or where shared memory starts, in every turn of a loop, and wait.
+MYGEMM_DEVICE std::uint32_t held(std::uint32_t value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
+
 }  // namespace mygemm::ptx

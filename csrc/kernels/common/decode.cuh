@@ -2,7 +2,8 @@
 // policies, and so multiplies exactly the values that core/quantized.h defines.
 //
 // A policy is made for 32 of one row's k: from its word of scales, and from which 32 of the 128
-// they are. Called with a word of data and i, it returns that word's pair i.
+// they are. Called with a word of data and i, it returns that word's pair i. Unless
+// void, its Quick gives the same values in fewer instructions, for the scales that it `takes`.
 #pragma once
 
 #include <cuda_fp8.h>
@@ -20,6 +21,12 @@ namespace mygemm::decode {
 inline constexpr std::uint32_t kBothHalves = 0x00010001;
 inline constexpr std::uint32_t kMinusZeros = 0x8000 * kBothHalves;
 
+/// In both halves.
+template <class Element>
+MYGEMM_HOST_DEVICE constexpr std::uint32_t power_of_two(int log) {
+  return (std::is_same_v<Element, __half> ? (15 + log) << 10 : (127 + log) << 7) * kBothHalves;
+}
+
 /// a * b + c in each half.
 template <class Element>
 MYGEMM_DEVICE std::uint32_t fma_pairs(std::uint32_t a, std::uint32_t b,
@@ -35,54 +42,93 @@ MYGEMM_DEVICE std::uint32_t fma_pairs(std::uint32_t a, std::uint32_t b,
   }
 }
 
-/// A nibble is put into the last bits of a float whose last bit is worth 1. Taking away that float
-/// and the zero point is exact, which leaves one rounding for the scale.
+/// A small integer in the low bits of each half, as a multiple of 2^kUnitLog. It is exact, as is
+/// taking away a zero point, which leaves one rounding for the scale.
+///
+/// The bits are the last of a float that makes them worth 1, from kShift on. bfloat16 has room for
+/// only 7 there. Eight it takes as they are: they count 2^-133, through the subnormals and beyond.
+/// The scale then makes up the unit, which needs it to be under 2^120.
+template <class Element, int kBits, int kShift = 0>
+struct Integer {
+  static constexpr bool kIsFloat16 = std::is_same_v<Element, __half>;
+  static constexpr bool kIsTiny = !kIsFloat16 && kBits + kShift > 7;
+  static constexpr int kBaseLog = kIsFloat16 ? 10 : 7;
+  static constexpr int kUnitLog = kIsTiny ? kShift - 6 : 0;
+  static constexpr std::uint32_t kBase = kIsTiny ? 0 : power_of_two<Element>(kBaseLog);
+
+  std::uint32_t shift;
+  std::uint32_t scale;
+
+  Integer() = default;
+  MYGEMM_DEVICE Integer(std::uint32_t zeros, std::uint32_t scales) {
+    constexpr std::uint32_t kBased = kIsTiny ? 0 : power_of_two<Element>(kBaseLog - kShift);
+    shift = fma_pairs<Element>(zeros, power_of_two<Element>(kUnitLog) | kMinusZeros,
+                               kBased | kMinusZeros);
+    scale = kIsTiny ? fma_pairs<Element>(scales, power_of_two<Element>(-kUnitLog)) : scales;
+  }
+
+  /// (integer - zero) * scale + offset, of bits that have been joined with kBase.
+  MYGEMM_DEVICE std::uint32_t operator()(std::uint32_t based,
+                                         std::uint32_t offset = kMinusZeros) const {
+    constexpr std::uint32_t kFactor = power_of_two<Element>(kIsTiny ? 127 : -kShift);
+    return fma_pairs<Element>(fma_pairs<Element>(based, kFactor, shift), scale, offset);
+  }
+};
+
+/// Both nibbles of a byte are read where they lie, which saves two of a word's three shifts.
 template <class Element>
 class Int4 {
  public:
+  using Quick = void;
+
   Int4() = default;
   MYGEMM_DEVICE Int4(WeightFormat format, std::uint32_t scales, int /*quarter*/) {
-    scale_ = __byte_perm(scales, 0, 0x1010);
     const bool has_offset = format == WeightFormat::int4_offset;
     const std::uint32_t second = __byte_perm(scales, 0, 0x3232);
-    shift_ =
-        fma_pairs<Element>(has_offset ? kEights : second, kOnes | kMinusZeros, kBase | kMinusZeros);
+    const std::uint32_t zeros = has_offset ? power_of_two<Element>(3) : second;
+    low_ = {zeros, __byte_perm(scales, 0, 0x1010)};
+    high_ = {zeros, low_.scale};
     offset_ = has_offset ? second : kMinusZeros;
   }
 
   MYGEMM_DEVICE std::uint32_t operator()(std::uint32_t word, int i) const {
-    const std::uint32_t based = ptx::mask_and_set<0xF * kBothHalves, kBase>(word >> 4 * i);
-    return fma_pairs<Element>(fma_pairs<Element>(based, kOnes, shift_), scale_, offset_);
+    const std::uint32_t bytes = word >> i / 2 * 8;
+    return i % 2 == 0 ? low_(ptx::mask_and_set<0x0F * kBothHalves, Low::kBase>(bytes), offset_)
+                      : high_(ptx::mask_and_set<0xF0 * kBothHalves, High::kBase>(bytes), offset_);
   }
 
  private:
-  static constexpr bool kIsFloat16 = std::is_same_v<Element, __half>;
-  static constexpr std::uint32_t kBase = (kIsFloat16 ? 0x6400 : 0x4300) * kBothHalves;
-  static constexpr std::uint32_t kOnes = (kIsFloat16 ? 0x3C00 : 0x3F80) * kBothHalves;
-  static constexpr std::uint32_t kEights = (kIsFloat16 ? 0x4800 : 0x4100) * kBothHalves;
-
-  std::uint32_t scale_;
-  std::uint32_t shift_;
+  using Low = Integer<Element, 4>;
+  using High = Integer<Element, 4, 4>;
+  Low low_;
+  High high_;
   std::uint32_t offset_;
 };
 
 /// A code's bits are moved into a bfloat16, which is then 2^-126 of its value. Only bfloat16 has
-/// the range for the scale, so float16 goes by way of it.
-template <class Element>
+/// the range for the scale, so float16 goes by way of it. A scale of at most 1 can take in the
+/// 2^126.
+template <class Element, bool kIsQuick = false>
 class Mxfp4 {
  public:
+  using Quick = Mxfp4<Element, true>;
+  static MYGEMM_DEVICE bool takes(std::uint32_t scales) { return (scales & 0x80808080) == 0; }
+
   Mxfp4() = default;
   MYGEMM_DEVICE Mxfp4(WeightFormat /*format*/, std::uint32_t scales, int quarter) {
-    const std::uint32_t exponent = scales >> 8 * quarter & 0xFF;
+    const std::uint32_t exponents = __byte_perm(scales, 0, 0x4040 + 0x0101 * quarter);
     // The first bit of the fraction makes 2^-127 of 0, and NaN of 255.
-    scale_ = (exponent << 7 | (exponent - 1 >= 254 ? 0x40 : 0)) * kBothHalves;
+    const bool is_edge = (exponents & 0xFF) - 1 >= 254;
+    scale_ = (exponents << 7) + (kIsQuick ? 126 << 7 : is_edge ? 0x40 : 0) * kBothHalves;
   }
 
   MYGEMM_DEVICE std::uint32_t operator()(std::uint32_t word, int i) const {
-    constexpr std::uint32_t kTwoTo126 = 0x7E80 * kBothHalves;
     // The product makes two copies of the code: one for its sign, and one for the rest.
-    const std::uint32_t moved = (word >> 4 * i & 0xF * kBothHalves) * 0x1040 & 0x81C0 * kBothHalves;
-    const std::uint32_t pair = fma_pairs<Bf16>(fma_pairs<Bf16>(moved, kTwoTo126), scale_);
+    const int shift = i % 2 * 4;
+    std::uint32_t pair =
+        (word >> i / 2 * 8 & 0xF * kBothHalves << shift) * (0x1040 >> shift) & 0x81C0 * kBothHalves;
+    if (!kIsQuick) pair = fma_pairs<Bf16>(pair, power_of_two<Bf16>(126));
+    pair = fma_pairs<Bf16>(pair, scale_);
     if constexpr (std::is_same_v<Element, Bf16>) return pair;
     return round_pair<Element>(widen<float, Bf16>(pair), widen<float, Bf16>(pair >> 16));
   }
@@ -92,10 +138,34 @@ class Mxfp4 {
   std::uint32_t scale_;
 };
 
-/// As Int4, in float32: the unit that converts integers could not keep up with memory.
+/// For a scale that Element holds, as most are.
+template <class Element>
+class QuickInt8 {
+ public:
+  MYGEMM_DEVICE QuickInt8(WeightFormat /*format*/, std::uint32_t scales, int /*quarter*/)
+      : integer_(power_of_two<Element>(7),
+                 round_pair<Element>(widen<float, float>(scales), widen<float, float>(scales))) {}
+
+  MYGEMM_DEVICE std::uint32_t operator()(std::uint32_t word, int i) const {
+    return integer_(
+        __byte_perm(word ^ 0x80808080, Integer<Element, 8>::kBase, 0x5150 + 0x0202 * i));
+  }
+
+ private:
+  Integer<Element, 8> integer_;
+};
+
+/// As an Integer, in float32: the unit that converts integers could not keep up with memory.
 template <class Element>
 class Int8 {
  public:
+  using Quick = QuickInt8<Element>;
+  static MYGEMM_DEVICE bool takes(std::uint32_t scales) {
+    const float scale = widen<float, float>(scales);
+    return widen<float, Element>(round_pair<Element>(scale, scale)) == scale &&
+           ::fabsf(scale) < 0x1p120F;
+  }
+
   Int8() = default;
   MYGEMM_DEVICE Int8(WeightFormat /*format*/, std::uint32_t scales, int /*quarter*/)
       : scale_(widen<float, float>(scales)) {}
@@ -116,6 +186,8 @@ class Int8 {
 template <class Element>
 class Fp8 {
  public:
+  using Quick = void;
+
   Fp8() = default;
   MYGEMM_DEVICE Fp8(WeightFormat /*format*/, std::uint32_t scales, int /*quarter*/)
       : scale_(widen<float, float>(scales)) {}

@@ -163,6 +163,12 @@ class Pipeline {
         first_block_(rank & -blocks_),
         in_cluster_(jobs.cluster_size > 1) {}
 
+  /// The same for a whole warp's loop in which every instruction counts: see ptx::held.
+  MYGEMM_DEVICE Pipeline held() const {
+    void* const address = __cvta_shared_to_generic(ptx::held(ptx::shared_address(&shared)));
+    return {*static_cast<typename Tile::Shared*>(address), *this};
+  }
+
   /// Called by the consumers. Barriers can only be made one at a time, so each kind has its warp.
   MYGEMM_DEVICE void initialize(int warp) const {
     // Full: B's producer, and A's or else each realigning warp. Empty: each multiplying warp.
@@ -231,6 +237,10 @@ class Pipeline {
   /// Called by a whole warp whose multiplies have finished reading the stage. With multicast each
   /// producer writes into both blocks, so both must hear of it.
   MYGEMM_DEVICE void release(int stage, int lane, bool wanted = true) const {
+    if constexpr (Tile::kDecodes) {  // These never multicast.
+      if (wanted && lane == 0) cuda::ptx::mbarrier_arrive(&shared.empty[stage]);
+      return;
+    }
     ptx::arrive_at_peer(shared.empty, first_block_ + (lane & (blocks_ - 1)), stage,
                         wanted && lane < blocks_);
   }
@@ -238,6 +248,12 @@ class Pipeline {
  private:
   static constexpr int kInitializingWarps = Tile::kIsGrouped ? 4 : Tile::kRealigns ? 3 : 2;
   static constexpr int kLoadThreads = (kInitializingWarps + Tile::kLoadingWarps) * kWarpSize;
+
+  MYGEMM_DEVICE Pipeline(typename Tile::Shared& memory, const Pipeline& other)
+      : shared(memory),
+        blocks_(other.blocks_),
+        first_block_(other.first_block_),
+        in_cluster_(other.in_cluster_) {}
 
   template <int kCount>
   static MYGEMM_DEVICE void initialize(std::uint64_t (&barriers)[kCount], int arrivals) {

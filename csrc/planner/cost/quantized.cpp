@@ -11,14 +11,14 @@ namespace {
 
 constexpr double kStartUs = 2.6;
 constexpr double kClusterUs = 1.2;
-constexpr double kReduceUs = 3.5;
+constexpr double kReduceUs = 2.5;
 /// A lone warp on a scheduler decodes at this share of the rate that two reach together.
 constexpr double kLoneWarpShare = 0.68;
 constexpr double kPatchCycles = 450;
 constexpr double kClusterBytesPerCycle = 16;
 
 /// Weights that an SM decodes in a cycle.
-double decode_rate(int bits) { return bits == 4 ? 24 : 13; }
+double decode_rate(int bits) { return bits == 4 ? 28 : 19; }
 
 double memory_us(const Problem& problem, int bits, double matrices, const Device& device) {
   const double rows = real(problem.b.is_quantized() ? problem.n : problem.m);

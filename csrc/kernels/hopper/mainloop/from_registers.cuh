@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "kernels/common/decode.cuh"
+#include "kernels/common/warp_scan.cuh"
 #include "kernels/hopper/mainloop/direct.cuh"
 #include "layout/fed_tile.h"
 #include "layout/weight.h"
@@ -29,7 +30,7 @@ MYGEMM_DEVICE void multiply_fed(Feed feed, int steps, Reader<Tile>& reader, int 
   constexpr int kDepth = Tile::kStepK / kParts / kInstructions;
   constexpr layout::WgmmaTile kTileB{Major::k, Tile::kN,
                                      kParts * layout::WgmmaTile::kDepthBytes / Tile::kStepK};
-  const Pipeline<Tile>& pipeline = reader.pipeline;
+  const Pipeline<Tile> pipeline = Tile::kDecodes ? reader.pipeline.held() : reader.pipeline;
   int previous_stage = 0;
   int done = 0;
   ptx::define_registers(sums[0]);
@@ -106,37 +107,31 @@ class DecodingFeed {
   static constexpr int kParts = 2;
 
   MYGEMM_DEVICE DecodingFeed(const Source& source, int warp, int lane)
-      : source_(source), row_(warp * kWarpRows + lane / 4), column_(lane % 4) {}
+      : format_(static_cast<WeightFormat>(ptx::held(static_cast<std::uint32_t>(source.format)))),
+        group_shift_(source.group_shift),
+        row_(warp * kWarpRows + lane / 4),
+        offset_(kHas4Bits ? row_ / layout::kPackedRows * layout::kPackedBytes +
+                                layout::packed_offset(row_, lane % 4)
+                          : layout::swizzled_128(row_, 0) + lane % 4 * 2) {}
 
   MYGEMM_DEVICE void open(const unsigned char* stage) {
     stage_ = stage;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row = row_ + 8 * half;
-      if constexpr (Tile::kWeightBits == 4) {
-        words_[half] = *reinterpret_cast<const Vector<std::uint32_t, 4>*>(
-            stage + row / layout::kPackedRows * layout::kPackedBytes +
-            layout::packed_offset(row, column_));
-      }
-      if (!kFineGroups) scales_[half] = scales(row, 0);
+      if (kHas4Bits)
+        words_[half] =
+            *reinterpret_cast<const Vector<std::uint32_t, 4>*>(stage + offset_ + half * kHalfBytes);
+      if (!kFineGroups) scales_[half] = scales(half, 0);
     }
+    if constexpr (kHasQuick)
+      is_quick_ = __all_sync(kAllLanes, Decode::takes(scales_[0]) & Decode::takes(scales_[1]));
   }
 
   MYGEMM_DEVICE void read(int part, Fragments& fragments) const {
-#pragma unroll
-    for (int i = 0; i < 2 * layout::WgmmaTile::kInstructions; ++i) {
-      const int half = i % 2;
-      const int row = row_ + 8 * half;
-      const int instruction = part * layout::WgmmaTile::kInstructions + i / 2;
-      const int quarter = instruction / 2;
-      const Decode decode(source_.format, kFineGroups ? scales(row, quarter) : scales_[half],
-                          quarter);
-      const std::uint32_t word =
-          Tile::kWeightBits == 4 ? words_[half][quarter] : bytes(row, instruction);
-      const int pair = Tile::kWeightBits == 4 ? instruction % 2 * 2 : 0;
-      fragments[i / 2][half] = decode(word, pair);
-      fragments[i / 2][2 + half] = decode(word, pair + 1);
+    if constexpr (kHasQuick) {
+      if (is_quick_) return read_as<typename Decode::Quick>(part, fragments);
     }
+    read_as<Decode>(part, fragments);
   }
 
   template <class... Arguments>
@@ -145,25 +140,43 @@ class DecodingFeed {
   }
 
  private:
-  MYGEMM_DEVICE std::uint32_t scales(int row, int quarter) const {
+  static constexpr bool kHas4Bits = Tile::kWeightBits == 4;
+  static constexpr bool kHasQuick = !std::is_void_v<typename Decode::Quick>;
+  /// From the thread's first row to its second.
+  static constexpr int kHalfBytes = kWeightTileK * Tile::kWeightBits;
+
+  template <class Policy>
+  MYGEMM_DEVICE void read_as(int part, Fragments& fragments) const {
+#pragma unroll
+    for (int i = 0; i < 4 * layout::WgmmaTile::kInstructions; ++i) {
+      const int half = i % 2;
+      const int instruction = part * layout::WgmmaTile::kInstructions + i / 4;
+      const int quarter = instruction / 2;
+      const Policy decode(format_, kFineGroups ? scales(half, quarter) : scales_[half], quarter);
+      if constexpr (kHas4Bits) {
+        fragments[i / 4][i % 4] = decode(words_[half][quarter], i / 2 % 4);
+      } else {
+        // An instruction's 16 bytes of a row are one chunk of the swizzle.
+        const unsigned char* bytes =
+            stage_ + (offset_ ^ instruction * kVectorBytes) + half * kHalfBytes + i / 2 % 2 * 8;
+        fragments[i / 4][i % 4] = decode(*reinterpret_cast<const std::uint16_t*>(bytes), 0);
+      }
+    }
+  }
+
+  MYGEMM_DEVICE std::uint32_t scales(int half, int quarter) const {
     const auto* words = reinterpret_cast<const std::uint32_t*>(stage_ + Tile::kWeightBytes);
-    return words[(kSmallestGroup * quarter >> source_.group_shift) * Tile::kM + row];
+    return words[(kSmallestGroup * quarter >> group_shift_) * Tile::kM + row_ + 8 * half];
   }
 
-  /// The thread's four of an instruction's 16 bytes of a row.
-  MYGEMM_DEVICE std::uint32_t bytes(int row, int instruction) const {
-    const auto* words =
-        reinterpret_cast<const std::uint32_t*>(stage_ + layout::swizzled_128(row, instruction));
-    return __byte_perm(words[column_ / 2], words[2 + column_ / 2],
-                       column_ % 2 == 0 ? 0x5410 : 0x7632);
-  }
-
-  const Source& source_;
+  WeightFormat format_;
+  int group_shift_;
   int row_;
-  int column_;
+  int offset_;  ///< Of its first data in a stage.
   const unsigned char* stage_ = nullptr;
   Vector<std::uint32_t, 4> words_[2] = {};
   std::uint32_t scales_[2] = {};
+  bool is_quick_ = false;
 };
 
 template <class Tile, DType kDType>
