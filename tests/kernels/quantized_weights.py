@@ -73,6 +73,8 @@ def random_weight(scheme, shape, dtype, device, *, exact=True, ordered=False):
         scales *= torch.rand_like(scales) + 0.5
     if scheme.format in ("int8", "fp8"):
         codes, scales = torch.randint(-128, 128, shape, dtype=torch.int8, device=device), scales / 4
+        if scheme.format == "int8":  # Scales that `dtype` holds take a quicker way.
+            scales[..., :32, :] = scales[..., :32, :].to(dtype)
         if scheme.format == "fp8" and exact:
             codes = (codes / 8).to(torch.float8_e4m3fn).view(torch.int8)
         elif scheme.format == "fp8":

@@ -24,6 +24,7 @@ TOOLS = ("memcheck", "initcheck", "synccheck", "racecheck")
 TESTS = {
     "dense": "test_each_variant.py",
     "grouped": "test_each_grouped_variant.py",
+    "training": "test_each_fused_epilogue.py",
     "quantized": "test_quantized.py",
 }
 
@@ -37,7 +38,7 @@ def command(tool, family, only=None):
         # It does not see TMA's stores, and would object when such a result is fetched.
         sanitizer += ["--check-api-memory-access", "no"]
         # Or when the next kernel reads it.
-        selection += " and not expert_layer"
+        selection += " and not expert_layer and not training_layer"
     return [*sanitizer, sys.executable, "-m", "pytest", "-q", *files, "-k", selection]
 
 
@@ -71,7 +72,8 @@ def main(argv=None):
     add(
         "--only",
         choices=TESTS,
-        help="grouped is grouped_mm and experts, quantized is such weights, and dense is the rest",
+        help="grouped is grouped_mm and experts, training the fused MLP and loss, quantized such "
+        "weights, and dense the rest",
     )
     add("--jobs", type=int, default=os.cpu_count() or 1, help="processes at once")
     add("--seconds", type=float, default=1800, help="the limit of each (default: %(default)s)")
