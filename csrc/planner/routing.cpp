@@ -40,6 +40,17 @@ const char* reason_to_decline_groups(const Problem& problem) {
              : "wgmma cannot load groups that are cut along an operand's lines of memory";
 }
 
+/// PyTorch's kernels start sooner than ours. But its int4 one takes a quarter longer for each more
+/// row, and its int8 one walks K with a thread for each output.
+const char* reason_to_decline_weights(const Problem& problem) {
+  const auto outputs = static_cast<double>(problem.m * problem.n);
+  const bool is_short =
+      problem.weight_bits() == 4
+          ? (outputs + 3 * static_cast<double>(problem.n)) * static_cast<double>(problem.k) < 1e8
+          : problem.k < 256 && outputs < 1e5;
+  return is_short ? "PyTorch is level or ahead on so small a quantised product" : nullptr;
+}
+
 }  // namespace
 
 bool must_route(const Problem& problem, const Options& options) {
@@ -52,7 +63,7 @@ const char* reason_to_decline(const Problem& problem, const Device& device,
   if (!device.measured) return "the kernels have not been measured on this GPU";
   if (!device.has_wgmma) return "this library was built without sm_90a code";
   if (problem.empty() || problem.k == 0) return "there is nothing to multiply";
-  if (problem.quantized()) return nullptr;
+  if (problem.quantized()) return reason_to_decline_weights(problem);
   if (problem.grouped()) return reason_to_decline_groups(problem);
   if (dtype == DType::f64 || dtype == DType::c128) {
     return "cuBLAS is level or ahead in float64 and complex128";

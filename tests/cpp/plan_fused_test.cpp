@@ -4,6 +4,7 @@
 #include "devices.h"
 #include "planner/families.h"
 #include "planner/fusion.h"
+#include "planner/routing.h"
 #include "planner/sum_order.h"
 #include "problems.h"
 
@@ -81,6 +82,17 @@ TEST(Quantized, ManyRowsDecodeOnceUnlessTheirBitsMustNotChange) {
     EXPECT_TRUE(planner::order_of(planner::choose(few, device, invariant), few, device) ==
                 planner::order_of(planner::choose(many, device, invariant), many, device));
   }
+}
+
+TEST(Quantized, RoutingLeavesOnlyTheSmallestToPyTorch) {
+  const auto is_routed = [](const Problem& problem, WeightFormat format) {
+    return planner::reason_to_decline(quantized(problem, format), kH100, {}) == nullptr;
+  };
+  EXPECT_FALSE(is_routed(layer(1, 3072, 3072), WeightFormat::int4_offset));
+  EXPECT_TRUE(is_routed(layer(16, 3072, 3072), WeightFormat::int4_offset));
+  EXPECT_TRUE(is_routed(layer(1, 8192, 8192), WeightFormat::int4_offset));
+  EXPECT_TRUE(is_routed(layer(1, 3072, 3072), WeightFormat::int8));
+  EXPECT_FALSE(is_routed(layer(1, 3072, 128), WeightFormat::int8));
 }
 
 }  // namespace

@@ -10,15 +10,14 @@ namespace mygemm::planner {
 namespace {
 
 constexpr double kStartUs = 2.6;
-constexpr double kClusterUs = 1.2;
+constexpr double kClusterUs = 1.0;
 constexpr double kReduceUs = 2.5;
-/// A lone warp on a scheduler decodes at this share of the rate that two reach together.
-constexpr double kLoneWarpShare = 0.68;
+constexpr double kLeastStepCycles = 470;  ///< A warp that is alone on its scheduler needs so many.
 constexpr double kPatchCycles = 450;
 constexpr double kClusterBytesPerCycle = 16;
 
 /// Weights that an SM decodes in a cycle.
-double decode_rate(int bits) { return bits == 4 ? 28 : 19; }
+double decode_rate(int bits) { return bits == 4 ? 26 : 14; }
 
 double memory_us(const Problem& problem, int bits, double matrices, const Device& device) {
   const double rows = real(problem.b.is_quantized() ? problem.n : problem.m);
@@ -44,8 +43,7 @@ double hopper_us(const Problem& problem, const Schedule& schedule, const Device&
   const double step =
       overlapped(decode, variant.instructions() * variant.consumers() * variant.tile_n / 2.0);
   const double steps = ceil_ratio(ceil_ratio(real(problem.k), kWeightTileK), schedule.splits);
-  const double busy =
-      steps * std::max(per_sm * step, waves * decode / variant.consumers() / kLoneWarpShare);
+  const double busy = steps * std::max(per_sm * step, waves * kLeastStepCycles);
   const double tile_bytes = 4.0 * variant.tile_m * variant.tile_n;
   const double store = cluster_size > 1 ? tile_bytes / kClusterBytesPerCycle
                                         : ceil_ratio(variant.tile_n, kPatchCols) * kPatchCycles;
