@@ -100,6 +100,8 @@ template void run_step_on_gpu(c10::Device, const CombineStep&);
 template void run_step_on_gpu(c10::Device, const SoftmaxStep&);
 template void run_step_on_gpu(c10::Device, const ScaleStep&);
 template void run_step_on_gpu(c10::Device, const DecodeStep&);
+template void run_step_on_gpu(c10::Device, const QuantizeStep&);
+template void run_step_on_gpu(c10::Device, const QuantizeGateStep&);
 
 Device known_gpu(c10::Device device) {
   thread_local std::map<c10::DeviceIndex, Device> known;

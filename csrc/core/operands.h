@@ -37,6 +37,11 @@ struct Operands {
   const float* row_values = nullptr;      ///< Of an exponential or a grouped backward product.
   const std::int64_t* targets = nullptr;  ///< A column for each row.
   float* patch_values = nullptr;          ///< Values x patches x M.
+  /// Of block scales: between groups, between lines or squares of them, and along K. Of vectors,
+  /// only the first counts.
+  Strides scale_strides_a{};
+  Strides scale_strides_b{};
+  float* scale_d = nullptr;  ///< Of an 8-bit D: blocks x M.
 
   /// The operands of Problem::transposed().
   constexpr Operands transposed() const {
@@ -45,6 +50,8 @@ struct Operands {
     result.b = a;
     result.scale_a = scale_b;
     result.scale_b = scale_a;
+    result.scale_strides_a = scale_strides_b;
+    result.scale_strides_b = scale_strides_a;
     return result;
   }
 };

@@ -128,4 +128,45 @@ struct DecodeStep {
   void* result;
 };
 
+/// A copy of a matrix in e4m3 with block scales, as a product reads it: K runs along its lines.
+///
+/// A block's scale is max(largest magnitude * (1 / 448), 2^-126), and a value is stored as
+/// value * (1 / scale), each step rounded to nearest. A NaN or Inf makes its block's scale one too.
+struct Fp8Copy {
+  void* values = nullptr;  ///< Null if it is not wanted. Aligned, as are its entries and lines.
+  Strides strides{};       ///< A line is contiguous, and written up to a multiple of 8 bytes.
+  Scale scale = Scale::line_blocks;
+  float* scales = nullptr;
+  Strides scale_strides{};  ///< As Operands has them.
+};
+
+struct Fp8Copies {
+  Fp8Copy rows;
+  Fp8Copy columns;  ///< The transpose.
+};
+
+/// Reads a batch of matrices once, at any strides, for both copies.
+struct QuantizeStep {
+  DType dtype;
+  int entries;
+  int rows;
+  int cols;
+  const void* source;
+  Strides strides;
+  const std::int32_t* gather;  ///< Unless it is null, row i lies at gather[i].
+  Fp8Copies copies[1];
+};
+
+/// A GateBackwardStep without experts, in float16 or bfloat16, whose results are rounded to that
+/// dtype and then quantised. The width is a multiple of 8, and the inputs are aligned.
+struct QuantizeGateStep {
+  Activation activation;
+  DType dtype;
+  int rows;
+  int cols;  ///< I.
+  const void* factors;
+  const void* grad_hidden;
+  Fp8Copies copies[3];  ///< Of the gate's gradient, up's gradient and the hidden values.
+};
+
 }  // namespace mygemm

@@ -53,12 +53,20 @@ struct Matrix {
 /// Only for products that are summed in float32. It is applied before the result is rounded.
 enum class Activation : std::uint8_t { none, relu, gelu, gelu_tanh, silu };
 
-/// Which float32 factors an operand of a scaled product has. Several are neighbours in memory.
+/// Which float32 factors an operand of a scaled product has. A line is a row of A or a column of B.
 enum class Scale : std::uint8_t {
   none,
   whole,   ///< One for all of it.
-  vector,  ///< One for each row of A, or for each column of B.
+  vector,  ///< One for each line. They are neighbours in memory.
+  // Only 8-bit floats have block scales, and then both operands do. They belong to the sum, not to
+  // the epilogue. Blocks start at multiples of their side, whatever the groups are.
+  line_blocks,    ///< One for each kScaleBlock of K in each line: 1 x 128.
+  square_blocks,  ///< One for each kScaleBlock of K in as many lines: 128 x 128.
 };
+
+inline constexpr int kScaleBlock = 128;
+
+constexpr bool is_in_blocks(Scale scale) { return scale >= Scale::line_blocks; }
 
 /// What is known about the product.
 enum class Structure : std::uint8_t {
@@ -81,10 +89,14 @@ enum class EpilogueKind : std::uint8_t {
   /// accumulator's.
   linear,
   /// D = A * B * scale_a * scale_b + C. The operands are int8 or each an 8-bit float, and C and D
-  /// each float16, bfloat16 or float32. The batch is 1.
+  /// each float16, bfloat16 or float32. The batch is 1, unless it counts groups of 8-bit floats,
+  /// which have no C.
   scaled,
   /// D = activation(A * B) * (A * Up), all in one 16-bit float. Up has B's strides, and B counts as
   /// aligned only if both are.
+  ///
+  /// Or A and D are e4m3 in line blocks, B is e4m3 in square blocks, and the factors are bfloat16.
+  /// N is then a multiple of kScaleBlock, and Up's scales follow B's as if it were more columns.
   gated,
   /// The backward pass of `gated`, where A * B is the gradient of H = activation(gate) * up. D = H,
   /// and the factors that it keeps are the gradients of gate and up. If it is grouped, all three
@@ -135,7 +147,10 @@ struct Problem {
   constexpr bool scaled() const { return epilogue == EpilogueKind::scaled; }
   constexpr bool gated() const { return epilogue == EpilogueKind::gated; }
   /// Whether it writes more than D. Only the Hopper kernel can, and only in one launch.
-  constexpr bool has_extras() const { return keeps_factors || epilogue > EpilogueKind::gated; }
+  constexpr bool has_extras() const {
+    return keeps_factors || epilogue > EpilogueKind::gated || is_8_bit_float(d.dtype);
+  }
+  constexpr bool has_block_scales() const { return is_in_blocks(scale_a); }
   constexpr bool quantized() const { return a.is_quantized() || b.is_quantized(); }
   /// 0 unless it is quantised.
   constexpr int weight_bits() const {

@@ -108,6 +108,8 @@ void launch(const CombineStep& step, const Queue& queue);
 void launch(const SoftmaxStep& step, const Queue& queue);
 void launch(const ScaleStep& step, const Queue& queue);
 void launch(const DecodeStep& step, const Queue& queue);
+void launch(const QuantizeStep& step, const Queue& queue);
+void launch(const QuantizeGateStep& step, const Queue& queue);
 }  // namespace passes
 
 }  // namespace mygemm

@@ -65,15 +65,16 @@ double wgmma_splits(const Problem& problem, int variant, const Device& device) {
   return row.form == hopper::Form::triangle ? 2 * places : places;
 }
 
-/// The first variant speaks for the family where none has the dtype. A mixed product may be
-/// transposed.
+/// The first variant speaks for the family where none has the dtype. Transposed, a mixed or
+/// block-scaled product may suit other variants.
 bool wgmma_is_meant_for(const Problem& problem, int variant) {
   const DType dtype = problem.dtype();
-  if (dtype == DType::f64 || dtype == DType::c128 || (problem.grouped() && !is_16_bit_float(dtype)))
+  if (dtype == DType::f64 || dtype == DType::c128 || (problem.grouped() && size_of(dtype) > 2))
     return variant == 0;
   const hopper::Variant& row = hopper::kVariants[variant];
   return hopper::kind_refusal(row, problem) == nullptr ||
-         (problem.is_mixed() && hopper::kind_refusal(row, problem.transposed()) == nullptr);
+         ((problem.is_mixed() || problem.has_block_scales()) &&
+          hopper::kind_refusal(row, problem.transposed()) == nullptr);
 }
 
 }  // namespace

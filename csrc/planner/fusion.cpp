@@ -54,11 +54,20 @@ bool should_decode(const Problem& problem, const Device& device, const Options& 
          (options.batch_invariant || problem.m <= kMostRowsOfMma);
 }
 
+/// Where K is cut, the short sums of a group start where the groups before it happen to end.
+bool should_scale(const Problem& problem, const Device& device, const Options& options) {
+  if (!options.kernel.empty()) return true;
+  if (!problem.grouped()) return device.has_wgmma;
+  return !(options.batch_invariant && problem.cut == Cut::k) &&
+         hopper_takes(problem.cut == Cut::n ? problem.transposed() : problem, device);
+}
+
 }  // namespace
 
 bool should_fuse(const Problem& problem, const Device& device, const Options& options) {
   if (problem.empty()) return false;
   if (problem.quantized()) return should_decode(problem, device, options);
+  if (problem.scaled()) return should_scale(problem, device, options);
   // An epilogue takes sums that are not yet rounded, and so gives other bits than a pass. Whether
   // it is used depends on the rows and the alignment, which in the invariant mode nothing may.
   if (options.batch_invariant && (problem.gated() || problem.has_extras())) return false;

@@ -7,8 +7,8 @@
 
 namespace mygemm::planner {
 
-/// Whether a product that gathers A, gates groups, decodes B or has extras has a plan, and gains by
-/// it. If not, the caller does that work in a pass of its own.
+/// Whether a product that gathers A, gates or scales groups, decodes B, or has block scales or
+/// extras has a plan, and gains by it. If not, the caller does that work in a pass of its own.
 bool should_fuse(const Problem& problem, const Device& device, const Options& options);
 
 }  // namespace mygemm::planner

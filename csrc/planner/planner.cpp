@@ -84,8 +84,7 @@ std::string summarize(const Problem& problem, const std::vector<Candidate>& cand
   if (plan.transpose) text << " The kernel computes the transposed product.";
   if (const auto scheme = scheme_of(plan)) text << describe(*scheme);
   if (const hopper::Variant* variant = hopper_variant(plan)) {
-    if (variant->math == hopper::Math::fp8)
-      text << " The sums move to float32 after every 128 of K.";
+    if (variant->is_fp8()) text << " The sums move to float32 after every 128 of K.";
     if (variant->form == hopper::Form::triangle) text << " Only one triangle is multiplied.";
   }
   if (plan.prepare() == Prepare::convert) text << describe_conversion(problem);

@@ -251,7 +251,8 @@ class Search {
     if (const hopper::Variant* variant = hopper_variant(plan)) {
       return hopper::finishes(*variant, problem_) ? nullptr : "it does not gate";
     }
-    if (problem_.gated() || problem_.gathers_a) return "it neither gates nor gathers groups";
+    if (problem_.epilogue != EpilogueKind::linear || problem_.gathers_a)
+      return "it neither scales, gates nor gathers groups";
     constexpr int kNarrowestTile = 64;
     const Problem& problem = oriented(plan);
     // A group's tile may start at any row.
@@ -265,6 +266,8 @@ class Search {
   const char* step_refusal(const Plan& plan) const {
     if (problem_.quantized() && plan.family != Family::wgmma && plan.family != Family::mma_direct)
       return "it decodes no weights";
+    if (problem_.has_block_scales() && plan.family != Family::wgmma && plan.family != Family::naive)
+      return "it applies no block scales";
     if (const char* reason = problem_.grouped() ? group_refusal(plan) : nullptr) return reason;
     const Steps& steps = rules_of(plan.family).steps;
     const Schedule& schedule = plan.schedule;

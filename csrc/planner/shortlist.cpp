@@ -66,8 +66,8 @@ std::optional<Place> place_of(const Problem& problem, Precision precision) {
   const layout::Lines b = layout::lines_of_b(problem);
   const layout::Lines d = layout::lines_of_output(problem.d, problem);
   if (problem.k == 0 || problem.is_mixed() || problem.gated() || problem.has_extras() ||
-      problem.quantized() || problem.grouped() || !a.dense() || !b.dense() || !d.dense() ||
-      (d.major != layout::Major::k && problem.n > 1)) {
+      problem.quantized() || problem.has_block_scales() || problem.grouped() || !a.dense() ||
+      !b.dense() || !d.dense() || (d.major != layout::Major::k && problem.n > 1)) {
     return std::nullopt;
   }
   const DType dtype = representative(problem.dtype());

@@ -209,7 +209,7 @@ Problem before_finish(const Problem& panel, const Plan& plan) {
   product.has_c = product.complex_factors = false;
   product.epilogue = EpilogueKind::linear;
   product.activation = Activation::none;
-  product.scale_a = product.scale_b = Scale::none;
+  if (!panel.has_block_scales()) product.scale_a = product.scale_b = Scale::none;
   return product;
 }
 

@@ -68,6 +68,7 @@ bool gains_by_splitting(DType dtype, const Device& device, Precision precision) 
 
 /// No size may count, since any axis may be the one that other groups lengthen.
 SumOrder order_of_groups(DType dtype, const Device& device, Precision precision) {
+  if (is_8_bit_float(dtype)) return {Summation::promoted};
   if (dtype != DType::f64 && sums_on_tensor_cores(dtype, device, precision))
     return {Summation::tensor_core};
   if (!gains_by_splitting(dtype, device, precision)) return {Summation::in_order};

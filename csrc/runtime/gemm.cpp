@@ -25,6 +25,12 @@ void move_start(Matrix& matrix, Pointer& address, std::int64_t entry, std::int64
   matrix.aligned = matrix.aligned && bytes % kVectorBytes == 0;
 }
 
+/// From an operand's first scale to that of a line, which is a multiple of kScaleBlock.
+std::int64_t scale_offset(Scale scale, const Strides& strides, std::int64_t line) {
+  if (!is_in_blocks(scale)) return scale == Scale::vector ? line : 0;
+  return (scale == Scale::square_blocks ? line / kScaleBlock : line) * strides.row;
+}
+
 /// Moves all of a product's operands to the part that starts at one output. The sizes stay.
 void move_start(Launch& part, std::int64_t entry, std::int64_t row, std::int64_t col) {
   Problem& problem = part.problem;
@@ -32,8 +38,8 @@ void move_start(Launch& part, std::int64_t entry, std::int64_t row, std::int64_t
   move_start(problem.b, part.operands.b, entry, 0, col);
   if (problem.has_c) move_start(problem.c, part.operands.c, entry, row, col);
   move_start(problem.d, part.operands.d, entry, row, col);
-  if (problem.scale_a == Scale::vector) part.operands.scale_a += row;
-  if (problem.scale_b == Scale::vector) part.operands.scale_b += col;
+  part.operands.scale_a += scale_offset(problem.scale_a, part.operands.scale_strides_a, row);
+  part.operands.scale_b += scale_offset(problem.scale_b, part.operands.scale_strides_b, col);
 }
 
 void launch_family(Family family, const Launch& launch) {

@@ -21,5 +21,7 @@ template void run_step(const CombineStep&, const Device&, cudaStream_t);
 template void run_step(const SoftmaxStep&, const Device&, cudaStream_t);
 template void run_step(const ScaleStep&, const Device&, cudaStream_t);
 template void run_step(const DecodeStep&, const Device&, cudaStream_t);
+template void run_step(const QuantizeStep&, const Device&, cudaStream_t);
+template void run_step(const QuantizeGateStep&, const Device&, cudaStream_t);
 
 }  // namespace mygemm::runtime

@@ -12,11 +12,12 @@ namespace mygemm {
 
 /// The scales of A's rows or of B's columns.
 struct Scales {
-  const float* values;  ///< Null if the sums are left as they are, as the slices of a split K.
+  const float* values;  ///< Null if the sums are scaled already, or are slices of a split K.
   bool is_vector;
 
   static Scales of(Scale scale, const float* values) {
-    return {scale == Scale::none ? nullptr : values, scale == Scale::vector};
+    return {scale == Scale::whole || scale == Scale::vector ? values : nullptr,
+            scale == Scale::vector};
   }
 
   MYGEMM_DEVICE float operator[](std::int64_t index) const {

@@ -59,6 +59,13 @@ struct Activated : Fused<Element> {
   }
 };
 
+/// Its results are stored as e4m3, with a scale for each row of the tile.
+struct GatedToFp8 : Gated<__nv_bfloat16> {
+  float* scales;
+
+  explicit GatedToFp8(const Operands& operands) : Gated(operands), scales(operands.scale_d) {}
+};
+
 /// See EpilogueKind::gate_backward.
 template <class Element>
 struct GateBackward : Fused<Element> {

@@ -54,12 +54,6 @@ class Gather {
     return open_cut_m(job, loop);
   }
 
-  /// A thread must outlive its copies.
-  MYGEMM_DEVICE void finish() const {
-    ptx::cp_async_commit();
-    ptx::cp_async_wait<0>();
-  }
-
  private:
   static constexpr int kElementBytes = 2;
   static constexpr int kLineBytes = layout::WgmmaTile::kDepthBytes;

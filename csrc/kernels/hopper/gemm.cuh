@@ -11,7 +11,7 @@
 //
 // The kernel is put together from five parts:
 //   Scheduler     which tile comes next   scheduler.h, jobs.cuh
-//   LoadA, LoadB  how a stage is filled   loads.cuh, gather.cuh
+//   LoadA, LoadB  how a stage is filled   loads.cuh, gather.cuh; scales.cuh for block scales
 //   Mainloop      how it is multiplied    mainloop/
 //   Functor       what becomes of a sum   kernels/epilogue/functors.cuh, fused.cuh
 #pragma once
@@ -22,6 +22,7 @@
 #include "kernels/epilogue/epilogue.cuh"
 #include "kernels/hopper/jobs.cuh"
 #include "kernels/hopper/pipeline.cuh"
+#include "kernels/hopper/scales.cuh"
 #include "kernels/hopper/setup.h"
 #include "kernels/hopper/store/cluster_sum.cuh"
 #include "kernels/hopper/store/store.cuh"
@@ -39,6 +40,7 @@ struct Arguments {
   Setup setup;
   Scheduler scheduler;
   Epilogue<Functor> epilogue;
+  typename ScaleLoad<Tile>::Arguments scales;
 };
 
 /// Whether the operands hold so many outliers that the repair step does the whole product. Ask only
@@ -49,12 +51,12 @@ MYGEMM_DEVICE bool stands_down([[maybe_unused]] const Arguments& arguments) {
   return false;
 }
 
-/// One thread keeps one operand's stages full, unless it is gathered. One thread for both would set
-/// the pace of small tiles.
+/// One thread keeps one operand's stages full: one for both would set the pace of small tiles. What
+/// TMA cannot copy takes whole warps.
 template <class Load, class Tile, class Scheduler, class Arguments>
 MYGEMM_DEVICE void produce(const Load& load, const Arguments& arguments,
                            const Pipeline<Tile>& pipeline, Jobs<Tile, Scheduler> jobs, Job job) {
-  constexpr bool kGathers = Tile::kGathers && Load::kSide == Side::a;
+  constexpr bool kIsTma = Load::kSide == Side::b || (Load::kSide == Side::a && !Tile::kGathers);
   Cursor<Tile> at;
   bool is_first = true;
   const auto load_steps = [&](int bytes, auto copy) {
@@ -64,7 +66,7 @@ MYGEMM_DEVICE void produce(const Load& load, const Arguments& arguments,
     do {
       std::uint64_t& arrived = Load::barriers(pipeline.shared)[at.stage];
       pipeline.wait_empty(at);
-      if constexpr (!kGathers) expect(arrived, bytes);
+      if constexpr (kIsTma) expect(arrived, bytes);
       // Inside the loop this follows the loop's set-up, which is then off the path from the
       // previous kernel's end to the first load.
       if (is_first) ptx::wait_for_previous_kernel();
@@ -85,7 +87,10 @@ MYGEMM_DEVICE void produce(const Load& load, const Arguments& arguments,
     job = jobs.current();
   }
   if (Load::kSide == (Tile::kGathers ? Side::b : Side::a)) pipeline.outlive_peer(at);
-  if constexpr (kGathers) load.finish();
+  if constexpr (!kIsTma) {  // A thread must outlive its copies.
+    ptx::cp_async_commit();
+    ptx::cp_async_wait<0>();
+  }
 }
 
 /// The warps after the consumers', of a grouped product. They have no job until it is posted.
@@ -98,6 +103,8 @@ MYGEMM_DEVICE void produce_groups(const LoadA& load_a, const LoadB& load_b,
   if (!jobs.has_more()) return;
   if (role == 1) {
     if (ptx::elect_one()) produce(load_b, arguments, pipeline, jobs, jobs.current());
+  } else if (Tile::kHasBlockScales && role == 3) {
+    produce(ScaleLoad<Tile>{arguments.scales}, arguments, pipeline, jobs, jobs.current());
   } else if (Tile::kGathers || ptx::elect_one()) {
     produce(load_a, arguments, pipeline, jobs, jobs.current());
   }
@@ -173,9 +180,13 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerSm)
     } else {
       const Job first = jobs.current();
       pipeline.wait_until_loadable();
-      if (!ptx::elect_one()) return;
-      warp == Tile::kProducerWarp ? produce(load_a, arguments, pipeline, jobs, first)
-                                  : produce(load_b, arguments, pipeline, jobs, first);
+      if (Tile::kHasBlockScales && warp == Tile::kProducerWarp + 2) {
+        produce(ScaleLoad<Tile>{arguments.scales}, arguments, pipeline, jobs, first);
+      } else {
+        if (!ptx::elect_one()) return;
+        warp == Tile::kProducerWarp ? produce(load_a, arguments, pipeline, jobs, first)
+                                    : produce(load_b, arguments, pipeline, jobs, first);
+      }
       pipeline.finish_loading();
     }
   } else if (warp < Tile::kConsumerWarps) {

@@ -68,7 +68,8 @@ void launch_kernel_of(const Prepared& prepared) {
       Tile::kWarmsUp ? Warmup::of(launch) : Warmup{},
       prepared.setup,
       scheduler_of<Scheduler>(prepared),
-      Epilogue<Functor>::of(launch.problem, launch.operands)};
+      Epilogue<Functor>::of(launch.problem, launch.operands),
+      ScaleLoad<Tile>::arguments(prepared)};
   std::copy_n(prepared.maps_d, std::size(arguments.maps_d), arguments.maps_d);
   const std::int64_t clusters = smaller(jobs.clusters, jobs.count - jobs.first);
   launch_kernel<gemm<Tile, Scheduler, LoadA, LoadB, Mainloop, Functor>>(
@@ -97,8 +98,9 @@ void launch_instance(const Prepared& prepared) {
       }
     } else if constexpr (kVariant.scheme() && kDType == DType::f32) {
       launch_kernel_of<kDType, kIndex, Linear<float>>(prepared);
-    } else if constexpr (kVariant.math == Math::fp8 && kDType == DType::e4m3) {
-      launch_kernel_of<kDType, kIndex, Scaled>(prepared);
+    } else if constexpr (kVariant.is_fp8() && kDType == DType::e4m3 && unit_of(kVariant) == kUnit) {
+      launch_kernel_of<kDType, kIndex,
+                       std::conditional_t<kVariant.quantizes(), GatedToFp8, Scaled>>(prepared);
     } else if constexpr (kVariant.math == Math::int8 && kDType == DType::i8) {
       prepared.launch.problem.scaled()
           ? launch_kernel_of<kDType, kIndex, Scaled>(prepared)

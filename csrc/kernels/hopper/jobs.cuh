@@ -80,15 +80,22 @@ struct Jobs<Tile, Grouped> {
   MYGEMM_DEVICE Job job_of(const GroupTile& tile) const {
     const int col = list.multicast == Multicast::a ? 2 * tile.col + (rank & 1) : tile.col;
     const int row = tile.row + (list.multicast == Multicast::b ? (rank & 1) * Tile::kM : 0);
-    const bool is_past_groups = tile.group == kNoGroup;
-    int steps = is_past_groups ? 1 : list.units_each;
-    if (groups.cuts_k) steps = larger(ceil_div(tile.end - tile.begin, Tile::kStepK), 1);
-    return {tile.group,
+    // A tile that trims its stages keeps to the steps of the whole K, as its block scales do.
+    const int first_step = Tile::kTrims && groups.cuts_k ? tile.begin / Tile::kStepK : 0;
+    const bool is_void = tile.group == kNoGroup || (Tile::kTrims && tile.begin == tile.end);
+    int steps = list.units_each;
+    if (groups.cuts_k) {
+      steps = Tile::kTrims ? ceil_div(tile.end, Tile::kStepK) - first_step
+                           : larger(ceil_div(tile.end - tile.begin, Tile::kStepK), 1);
+    }
+    return {is_void ? kNoGroup : tile.group,
             tile.group,
             Tile::kCutsN ? col * Tile::kM : row,
             Tile::kCutsN ? row : col * Tile::kOutputCols,
-            is_past_groups ? list.units_each : 0,
-            tile.row_end == 0 ? 0 : steps,
+            is_void ? list.units_each : first_step,
+            tile.row_end == 0 ? 0
+            : is_void         ? 1
+                              : steps,
             groups.cuts_k ? tile.begin : 0,
             tile.end,
             tile.row_end};

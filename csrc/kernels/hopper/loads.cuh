@@ -1,7 +1,7 @@
 // The ways to fill one operand's part of a stage. Each is used by one producer, and has
 //   Arguments, arguments()  what it needs of the host,
 //   barriers()              where its bytes are counted,
-//   prefetch_maps()         for the whole warp to call first,
+//   prefetch_maps()         for the whole warp of an operand to call first,
 //   open(job, loop)         which returns loop(bytes of a step, copy(step, stage, barrier)).
 #pragma once
 
@@ -94,11 +94,12 @@ struct ThroughMaps {
   template <Major kMajor, class Visitor>
   MYGEMM_DEVICE void for_each_box(const Job& job, int step, bool multicast, Visitor visit) const {
     const int mn = kIsA ? job.row : job.col;
-    const int k = (Tile::kIsGrouped ? job.first_k : 0) + step * Tile::kStepK;
+    const int k = (Tile::kIsGrouped && !Tile::kTrims ? job.first_k : 0) + step * Tile::kStepK;
     ptx::BoxOrigin origin{kMajor == Major::k ? k : mn, kMajor == Major::k ? mn : k,
                           source.batched ? job.entry : 0};
     if (Tile::kIsGrouped && !Tile::kCutsN && (kIsA || (kMajor == Major::mn && source.ragged))) {
-      origin = ptx::BoxOrigin::ragged(origin.along_line, origin.line, job.end);
+      origin = ptx::BoxOrigin::ragged(origin.along_line, origin.line,
+                                      Tile::kTrims ? job.row_end : job.end);
     }
     Boxes::template for_each<kMajor>(source, multicast ? (rank & 1) * source.box_lines : 0, origin,
                                      visit);

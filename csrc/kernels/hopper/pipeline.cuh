@@ -12,7 +12,7 @@
 
 namespace mygemm::hopper {
 
-enum class Side : std::uint8_t { a, b };
+enum class Side : std::uint8_t { a, b, scales };
 
 /// Named barriers. Consumer i has kTurnBarrier + i, if it takes turns, and kStoreBarrier + i.
 inline constexpr int kStartBarrier = 1;
@@ -44,7 +44,13 @@ struct TileConfig {
   static constexpr int kWeightBytes = kVariant.weight_bytes();
   static constexpr bool kHasTerms = kVariant.has_terms();
   static constexpr bool kPromotes = kVariant.promotes();
+  static constexpr bool kHasBlockScales = kVariant.has_block_scales();
+  static constexpr int kColsPerScale = kVariant.cols_per_scale();
+  static constexpr int kStageScales = kVariant.stage_scales();
+  static constexpr bool kQuantizes = kVariant.quantizes();
   static constexpr bool kIsGrouped = kVariant.is_grouped();
+  /// Its operands are K-major, so a cut in K may fall anywhere in a stage.
+  static constexpr bool kTrims = kIsGrouped && kVariant.is_fp8();
   /// The weights are A, so it is N that is cut.
   static constexpr bool kCutsN = kIsGrouped && kDecodes;
   static constexpr bool kGathers = kVariant.grouping == Grouping::gather;
@@ -70,16 +76,20 @@ struct TileConfig {
   // Warps in order: the consumers, the realigners, the two producers. When an even share of the
   // register file is too little for a consumer, the others give up theirs. Only whole warpgroups
   // can, so the producers then bring two idle warps. A grouped product has work for those: one
-  // finds the jobs, and the other helps to gather A.
+  // finds the jobs, and the other helps to gather A. The last that is not idle brings block scales.
   static constexpr bool kTradesRegisters =
       kVariant.consumers() == 2 &&
       (kRealigns || kPromotes || kRowBlocks * kN / 2 + (kDecodes ? 48 : 0) > 96);
   static constexpr int kConsumerWarps = 4 * kVariant.consumers();
   static constexpr int kProducerWarp = kConsumerWarps + (kRealigns ? 4 : 0);
   /// From kProducerWarp on, those that are not idle.
-  static constexpr int kLoadingWarps = kGathers ? 4 : kIsGrouped ? 3 : 2;
+  static constexpr int kLoadingWarps = (kGathers     ? 4
+                                        : kIsGrouped ? 3
+                                                     : 2) +
+                                       (kHasBlockScales ? 1 : 0);
   static constexpr int kGatherWarps = 2;
   static constexpr int kThreadsOfA = kGathers ? kGatherWarps * kWarpSize : 1;
+  static constexpr int kProducerThreads = kThreadsOfA + 1 + (kHasBlockScales ? kWarpSize : 0);
   static constexpr int kThreads =
       (kProducerWarp + (kTradesRegisters ? 4 : kLoadingWarps)) * kWarpSize;
   // These add up to one SM's file.
@@ -101,6 +111,7 @@ struct TileConfig {
 
   struct Shared {
     Stage stages[kStages];
+    float scales[kHasBlockScales ? kStages : 1][larger(kStageScales, 2)];
     std::uint64_t full[kStages];    ///< The stage can be multiplied.
     std::uint64_t empty[kStages];   ///< Every block that it is multicast to has finished with it.
     std::uint64_t landed[kStages];  ///< A skewed tile of A waits to be realigned.
@@ -111,10 +122,11 @@ struct TileConfig {
 
     /// It follows this structure, if there is any.
     MYGEMM_DEVICE unsigned char* staging(int warp) {
-      return reinterpret_cast<unsigned char*>(this + 1) + warp * kStagingBytes;
+      return reinterpret_cast<unsigned char*>(this) + kStagingStart + warp * kStagingBytes;
     }
   };
-  static_assert(sizeof(Shared) + kVariant.staging_bytes() == kVariant.shared_bytes());
+  static constexpr int kStagingStart = kVariant.staging_start();
+  static_assert(sizeof(Shared) <= kStagingStart);
 
   /// Of a consumer warp's warpgroup, within the tile.
   static MYGEMM_DEVICE int first_row(int warp) {
@@ -171,14 +183,14 @@ class Pipeline {
 
   /// Called by the consumers. Barriers can only be made one at a time, so each kind has its warp.
   MYGEMM_DEVICE void initialize(int warp) const {
-    // Full: B's producer, and A's or else each realigning warp. Empty: each multiplying warp.
-    if (warp == 0) initialize(shared.full, 1 + (Tile::kRealigns ? 4 : Tile::kThreadsOfA));
+    // Full: each producer, with the realigning warps in place of A's. Empty: each multiplying warp.
+    if (warp == 0) initialize(shared.full, Tile::kRealigns ? 1 + 4 : Tile::kProducerThreads);
     if (warp == 1) initialize(shared.empty, 4 * Tile::kConsumersPerTile * blocks_);
     if (Tile::kRealigns && warp == 2) initialize(shared.landed, 1);
     if (Tile::kCanReduceInCluster && warp == 3) initialize(shared.received, 1);
     if (Tile::kIsGrouped && warp == 2) initialize(shared.posted, 1);
     if (Tile::kIsGrouped && warp == 3)
-      initialize(shared.retired, Tile::kConsumerWarps * kWarpSize + Tile::kThreadsOfA + 1);
+      initialize(shared.retired, Tile::kConsumerWarps * kWarpSize + Tile::kProducerThreads);
     if (warp < kInitializingWarps) ptx::barrier_arrive(kLoadBarrier, kLoadThreads);
   }
 

@@ -143,7 +143,7 @@ struct Job {
   int first_step;
   int steps;  ///< At least one.
   // The rest is of a grouped product.
-  int first_k = 0;  ///< Where step 0 starts.
+  int first_k = 0;  ///< Where the group starts, if K is cut.
   int end = 0;      ///< Of the group, along the axis that is cut.
   int row_end = 0;  ///< Of the rows of D that the job may store, or its columns if N is cut.
 };

@@ -80,8 +80,8 @@ void prepare_loads(const Variant& variant, Prepared& prepared) {
   const Lines a = layout::lines_of_a(problem);
   const Lines b = layout::lines_of_b(problem);
   setup.a = source_of(problem.a.dtype, a, schedule.multicast == Multicast::a, problem.grouped());
-  setup.b =
-      source_of(problem.b.dtype, b, schedule.multicast == Multicast::b, problem.cut == Cut::k);
+  setup.b = source_of(problem.b.dtype, b, schedule.multicast == Multicast::b,
+                      problem.cut == Cut::k && b.major == Major::mn);
   if (variant.has_terms()) return;
 
   const Division& division = prepared.division;
@@ -131,16 +131,19 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
                     (setup.route == Route::tma_rows && variant.output_cols() >= kPatchCols);
   setup.d_is_ragged = problem.cut == Cut::m || problem.cut == Cut::n;
   setup.keeps_factors = problem.keeps_factors;
+  setup.scale_stride_a = static_cast<int>(operands.scale_strides_a.batch);
+  setup.scale_stride_b = static_cast<int>(operands.scale_strides_b.batch);
   const auto map_of = [&](const void* base, const Matrix& matrix) {
     return encode_tensor_map(base, layout::lines_of_output(matrix, prepared.launch.problem),
-                             {kPatchCols, kWarpRows, true}, setup.d_is_ragged);
+                             {kPatchCols * 2 / size_of(matrix.dtype), kWarpRows, true},
+                             setup.d_is_ragged);
   };
   if (setup.has_map_d) prepared.maps_d[0] = map_of(operands.d, problem.d);
   const int factors = problem.keeps_factors ? variant.kept_factors() : 0;
   for (int i = 0; i < factors; ++i) {
-    prepared.maps_d[1 + i] =
-        map_of(moved(operands.factors, i * problem.n * size_of(problem.d.dtype)),
-               {problem.d.dtype, {0, factors * problem.n, 1}});
+    // To TMA, the two 16-bit floats are alike.
+    prepared.maps_d[1 + i] = map_of(moved(operands.factors, i * problem.n * size_of(DType::bf16)),
+                                    {DType::bf16, {0, factors * problem.n, 1}});
   }
   const Strides& d = problem.d.strides;
   setup.in_sectors = reinterpret_cast<std::uintptr_t>(operands.d) % 32 == 0 && problem.n % 2 == 0 &&
@@ -157,14 +160,15 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
 }
 
 template <DType kDType>
-void launch_16_bit(const Prepared& prepared) {
+void launch_unit(const Prepared& prepared) {
   switch (unit_of(kVariants[prepared.launch.schedule.variant])) {
     case Unit::plain:
       return launch_instance<kDType>(prepared);
     case Unit::grouped:
       return launch_instance<kDType, Unit::grouped>(prepared);
     case Unit::fused:
-      return launch_instance<kDType, Unit::fused>(prepared);
+      if constexpr (is_16_bit_float(kDType)) launch_instance<kDType, Unit::fused>(prepared);
+      return;
     case Unit::quantized:
       return launch_instance<kDType, Unit::quantized>(prepared);
   }
@@ -173,14 +177,14 @@ void launch_16_bit(const Prepared& prepared) {
 void launch_jobs(const Prepared& prepared) {
   switch (prepared.launch.problem.compute_dtype()) {
     case DType::f16:
-      return launch_16_bit<DType::f16>(prepared);
+      return launch_unit<DType::f16>(prepared);
     case DType::bf16:
-      return launch_16_bit<DType::bf16>(prepared);
+      return launch_unit<DType::bf16>(prepared);
     case DType::f32:
       return launch_instance<DType::f32>(prepared);
     case DType::e4m3:
     case DType::e5m2:
-      return launch_instance<DType::e4m3>(prepared);
+      return launch_unit<DType::e4m3>(prepared);
     default:
       return launch_instance<DType::i8>(prepared);
   }

@@ -38,6 +38,8 @@ struct Setup {
   bool has_map_d = false;
   bool d_is_ragged = false;
   bool keeps_factors = false;
+  int scale_stride_a = 0;  ///< Between two groups' vectors of scales.
+  int scale_stride_b = 0;
   bool in_sectors = false;     ///< Every row of words starts a sector, and ends with a whole pair.
   bool d_outgrows_l2 = false;  ///< So nothing is gained by keeping it there, and the operands lose.
   bool is_simple = false;      ///< The store may take its unrolled way.
@@ -63,11 +65,12 @@ struct Prepared {
   Setup setup;
 };
 
-/// The 16-bit instances are spread over several files, to compile side by side.
+/// The 16-bit and fp8 instances are spread over several files, to compile side by side.
 enum class Unit : std::uint8_t { plain, grouped, fused, quantized };
 
 constexpr Unit unit_of(const Variant& variant) {
-  if (variant.decodes()) return Unit::quantized;
+  if (variant.decodes() || (variant.has_block_scales() && !variant.is_grouped()))
+    return Unit::quantized;
   return variant.is_fused() ? Unit::fused : variant.is_grouped() ? Unit::grouped : Unit::plain;
 }
 

@@ -35,7 +35,7 @@ constexpr bool reads_in_place(const Variant& variant, const layout::Lines& lines
 }
 
 constexpr bool takes_groups(const Variant& variant, DType dtype) {
-  return variant.is_grouped() && is_16_bit_float(dtype);
+  return variant.is_grouped() && (is_16_bit_float(dtype) || is_8_bit_float(dtype));
 }
 
 constexpr bool is_fed(const Variant& variant, const Problem& problem) {
@@ -106,6 +106,9 @@ constexpr const char* kind_refusal(const Variant& variant, const Problem& proble
     return problem.quantized() ? "it does not decode such weights"
                                : "it takes quantised weights only";
   }
+  if (variant.has_block_scales() != problem.has_block_scales()) {
+    return problem.has_block_scales() ? "it applies no block scales" : "it needs block scales";
+  }
   switch (variant.math) {
     case Math::w4:
     case Math::w8:
@@ -113,6 +116,9 @@ constexpr const char* kind_refusal(const Variant& variant, const Problem& proble
       return is_16_bit_float(dtype) ? nullptr : "it multiplies float16 and bfloat16 only";
     case Math::int8:
       return is_integer(dtype) ? nullptr : "it multiplies integers only";
+    case Math::fp8_squares:
+      return problem.scale_b == Scale::square_blocks ? nullptr : "B's blocks must be 128 x 128";
+    case Math::fp8_lines:
     case Math::fp8:
       return is_8_bit_float(dtype) ? nullptr : "it multiplies 8-bit floats only";
     case Math::bf16_a:
@@ -170,7 +176,7 @@ constexpr bool cuts_between_lines(const Problem& problem) {
 }
 
 constexpr const char* group_refusal(const Variant& variant, const Problem& problem) {
-  if (!cuts_between_lines(problem)) {
+  if (!variant.is_fp8() && !cuts_between_lines(problem)) {
     return "the axis that is cut must not be the one along which an operand's memory runs";
   }
   const layout::Lines a = layout::lines_of_a(problem);
@@ -184,6 +190,7 @@ constexpr const char* group_refusal(const Variant& variant, const Problem& probl
   if (problem.gathers_a && (pitch | a.length) % a.vector_elements() != 0) {
     return "gathered lines, and their pitch, must be multiples of 16 bytes";
   }
+  if (variant.is_fp8() && problem.has_c) return "scaled groups have no bias";
   if (problem.cut != Cut::n && problem.has_c && problem.c.strides.row != 0 && problem.m > 1)
     return "C must be a row for each group";
   if (problem.gated() && (problem.cut != Cut::m || variant.form != Form::gated)) {
@@ -193,7 +200,8 @@ constexpr const char* group_refusal(const Variant& variant, const Problem& probl
 }
 
 constexpr const char* extras_refusal(const Variant& variant, const Problem& problem) {
-  if (problem.keeps_factors != (variant.kept_factors() > 0)) return "it cannot store the factors";
+  if (problem.keeps_factors && variant.kept_factors() == 0) return "it cannot store the factors";
+  if (variant.quantizes() && problem.n % kScaleBlock != 0) return "N must be a multiple of 128";
   if (route_of(variant, problem) != Route::tma_rows || problem.d.dtype != problem.dtype() ||
       (problem.grouped() ? problem.cut != Cut::m : problem.batch > 1)) {
     return "D must be one matrix of the operands' dtype, with aligned rows";

@@ -22,7 +22,6 @@ inline constexpr int kInstructionRows = 64;
 inline constexpr int kWarpRows = 16;
 /// A warp's shared memory for 16-bit results on their way to D.
 inline constexpr int kStagingBytes = 4096;
-inline constexpr int kBarrierBytes = 1024;
 /// A cluster that has split K deals out the sums in squares.
 inline constexpr int kSquareSide = 16;
 inline constexpr int kSquareBytes = kSquareSide * kSquareSide * 4;
@@ -32,7 +31,9 @@ enum class Math : std::uint8_t {
   half,  ///< float16 or bfloat16.
   int8,  ///< Signed or not.
   fp8,
-  w4,  ///< As half, with an A of 4-bit weights that the consumers decode.
+  fp8_squares,  ///< With block scales, of which B's are 128 x 128.
+  fp8_lines,    ///< With any block scales. One for each column costs a second instruction a sum.
+  w4,           ///< As half, with an A of 4-bit weights that the consumers decode.
   w8,
   // The rest are the schemes of split float32.
   tf32,
@@ -99,7 +100,13 @@ struct Variant {
 
   constexpr int weight_bits() const { return math == Math::w4 ? 4 : math == Math::w8 ? 8 : 0; }
   constexpr bool decodes() const { return weight_bits() > 0; }
-  constexpr bool is_8_bit() const { return math == Math::int8 || math == Math::fp8; }
+  constexpr bool has_block_scales() const {
+    return math == Math::fp8_squares || math == Math::fp8_lines;
+  }
+  constexpr bool is_fp8() const { return math == Math::fp8 || has_block_scales(); }
+  constexpr bool is_8_bit() const { return math == Math::int8 || is_fp8(); }
+  /// Whether D is e4m3.
+  constexpr bool quantizes() const { return is_fp8() && form == Form::gated; }
   constexpr std::optional<split_fp32::Scheme> scheme() const {
     if (math < Math::tf32) return std::nullopt;
     if (math == Math::tf32) return split_fp32::Scheme::tf32;
@@ -112,7 +119,7 @@ struct Variant {
   constexpr int terms_of_a() const { return math == Math::bf16_a ? 1 : terms(); }
   constexpr int terms_of_b() const { return math == Math::bf16_b ? 1 : terms(); }
   /// Whether CUDA cores add up the Tensor Cores' short sums.
-  constexpr bool promotes() const { return has_terms() || math == Math::fp8; }
+  constexpr bool promotes() const { return has_terms() || is_fp8(); }
   /// wgmma transposes only 16-bit operands. It can take an MN-major tf32 A from registers.
   constexpr bool feeds_a() const { return math == Math::tf32 && style == Style::cooperative; }
 
@@ -147,7 +154,18 @@ struct Variant {
     const int per_warp = (form == Form::gate_backward ? 2 : 1) * kStagingBytes;  // Factors come in.
     return stages_results ? consumers() * 4 * per_warp : 0;
   }
-  constexpr int shared_bytes() const { return kBarrierBytes + pipeline_bytes() + staging_bytes(); }
+  /// A tile may start halfway through a square, so each patch has its own copy of that scale.
+  constexpr int cols_per_scale() const { return math == Math::fp8_lines ? 1 : kPatchCols; }
+  /// Those of the rows, and then those of the columns.
+  constexpr int stage_scales() const {
+    return has_block_scales() ? tile_m + round_up(ceil_div(tile_n, cols_per_scale()), 4) : 0;
+  }
+  /// The stages are followed by their scales and the barriers.
+  constexpr int staging_start() const {
+    constexpr int kBarrierBytes = 512;
+    return pipeline_bytes() + round_up(4 * stages * stage_scales() + kBarrierBytes, 1024);
+  }
+  constexpr int shared_bytes() const { return staging_start() + staging_bytes(); }
 
   /// What a block receives of the first `rows` of a tile whose K is cut into `splits`.
   constexpr int inbox_bytes(int rows, int splits) const {
@@ -213,6 +231,22 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_64x64_fp8",               Math::fp8,     64,  64,  6, 2},
     {"wgmma_64x32_fp8",               Math::fp8,     64,  32,  9, 2},
     {"wgmma_64x128_fp8_ping_pong",    Math::fp8,     64, 128,  8, 1, Style::ping_pong},
+
+    {"wgmma_128x256_fp8_squares",         Math::fp8_squares, 128, 256, 4, 1},
+    {"wgmma_128x192_fp8_squares",         Math::fp8_squares, 128, 192, 4, 1},
+    {"wgmma_128x128_fp8_squares",         Math::fp8_squares, 128, 128, 5, 1},
+    {"wgmma_128x64_fp8_squares",          Math::fp8_squares, 128,  64, 7, 1},
+    {"wgmma_64x64_fp8_squares",           Math::fp8_squares,  64,  64, 5, 2},
+    {"wgmma_64x32_fp8_squares",           Math::fp8_squares,  64,  32, 9, 2},
+    {"wgmma_128x192_fp8_lines",           Math::fp8_lines,   128, 192, 4, 1},
+    {"wgmma_128x128_fp8_lines",           Math::fp8_lines,   128, 128, 5, 1},
+    {"wgmma_64x32_fp8_lines",             Math::fp8_lines,    64,  32, 9, 2},
+    {"wgmma_128x256_fp8_squares_gated",   Math::fp8_squares, 128, 256, 4, 1, Style::cooperative, Form::gated},
+    {"wgmma_128x256_fp8_grouped",         Math::fp8,         128, 256, 4, 1, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x128_fp8_grouped",         Math::fp8,         128, 128, 6, 1, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x256_fp8_squares_grouped", Math::fp8_squares, 128, 256, 4, 1, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x192_fp8_squares_grouped", Math::fp8_squares, 128, 192, 4, 1, Style::cooperative, Form::dense, Grouping::groups},
+    {"wgmma_128x128_fp8_lines_grouped",   Math::fp8_lines,   128, 128, 5, 1, Style::cooperative, Form::dense, Grouping::groups},
 
     {"wgmma_128x192_triangle",        Math::half,   128, 192,  4, 1, Style::ping_pong,   Form::triangle},
     {"wgmma_128x128_triangle",        Math::half,   128, 128,  6, 1, Style::ping_pong,   Form::triangle},

@@ -23,6 +23,7 @@ constexpr double kActivationCycles = 1400;
 constexpr double kGateCycles = 600;
 constexpr double kGateBackwardCycles = 1200;
 constexpr double kExponentialCycles = 300;
+constexpr double kLineScaleSlowdown = 1.15;  ///< Nor have they block scales.
 
 /// What one operand asks of TMA and of memory.
 struct Load {
@@ -66,7 +67,8 @@ double multiply_cycles(const Variant& variant, const Device& device, const Wgmma
   if (variant.has_terms()) slowdown *= c.split_slowdown;
   if (variant.math == Math::tf32) slowdown *= c.tf32_slowdown;
   if (variant.math == Math::int8) slowdown *= c.int8_slowdown;
-  if (variant.math == Math::fp8) slowdown *= c.fp8_slowdown;
+  if (variant.is_fp8()) slowdown *= c.fp8_slowdown;
+  if (variant.math == Math::fp8_lines) slowdown *= kLineScaleSlowdown;
   if (variant.consumers() > 1 && variant.style != Style::ping_pong && !variant.promotes()) {
     slowdown *= c.cooperative_slowdown;
   }

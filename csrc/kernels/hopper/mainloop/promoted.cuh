@@ -3,13 +3,16 @@
 //
 // The Tensor Cores truncate their sum at every instruction, which over a long K of split float32
 // would add up to a drift; of an fp8 sum they keep only about 14 bits. There is time for one
-// instruction a sum and no more: compensated summation would cost a quarter of the speed.
+// instruction a sum and no more: compensated summation would cost a quarter of the speed. That one
+// is a multiply-add, which applies block scales for nothing.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
 #include "kernels/hopper/mainloop/direct.cuh"
+#include "kernels/hopper/mainloop/trim.cuh"
+#include "kernels/hopper/scales.cuh"
 #include "kernels/prepare/split_fp32/range.cuh"
 
 namespace mygemm::hopper {
@@ -81,43 +84,65 @@ class Promoted {
 #pragma unroll
     for (float& sum : sums[0]) sum = 0;
     if constexpr (Tile::kHasTerms) {
-      add_up(TermStep<Tile>(reader), job.steps, reader, sums);
+      add_up(TermStep<Tile>(reader), arguments, job, reader, sums);
       if constexpr (Tile::kMath == Math::fp16x3)
         undo_lifts(arguments.a, arguments.b, job, reader.warp, sums);
-    } else if (arguments.setup.a.dtype == DType::e4m3) {
-      add_up_fp8<DType::e4m3>(arguments.setup.b.dtype, job.steps, reader, sums);
+    } else if (Tile::kQuantizes || arguments.setup.a.dtype == DType::e4m3) {
+      add_up_fp8<DType::e4m3>(arguments, job, reader, sums);
     } else {
-      add_up_fp8<DType::e5m2>(arguments.setup.b.dtype, job.steps, reader, sums);
+      add_up_fp8<DType::e5m2>(arguments, job, reader, sums);
     }
   }
 
  private:
-  template <DType kA>
-  static MYGEMM_DEVICE void add_up_fp8(DType b, int steps, Reader<Tile>& reader, Sums& sums) {
-    b == DType::e4m3 ? add_up(PlainStep<Tile, kA, DType::e4m3>(reader), steps, reader, sums)
-                     : add_up(PlainStep<Tile, kA, DType::e5m2>(reader), steps, reader, sums);
+  template <DType kA, class Arguments>
+  static MYGEMM_DEVICE void add_up_fp8(const Arguments& arguments, const Job& job,
+                                       Reader<Tile>& reader, Sums& sums) {
+    Tile::kQuantizes || arguments.setup.b.dtype == DType::e4m3
+        ? add_up(PlainStep<Tile, kA, DType::e4m3>(reader), arguments, job, reader, sums)
+        : add_up(PlainStep<Tile, kA, DType::e5m2>(reader), arguments, job, reader, sums);
   }
 
   /// Something must keep the Tensor Cores busy while a consumer adds.
-  template <class Step>
-  static MYGEMM_DEVICE void add_up(Step step, int steps, Reader<Tile>& reader, Sums& sums) {
+  template <class Step, class Arguments>
+  static MYGEMM_DEVICE void add_up(Step step, const Arguments& arguments, const Job& job,
+                                   Reader<Tile>& reader, Sums& sums) {
     const int lane = ptx::fresh_lane();
     if constexpr (Tile::kConsumersPerTile == 1) {
-      add_two_at_a_time(step, steps, reader, lane, sums);
+      static_assert(!Tile::kTrims);
+      add_two_at_a_time(step, job.steps, reader, lane, sums);
     } else if constexpr (Tile::kHasTerms) {
-      add_chains(step, steps, reader, lane, sums);
+      add_chains(step, job.steps, reader, lane, sums);
     } else {
-      add_by_halves(step, steps, reader, lane, sums);
+      add_by_halves(step, job.steps, Trimmer<Tile>(arguments.scheduler, job), reader, lane, sums);
     }
   }
 
-  template <class Step, int kCount>
-  static MYGEMM_DEVICE void add(float (&part)[1][kCount], Sums& sums, int first_col = 0) {
+  /// The one factor of all short sums, where there are no block scales.
+  template <class Step>
+  struct Drop {
+    MYGEMM_DEVICE float operator[](int /*sum*/) const { return Step::kDrop; }
+  };
+
+  template <class Step, int kCols>
+  static MYGEMM_DEVICE auto factors_of([[maybe_unused]] const Reader<Tile>& reader,
+                                       [[maybe_unused]] int stage, [[maybe_unused]] int lane,
+                                       [[maybe_unused]] int first_col = 0) {
+    if constexpr (Tile::kHasBlockScales) {
+      return StageScales<Tile, kCols>(reader, stage, lane, first_col);
+    } else {
+      return Drop<Step>{};
+    }
+  }
+
+  template <class Factors, int kCount>
+  static MYGEMM_DEVICE void add(float (&part)[1][kCount], const Factors& factors, Sums& sums,
+                                int first_col = 0) {
     ptx::pin_registers(part[0]);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       float& sum = sums[0][first_col / 2 + i];
-      sum = ::fmaf(part[0][i], Step::kDrop, sum);
+      sum = ::fmaf(part[0][i], factors[i], sum);
     }
   }
 
@@ -132,7 +157,7 @@ class Promoted {
       Sums part;
       if constexpr (kChain > 1) ptx::define_registers(part[0]);
       multiply_chain(step, kChain, reader, lane, part);
-      add<Step>(part, sums);
+      add(part, Drop<Step>{}, sums);
     }
   }
 
@@ -140,20 +165,22 @@ class Promoted {
   /// long enough to hide this one's additions, so the pipeline is tended while its own instructions
   /// run.
   template <class Step>
-  static MYGEMM_DEVICE void add_by_halves(Step step, int steps, Reader<Tile>& reader, int lane,
-                                          Sums& sums) {
+  static MYGEMM_DEVICE void add_by_halves(Step step, int steps, Trimmer<Tile> trimmer,
+                                          Reader<Tile>& reader, int lane, Sums& sums) {
     constexpr int kCols = Tile::kN > 128 ? Tile::kN / 2 : Tile::kN;
     const Pipeline<Tile>& pipeline = reader.pipeline;
     int previous_stage = -1;
     pipeline.wait_full(reader.at);
 #pragma unroll 1
     do {
+      trimmer.trim(pipeline.shared.stages[reader.at.stage]);
       float part[1][kCols / 2];
 #pragma unroll
       for (int col = 0; col < Tile::kN; col += kCols) {
         ptx::wgmma_fence();
         step.issue(part, /*accumulate=*/0, col);
         ptx::wgmma_commit();
+        const auto factors = factors_of<Step, kCols>(reader, reader.at.stage, lane, col);
         if (col == 0) pipeline.release(previous_stage, lane, previous_stage >= 0);
         if (col + kCols == Tile::kN) {
           previous_stage = reader.at.stage;
@@ -161,7 +188,7 @@ class Promoted {
           if (steps > 1) pipeline.wait_full(reader.at);
         }
         ptx::wgmma_wait<0>();
-        add<Step>(part, sums, col);
+        add(part, factors, sums, col);
       }
     } while (--steps > 0);
     pipeline.release(previous_stage, lane);
@@ -181,9 +208,11 @@ class Promoted {
       if (--steps == 0) reader.pass_turn();
       return stage;
     };
-    const auto finish = [&](Sums& part, int stage) {
+    const auto finish = [&](Sums& part, int stage, auto pending) {
+      const auto factors = factors_of<Step, Tile::kN>(reader, stage, lane);
+      ptx::wgmma_wait<decltype(pending)::value>();
       reader.pipeline.release(stage, lane);
-      add<Step>(part, sums);
+      add(part, factors, sums);
     };
     Sums first;
     Sums second;
@@ -191,16 +220,10 @@ class Promoted {
     while (steps >= 2) {
       const int first_stage = start(first);
       const int second_stage = start(second);
-      ptx::wgmma_wait<1>();
-      finish(first, first_stage);
-      ptx::wgmma_wait<0>();
-      finish(second, second_stage);
+      finish(first, first_stage, std::integral_constant<int, 1>{});
+      finish(second, second_stage, std::integral_constant<int, 0>{});
     }
-    if (steps == 1) {
-      const int stage = start(first);
-      ptx::wgmma_wait<0>();
-      finish(first, stage);
-    }
+    if (steps == 1) finish(first, start(first), std::integral_constant<int, 0>{});
   }
 
   /// fp16x3 has scaled each row of A and column of B to fit float16's range.

@@ -44,6 +44,7 @@ struct Fragment {
   }
 
   MYGEMM_DEVICE Vector<float, kCount> scales() const {
+    if (Output::Tile::kHasBlockScales) return fill<float>([](int, int) { return 1.0F; });
     const Vector<float, 2> of_rows = inputs.row_values(block);
     const Vector<float, 2> of_cols = inputs.col_scales(kAddend == Addend::any ? patch : 0);
     float of_col[2];

@@ -22,8 +22,8 @@
 namespace mygemm::hopper {
 
 /// Joins the values of the four lanes that share a row.
-template <class Combine>
-MYGEMM_DEVICE RowPair across_quad(RowPair values, Combine combine) {
+template <class Value, class Combine>
+MYGEMM_DEVICE Vector<Value, 2> across_quad(Vector<Value, 2> values, Combine combine) {
 #pragma unroll
   for (int i = 0; i < 4; ++i)
     values[i % 2] = combine(values[i % 2], __shfl_xor_sync(kAllLanes, values[i % 2], 1 + i / 2));
@@ -51,7 +51,7 @@ struct WarpOutput {
   /// A grouped, fused or quantised product has at most a bias, which spares it the code for the
   /// rest.
   MYGEMM_DEVICE Addend addend() const {
-    if (Tile::kReadsFactors) return Addend::none;
+    if (Tile::kReadsFactors || Tile::kTrims || Tile::kQuantizes) return Addend::none;
     constexpr bool kAtMostBias = Tile::kIsGrouped || Tile::kIsFused || Tile::kDecodes;
     if (!kAtMostBias || setup.addend == Addend::none) return setup.addend;
     return Tile::kDecodes ? Addend::by_row : Addend::by_column;
@@ -129,12 +129,16 @@ class Inputs {
     const auto& e = output.epilogue;
     const Addend addend = output.addend();
     if (!output.setup.prefetches_c_late) output.prefetch_c();
-    if constexpr (Output::Functor::kReadsScales) {
+    if constexpr (Output::Functor::kReadsScales && !Tile::kHasBlockScales) {
+      if (Tile::kIsGrouped && output.job.entry == kNoGroup) return;
       ptx::wait_for_previous_kernel();
-      for_each_place(row_values_,
-                     [&](int i, int half) { return e.row_scales[output.clamped_row(i, half)]; });
-      for_each_place(col_scales_,
-                     [&](int j, int second) { return e.col_scales[col_of(output, j, second)]; });
+      const std::int64_t group = Tile::kIsGrouped ? output.job.entry : 0;
+      for_each_place(row_values_, [&](int i, int half) {
+        return e.row_scales[group * output.setup.scale_stride_a + output.clamped_row(i, half)];
+      });
+      for_each_place(col_scales_, [&](int j, int second) {
+        return e.col_scales[group * output.setup.scale_stride_b + col_of(output, j, second)];
+      });
     }
     if constexpr (Tile::kHasTargets || (Tile::kReadsFactors && Tile::kIsGrouped)) {
       ptx::wait_for_previous_kernel();

@@ -187,6 +187,22 @@ class StagedWriter {
     store_box(output_.job.col + patch * kPatchCols, output_.warp_row(block), true, map);
   }
 
+  /// Two patches of 8-bit results take the room of one. `pair(i)` is that of sums 2i and 2i + 1.
+  template <class Pair>
+  MYGEMM_DEVICE void write_bytes(Pair pair) {
+    const int lane = output_.lane;
+    wait_for_buffer();
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < Output::kPatchCount; ++i) {
+      *reinterpret_cast<std::uint16_t*>(
+          buffer() + staged_offset(lane / 4 + i % 2 * 8, i / 2 * 4 + lane % 4)) = pair(i);
+    }
+    show_to_tma();
+    __syncwarp();
+    store_box(output_.job.col, output_.warp_row(0), true);
+  }
+
   /// The caller stores the copier's tails after the row block's last patch.
   MYGEMM_DEVICE void copy_rows(const Pairs& pairs, int patch, const RowCopier& copier) {
     stage_rows(pairs, patch);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kernels/common/block_scales.cuh"
 #include "kernels/hopper/store/fragment.cuh"
 #include "kernels/hopper/store/output.cuh"
 #include "kernels/hopper/store/staged.cuh"
@@ -21,6 +22,7 @@ class Store {
       : output_(output), inputs_(inputs), staged_(output) {}
 
   MYGEMM_DEVICE void run(Sums& sums) {
+    if constexpr (Tile::kQuantizes) return run_quantized(sums);
     const Setup& setup = output_.setup;
     constexpr bool kCanUnroll =
         Tile::kHasStaging && Tile::kMath != Math::int8 && kMayBePlain && !kMirrors;
@@ -173,6 +175,33 @@ class Store {
                 }),
             block, patch);
       }
+    }
+  }
+
+  /// A row of the tile is one block of scales, which four lanes share.
+  MYGEMM_DEVICE void run_quantized(const Sums& sums) {
+    static_assert(Tile::kRowBlocks == 1 && Tile::kOutputCols == kScaleBlock);
+    if (output_.rows_from(output_.warp_row(0)) <= 0 || output_.cols() <= 0) return;
+    Results results[kAcross];
+    Vector<Peak, 2> peaks = {};
+#pragma unroll
+    for (int patch = 0; patch < kAcross; ++patch) {
+      results[patch] = finish<Addend::any>(sums[0], patch, 0, patch);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i)
+        peaks[i / 2 % 2] = larger(peaks[i / 2 % 2], peak_of(results[patch][i]));
+    }
+    peaks = across_quad(peaks, [](Peak x, Peak y) { return larger(x, y); });
+    const Quantizer rows[] = {Quantizer(peaks[0]), Quantizer(peaks[1])};
+    staged_.write_bytes([&](int pair) {
+      const Results& patch = results[2 * pair / kCount];
+      return rows[pair % 2](patch[2 * pair % kCount], patch[2 * pair % kCount + 1]);
+    });
+    const auto& e = output_.epilogue;
+    const int row = output_.row(0, output_.lane % 2);
+    if (output_.lane % 4 < 2 && output_.rows_from(row) > 0) {
+      e.scales[output_.job.col / kScaleBlock * e.m + row] =
+          output_.lane % 2 == 0 ? rows[0].scale() : rows[1].scale();
     }
   }
 

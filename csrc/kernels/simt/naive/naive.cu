@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "core/math.h"
+#include "kernels/common/block_scales.cuh"
 #include "kernels/common/dispatch.cuh"
 #include "kernels/common/launch_kernel.cuh"
 #include "kernels/epilogue/epilogue.cuh"
@@ -31,6 +32,7 @@ template <class Element>
 struct Operand {
   const Element* data;
   Matrix matrix;
+  BlockScales scales;
 
   template <class Sum>
   MYGEMM_DEVICE Sum read(std::int64_t entry, std::int64_t row, std::int64_t col) const {
@@ -65,10 +67,24 @@ __global__ void __launch_bounds__(kThreads)
     const std::int64_t col = output % n;
     const std::int64_t row = output / n % m;
     const std::int64_t entry = output / n / m;
-    Sum sum{};
-    for (std::int64_t k = 0; k < arguments.k; ++k) {
-      sum = multiply_add(arguments.a.template read<Sum>(entry, row, k),
-                         arguments.b.template read<Sum>(entry, k, col), sum);
+    const auto sum_of = [&](std::int64_t begin, std::int64_t end) {
+      Sum sum{};
+      for (std::int64_t k = begin; k < end; ++k) {
+        sum = multiply_add(arguments.a.template read<Sum>(entry, row, k),
+                           arguments.b.template read<Sum>(entry, k, col), sum);
+      }
+      return sum;
+    };
+    const bool in_blocks = std::is_same_v<ElementA, Float8> && arguments.a.scales.values != nullptr;
+    Sum sum = sum_of(0, in_blocks ? 0 : arguments.k);
+    if constexpr (std::is_same_v<ElementA, Float8>) {
+      for (std::int64_t k = 0; in_blocks && k < arguments.k; k += kScaleBlock) {
+        const auto block = static_cast<int>(k / kScaleBlock);
+        sum = ::fmaf(sum_of(k, smaller(k + kScaleBlock, arguments.k)),
+                     *arguments.a.scales.at(0, static_cast<int>(row), block) *
+                         *arguments.b.scales.at(0, static_cast<int>(col), block),
+                     sum);
+      }
     }
     arguments.epilogue.store(entry, row, col, Vector<Sum, 1>{{sum}});
   }
@@ -78,13 +94,16 @@ template <class ElementA, class ElementB = ElementA, class Functor = Linear<Elem
           class Sum = typename Functor::Result>
 void launch_elements(const Launch& launch) {
   const Problem& problem = launch.problem;
+  const Operands& operands = launch.operands;
   const std::int64_t outputs = problem.batch * problem.m * problem.n;
   const Arguments<ElementA, ElementB, Functor> arguments{
-      {static_cast<const ElementA*>(launch.operands.a), problem.a},
-      {static_cast<const ElementB*>(launch.operands.b), problem.b},
+      {static_cast<const ElementA*>(operands.a), problem.a,
+       BlockScales::of(problem.scale_a, operands.scale_a, operands.scale_strides_a)},
+      {static_cast<const ElementB*>(operands.b), problem.b,
+       BlockScales::of(problem.scale_b, operands.scale_b, operands.scale_strides_b)},
       problem.k,
       outputs,
-      Epilogue<Functor>::of(problem, launch.operands)};
+      Epilogue<Functor>::of(problem, operands)};
   const Grid grid{smaller(ceil_div(outputs, kThreads), kMaxExtent), kThreads};
   launch_kernel<naive_kernel<Sum, ElementA, ElementB, Functor>>(grid, launch.queue, arguments);
 }
