@@ -19,6 +19,7 @@ from torch_gemm._operators import (
     matmul,
     mm,
     product_operators,
+    scaled_grouped_mm,
     scaled_mm,
     symmetric_mm,
 )
@@ -82,6 +83,7 @@ __all__ = [
     "quantize",
     "quantized_linear",
     "routing_report",
+    "scaled_grouped_mm",
     "scaled_mm",
     "set_batch_invariant",
     "symmetric_mm",

@@ -130,12 +130,31 @@ def _gated_weight_gradients(grad_factors: Any, x: Any) -> list[_Way]:
 
 
 def _scaled_product(a: Any, b: Any, scale_a: Any, scale_b: Any, *bias: Any) -> list[_Way]:
-    ways = []
-    for division in (*_whole_sums(a.ndim), *(() if bias else (_BY_K,))):
-        # A vector of scales for a runs down the rows, unlike one that broadcasts.
-        row_scales = (*scale_a.shape, 1) if scale_a.ndim == 1 else scale_a.shape
-        shapes = (row_scales, scale_b.shape, *(tensor.shape for tensor in bias))
-        ways.append(_place(division, a.ndim) + [_broadcast(s, division.result) for s in shapes])
+    """A shard may end inside a block, so no axis is divided along which blocks share a scale."""
+    from torch.distributed.tensor import Replicate, Shard
+
+    # Scales for a that lack K run down the rows, unlike ones that broadcast.
+    row_scales = (*scale_a.shape, 1) if scale_a.ndim == a.ndim - 1 else scale_a.shape
+    shapes = (row_scales, scale_b.shape, *(tensor.shape for tensor in bias))
+
+    def suits(scales: Sequence[int], operand: Any, dim: int) -> bool:
+        return -dim > len(scales) or scales[dim] in (1, operand.shape[dim])
+
+    def way(dim: int | None) -> _Way:
+        """With the result whole, or sharded along `dim`."""
+        result = Replicate() if dim is None else Shard(a.ndim + dim)
+        operands = [Replicate(), Shard(1)] if dim == _COLUMNS else [result, Replicate()]
+        return [result, *operands, *(_broadcast(shape, dim) for shape in shapes)]
+
+    by_line = suits(row_scales, a, _ROWS) and suits(scale_b.shape, b, _COLUMNS)
+    by_line = by_line and all(size == 1 for size in (*row_scales[-1:], *scale_b.shape[-2:-1]))
+    dims: list[int | None] = [None, *range(-a.ndim, _ROWS)]
+    dims += [_ROWS] if by_line or row_scales[_ROWS] == a.shape[_ROWS] else []
+    dims += [_COLUMNS] if by_line or scale_b.shape[_COLUMNS] == b.shape[_COLUMNS] else []
+    ways = [way(dim) for dim in dims]
+    if by_line and not bias:
+        result, of_a, _ = _place(_BY_K, a.ndim)
+        ways.append([result, of_a, Shard(0), Replicate(), Replicate()])
     return ways
 
 

@@ -35,7 +35,7 @@ class Explanation:
     """The planner's choice and all that it weighed. ``str()`` gives a short report."""
 
     kernel: str
-    """The name of the chosen plan, or ``"cpu"``."""
+    """The name of the chosen plan, ``"cpu"`` or ``"dequantize"``."""
     family: str
     summary: str
     candidates: tuple[Candidate, ...]
@@ -91,7 +91,7 @@ def explain(
     With the two scales it speaks of :func:`scaled_mm`, and with ``symmetric`` of
     :func:`symmetric_mm`, whose ``c`` it then takes. ``explain(x, gate.T, up=up.T)`` speaks of
     :func:`gated_linear`, for a 2-D ``x`` and with no gradient. With ``offs`` it speaks of
-    :func:`grouped_mm`.
+    :func:`grouped_mm`, and with the scales too of :func:`scaled_grouped_mm`.
 
     The answer follows autocast, PyTorch's TF32 setting and :func:`batch_invariant`. Arguments that
     the product would refuse raise the same error here.

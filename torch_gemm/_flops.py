@@ -28,6 +28,7 @@ def _register_formulas() -> None:
         "scaled_mm": _product,
         "symmetric_mm": _product,
         "grouped_mm": _grouped_product,
+        "scaled_grouped_mm": _grouped_product,
         "_mm_activation": _product,
         "_gated_mm": _two_products,
         "_mm_activation_forward": _product_of_operands,

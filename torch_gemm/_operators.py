@@ -159,8 +159,8 @@ def linear(
 def scaled_mm(
     a: Tensor,
     b: Tensor,
-    scale_a: Tensor,
-    scale_b: Tensor,
+    scale_a: Tensor | float,
+    scale_b: Tensor | float,
     bias: Tensor | None = None,
     out_dtype: torch.dtype = torch.bfloat16,
     *,
@@ -168,21 +168,54 @@ def scaled_mm(
 ) -> Tensor:
     """Returns ``(a @ b) * scale_a * scale_b + bias`` for quantised operands, rounded once.
 
-    It has no derivative, and autocast leaves it alone.
+    8-bit floats may instead have a scale for each block of 1 x 128 or 128 x 128, where 128 runs
+    along K: ``scale_a`` is (M, ⌈K/128⌉) or (⌈M/128⌉, ⌈K/128⌉), and ``scale_b`` is (⌈K/128⌉, N) or
+    (⌈K/128⌉, ⌈N/128⌉), with any strides. It has no derivative, and autocast leaves it alone.
 
     Args:
-        a: An (M, K) matrix of int8, float8_e4m3fn or float8_e5m2, with any strides.
+        a: (..., M, K) in int8, float8_e4m3fn or float8_e5m2, with any strides. Unless ``scale_a``
+            has one element, it has the leading dimensions too.
         b: A (K, N) matrix: int8 if ``a`` is, and otherwise either 8-bit float.
-        scale_a: float32, with one element or one for each row: (M,) or (M, 1).
-        scale_b: float32, with one element or one for each column: (N,) or (1, N).
-        bias: bfloat16, float16 or float32, shaped like ``scale_b``.
+        scale_a: A number, or float32 with one element or one for each row: (M,) or (M, 1).
+        scale_b: Likewise, or with one for each column: (N,) or (1, N).
+        bias: bfloat16, float16 or float32, with one element or one for each column.
         out_dtype: bfloat16, float16 or float32.
         kernel: A name from :func:`kernels` or :func:`explain`, to overrule the planner.
     """
     result: Tensor = torch.ops.mygemm.scaled_mm.default(
-        a, b, scale_a, scale_b, bias, out_dtype, kernel=kernel
+        a, b, _as_scale(scale_a, a), _as_scale(scale_b, a), bias, out_dtype, kernel=kernel
     )
     return result
+
+
+def scaled_grouped_mm(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor | float,
+    scale_b: Tensor | float,
+    offs: Tensor | None = None,
+    *,
+    out_dtype: torch.dtype | None = None,
+    kernel: str | None = None,
+) -> Tensor:
+    """Returns :func:`grouped_mm` of 8-bit floats, in its four forms, with scales.
+
+    The scales are those of :func:`scaled_mm`, with a leading G if their operand is 3-D. Blocks tile
+    a whole 2-D operand, wherever its groups start. Where K is cut, each group has its own scales by
+    row and column: (G, M) and (G, N), or those flattened.
+
+    ``out_dtype`` is bfloat16, which is the default, float16 or float32. It has no derivative, and
+    autocast leaves it alone.
+    """
+    result: Tensor = torch.ops.mygemm.scaled_grouped_mm.default(
+        a, b, _as_scale(scale_a, a), _as_scale(scale_b, a), offs, out_dtype=out_dtype, kernel=kernel
+    )
+    return result
+
+
+def _as_scale(scale: Tensor | float, a: Tensor) -> Tensor:
+    """A number is filled in on the device, since a copy from the host could not be captured."""
+    return a.new_full((), scale, dtype=torch.float32) if isinstance(scale, (int, float)) else scale
 
 
 def symmetric_mm(
@@ -298,4 +331,5 @@ def product_operators() -> list[torch._ops.OpOverload]:
     names = ["mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm"]
     names += ["symmetric_mm", "_gated_mm", "grouped_mm", "experts", "_experts_forward"]
     names += ["_mm_activation_forward", "_gated_mm_forward", "_cross_entropy_sums"]
+    names += ["scaled_grouped_mm"]
     return [getattr(torch.ops.mygemm, name).default for name in names]

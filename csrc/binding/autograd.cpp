@@ -162,15 +162,17 @@ at::Tensor run_with_autograd(c10::DispatchKeySet keys, const Call& call) {
 /// Raises only when a derivative is asked for, so that a layer whose bias is a parameter still
 /// runs.
 at::Tensor run_without_derivatives(c10::DispatchKeySet keys, const Call& call) {
-  constexpr const char* kMessage =
-      "mygemm::scaled_mm has no derivative; detach its inputs, or call it inside a "
-      "torch.autograd.Function that defines one";
+  const auto message = [&call] {
+    return c10::str("mygemm::", name_of(call.op),
+                    " has no derivative; detach its inputs, or call it inside a "
+                    "torch.autograd.Function that defines one");
+  };
   const at::Tensor inputs[] = {call.a, call.b, call.scale_a, call.scale_b, call.c};
-  for (const at::Tensor& input : inputs) TORCH_CHECK(!tangent_of(input).defined(), kMessage);
+  for (const at::Tensor& input : inputs) TORCH_CHECK(!tangent_of(input).defined(), message());
   at::Tensor result = run_below_autograd(keys, call);
   if (autograd::compute_requires_grad(at::TensorList(inputs))) {
     const auto node =
-        make_node<autograd::Error>(kMessage, autograd::collect_next_edges(at::TensorList(inputs)));
+        make_node<autograd::Error>(message(), autograd::collect_next_edges(at::TensorList(inputs)));
     autograd::set_history(result, node);
     CreationHooks<HeldNode>::fire(node);
   }
@@ -181,7 +183,7 @@ at::Tensor run_without_derivatives(c10::DispatchKeySet keys, const Call& call) {
 
 TORCH_LIBRARY_IMPL(mygemm, Autograd, library) {
   implement_operators<run_with_autograd>(library);
-  implement_scaled_mm<run_without_derivatives>(library);
+  implement_scaled_operators<run_without_derivatives>(library);
 }
 
 }  // namespace mygemm::binding

@@ -12,6 +12,7 @@
 #include "binding/checks.h"
 #include "binding/describe.h"
 #include "binding/gpu.h"
+#include "binding/scaled.h"
 #include "binding/settings.h"
 
 namespace mygemm::binding {
@@ -75,15 +76,6 @@ at::Tensor mirrored(const at::Tensor& square) {
   return square.where(is_lower, square.mT()).contiguous();
 }
 
-at::Tensor multiply_on_device(const Call& call, const at::Tensor& out) {
-  count_if_invariant();
-#ifdef MYGEMM_WITH_CUDA
-  if (call.a.is_cuda()) return multiply_on_gpu(call, out);
-#endif
-  if (!call.a.is_cpu()) refuse_device(call);
-  return out.defined() ? out.copy_(multiply_on_cpu(call)) : multiply_on_cpu(call);
-}
-
 at::Tensor multiply_groups(const Call& call, const at::Tensor& out) {
   if (!call.is_grouped()) {
     return as_batch(call, [&out](const Call& batch) { return multiply(batch, out); });
@@ -99,9 +91,20 @@ at::Tensor multiply_groups(const Call& call, const at::Tensor& out) {
 
 }  // namespace
 
+at::Tensor multiply_on_device(const Call& call, const at::Tensor& out) {
+  count_if_invariant();
+#ifdef MYGEMM_WITH_CUDA
+  if (call.a.is_cuda()) return multiply_on_gpu(call, out);
+#endif
+  if (!call.a.is_cpu()) refuse_device(call);
+  return out.defined() ? out.copy_(multiply_on_cpu(call)) : multiply_on_cpu(call);
+}
+
 bool can_write_directly(const Call& call, const at::Tensor& out) {
   return !is_lazy(out) && !may_overlap_itself(out) && !may_overlap(call.a, out) &&
-         !may_overlap(call.b, out) && (!may_overlap(call.c, out) || is_same_view(call.c, out));
+         !may_overlap(call.b, out) && !may_overlap(call.scale_a, out) &&
+         !may_overlap(call.scale_b, out) &&
+         (!may_overlap(call.c, out) || is_same_view(call.c, out));
 }
 
 at::Tensor multiply(const Call& call, const at::Tensor& out) {
@@ -111,11 +114,7 @@ at::Tensor multiply(const Call& call, const at::Tensor& out) {
     known.structure = structure_of(call);
     return multiply(known.on(resolved(call.a), resolved(call.b), resolved(call.c)), out);
   }
-  if (call.scale_a.defined() && !(call.scale_a.is_contiguous() && call.scale_b.is_contiguous())) {
-    return multiply(scaled_call(call.a, call.b, call.scale_a.contiguous(),
-                                call.scale_b.contiguous(), call.c, call.keywords),
-                    out);
-  }
+  if (call.is_scaled()) return multiply_scaled(call, out);
   if (call.op == Operator::grouped_mm) return multiply_groups(call, out);
   if (call.is_gated() && !can_fuse_gate(call)) {
     return multiply(call.gate_factor()).mul_(multiply(call.up_factor()));

@@ -13,6 +13,9 @@ at::Tensor multiply(const Call& call, const at::Tensor& out = kNoTensor);
 /// and shares no memory with itself or an input, except by being C.
 bool can_write_directly(const Call& call, const at::Tensor& out);
 
+/// The last step of `multiply`, for a call that its device's product takes as it is.
+at::Tensor multiply_on_device(const Call& call, const at::Tensor& out);
+
 /// With PyTorch's own product, into a new tensor.
 at::Tensor multiply_on_cpu(const Call& call);
 

@@ -26,17 +26,22 @@ enum class Operator : std::uint8_t {
   scaled_mm,
   symmetric_mm,
   gated_linear,
-  grouped_mm
+  grouped_mm,
+  scaled_grouped_mm
 };
 
 constexpr const char* name_of(Operator op) {
-  constexpr const char* kNames[] = {"mm",           "bmm",          "addmm",
-                                    "baddbmm",      "linear",       "scaled_mm",
-                                    "symmetric_mm", "gated_linear", "grouped_mm"};
+  constexpr const char* kNames[] = {
+      "mm",        "bmm",          "addmm",        "baddbmm",    "linear",
+      "scaled_mm", "symmetric_mm", "gated_linear", "grouped_mm", "scaled_grouped_mm"};
   return kNames[static_cast<int>(op)];
 }
 
 constexpr bool takes_c(Operator op) { return op == Operator::addmm || op == Operator::baddbmm; }
+
+constexpr bool takes_groups(Operator op) {
+  return op == Operator::grouped_mm || op == Operator::scaled_grouped_mm;
+}
 
 /// What the schema calls the tensor in C's place.
 constexpr const char* name_of_c(Operator op) {
@@ -44,7 +49,8 @@ constexpr const char* name_of_c(Operator op) {
   return takes_c(op) || op == Operator::symmetric_mm ? "c" : "bias";
 }
 
-/// The rank of A, B and the result. symmetric_mm also takes a batch, and grouped_mm has four forms.
+/// The rank of A, B and the result. symmetric_mm also takes a batch, scaled_mm a batch on A,
+/// and the grouped products have four forms.
 constexpr std::int64_t rank_of(Operator op) {
   return op == Operator::bmm || op == Operator::baddbmm ? 3 : 2;
 }
@@ -93,15 +99,16 @@ struct Call {
   const at::Scalar& beta = kUnit;
   const at::Scalar& alpha = kUnit;
   Activation activation = Activation::none;
-  const at::Tensor& scale_a = kNoTensor;  ///< With scale_b, takes alpha's place in scaled_mm.
+  const at::Tensor& scale_a = kNoTensor;  ///< With scale_b, takes alpha's place. See scales.h.
   const at::Tensor& scale_b = kNoTensor;
   Structure structure = Structure::dense;  ///< Set if the tensors no longer show it.
-  const at::Tensor& offs = kNoTensor;      ///< Where each of grouped_mm's groups ends.
+  const at::Tensor& offs = kNoTensor;      ///< Where each group ends.
 
   at::ScalarType out_dtype() const {
-    return keywords.out_dtype.value_or(op == Operator::scaled_mm ? at::kBFloat16 : a.scalar_type());
+    return keywords.out_dtype.value_or(is_scaled() ? at::kBFloat16 : a.scalar_type());
   }
 
+  bool is_scaled() const { return op == Operator::scaled_mm || op == Operator::scaled_grouped_mm; }
   bool is_gated() const { return op == Operator::gated_linear; }
   const at::Tensor& up() const { return c; }
 
@@ -152,6 +159,23 @@ inline Call grouped_call(const at::Tensor& a, const at::Tensor& b, const at::Ten
                          const at::Tensor& bias, const Keywords& keywords) {
   return {Operator::grouped_mm, a,         b,         keywords,         bias, kUnit, kUnit,
           Activation::none,     kNoTensor, kNoTensor, Structure::dense, offs};
+}
+
+inline Call scaled_grouped_call(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
+                                const at::Tensor& scale_b, const at::Tensor& offs,
+                                const Keywords& keywords) {
+  return {Operator::scaled_grouped_mm,
+          a,
+          b,
+          keywords,
+          kNoTensor,
+          kUnit,
+          kUnit,
+          Activation::none,
+          scale_a,
+          scale_b,
+          Structure::dense,
+          offs};
 }
 
 /// Hands `run` the bmm or baddbmm that a checked grouped_mm without offsets comes to.

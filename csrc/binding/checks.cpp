@@ -3,6 +3,7 @@
 #include <string>
 
 #include "binding/describe.h"
+#include "binding/scales.h"
 #include "binding/settings.h"
 #include "planner/planner.h"
 
@@ -32,7 +33,12 @@ void check_extents(const Call& call, const at::Tensor& tensor) {
 }
 
 void check_ranks(const Call& call) {
-  if (call.op == Operator::grouped_mm) {
+  if (call.op == Operator::scaled_mm) {
+    TORCH_CHECK(call.a.dim() >= 2 && call.b.dim() == 2, prefix(call),
+                "a must be at least 2-D and b must be 2-D, but ", shapes(call));
+    return;
+  }
+  if (takes_groups(call.op)) {
     const auto fits = [](const at::Tensor& operand) {
       return operand.dim() == 2 || operand.dim() == 3;
     };
@@ -135,39 +141,49 @@ void check_factor(const Call& call, const at::Scalar& factor, const char* name) 
               ", not ", factor.toComplexDouble());
 }
 
-/// One value, or one for each of the result's rows (`dim` 0) or columns (`dim` 1).
-void check_per_line(const Call& call, const at::Tensor& tensor, const char* name,
-                    std::int64_t dim) {
-  check_storage(call, tensor, name);
-  c10::SymDimVector sizes = result_sizes(call);
-  sizes[1 - dim] = 1;
-  const c10::SymIntArrayRef matrix = sizes;
-  const c10::SymIntArrayRef vector = matrix.slice(dim, 1);
-  TORCH_CHECK(broadcasts(tensor.sym_sizes(), tensor.dim() == 1 ? vector : matrix), prefix(call),
-              name, " must have one element, or shape ", vector, " or ", matrix, ", not ",
-              tensor.sym_sizes());
+constexpr const char* kScaledFloats =
+    " must be torch.bfloat16, torch.float16 or torch.float32, not ";
+
+/// One value, or one for each of the result's columns.
+void check_scaled_bias(const Call& call) {
+  check_storage(call, call.c, "bias");
+  const c10::SymInt sizes[] = {1, call.b.sym_size(1)};
+  const c10::SymIntArrayRef row = sizes;
+  TORCH_CHECK(broadcasts(call.c.sym_sizes(), row), prefix(call),
+              "bias must have one element, or shape ", row.slice(1), " or ", row, ", not ",
+              call.c.sym_sizes());
+  TORCH_CHECK(is_summed_in_float32(call.c.scalar_type()), prefix(call), "bias", kScaledFloats,
+              spelled(call.c.scalar_type()));
+}
+
+/// The leading dimensions of A are folded into its rows.
+void check_folded_rows(const Call& call) {
+  double rows = 1;
+  for (const c10::SymInt& size : call.a.sym_sizes().slice(0, call.a.dim() - 1))
+    rows *= static_cast<double>(size.maybe_as_int().value_or(1));
+  TORCH_CHECK(rows <= static_cast<double>(kMaxExtent), prefix(call), "a may have at most ",
+              kMaxExtent, " rows in all, but ", shapes(call));
 }
 
 void check_scaled_product(const Call& call) {
   const at::ScalarType a = call.a.scalar_type();
   const at::ScalarType b = call.b.scalar_type();
-  TORCH_CHECK((is_float8(a) && is_float8(b)) || (a == at::kChar && b == at::kChar), prefix(call),
-              "a and b must both be torch.int8, or each torch.float8_e4m3fn or torch.float8_e5m2, "
-              "but a is ",
-              spelled(a), " and b is ", spelled(b));
-  constexpr const char* kFloats = " must be torch.bfloat16, torch.float16 or torch.float32, not ";
-  TORCH_CHECK_VALUE(is_summed_in_float32(call.out_dtype()), prefix(call), "out_dtype", kFloats,
-                    spelled(call.out_dtype()));
-  check_per_line(call, call.scale_a, "scale_a", 0);
-  check_per_line(call, call.scale_b, "scale_b", 1);
+  const bool takes_int8 = call.op == Operator::scaled_mm;
+  TORCH_CHECK((is_float8(a) && is_float8(b)) || (takes_int8 && a == at::kChar && b == at::kChar),
+              prefix(call), "a and b must ", takes_int8 ? "both be torch.int8, or each" : "each be",
+              " torch.float8_e4m3fn or torch.float8_e5m2, but a is ", spelled(a), " and b is ",
+              spelled(b));
+  TORCH_CHECK_VALUE(is_summed_in_float32(call.out_dtype()), prefix(call), "out_dtype",
+                    kScaledFloats, spelled(call.out_dtype()));
+  if (!call.is_grouped()) check_folded_rows(call);
+  check_storage(call, call.scale_a, "scale_a");
+  check_storage(call, call.scale_b, "scale_b");
+  check_scale_shapes(call);
   TORCH_CHECK(call.scale_a.scalar_type() == at::kFloat && call.scale_b.scalar_type() == at::kFloat,
               prefix(call), "the scales must be torch.float32, but scale_a is ",
               spelled(call.scale_a.scalar_type()), " and scale_b is ",
               spelled(call.scale_b.scalar_type()));
-  if (!call.has_c()) return;
-  check_per_line(call, call.c, "bias", 1);
-  TORCH_CHECK(is_summed_in_float32(call.c.scalar_type()), prefix(call), "bias", kFloats,
-              spelled(call.c.scalar_type()));
+  if (call.has_c()) check_scaled_bias(call);
 }
 
 void check_symmetric_product(const Call& call) {
@@ -198,13 +214,16 @@ void check_offsets(const Call& call) {
               groups, "; ", shapes(call));
 }
 
-void check_grouped_product(const Call& call) {
+void check_groups(const Call& call) {
   const bool is_batch = call.a.dim() == 3 && call.b.dim() == 3;
   TORCH_CHECK(call.is_grouped() != is_batch, prefix(call),
               is_batch ? "offs must be None when both operands are 3-D; "
                        : "offs is needed to cut a 2-D operand into groups; ",
               shapes(call));
   if (call.is_grouped()) check_offsets(call);
+}
+
+void check_grouped_dtypes(const Call& call) {
   const at::ScalarType dtype = call.a.scalar_type();
   TORCH_CHECK(
       (is_summed_in_float32(dtype) || dtype == at::kDouble) && call.b.scalar_type() == dtype,
@@ -285,9 +304,10 @@ void check_arguments(const Call& call) {
   check_storage(call, call.b, "b");
   check_operand_shapes(call);
   check_names(call);
-  if (call.op == Operator::scaled_mm) return check_scaled_product(call);
+  if (takes_groups(call.op)) check_groups(call);
+  if (call.is_scaled()) return check_scaled_product(call);
   if (call.op == Operator::symmetric_mm) check_symmetric_product(call);
-  if (call.op == Operator::grouped_mm) check_grouped_product(call);
+  if (call.op == Operator::grouped_mm) check_grouped_dtypes(call);
   if (call.is_gated()) check_up(call);
   check_dtypes(call);
   if (call.has_c()) check_c(call);

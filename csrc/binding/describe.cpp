@@ -1,6 +1,7 @@
 #include "binding/describe.h"
 
 #include "binding/activation.h"
+#include "binding/scales.h"
 
 namespace mygemm::binding {
 namespace {
@@ -61,11 +62,6 @@ Matrix bias_of_groups(const at::Tensor& bias, Cut cut) {
   Matrix matrix = broadcast_matrix(bias);
   matrix.strides = {matrix.strides.row, 0, matrix.strides.col};
   return cut == Cut::n ? matrix.transposed() : matrix;
-}
-
-Scale scale_of(const at::Tensor& scale) {
-  if (!scale.defined()) return Scale::none;
-  return scale.numel() == 1 ? Scale::whole : Scale::vector;
 }
 
 /// Whether the two start at one element. An address alone does not tell: tensors with no elements,
@@ -188,13 +184,16 @@ Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& o
   }
   if (can_fuse_activation(call)) problem.activation = call.activation;
   problem.complex_factors = factors.alpha.imag != 0 || factors.beta.imag != 0;
-  if (call.op == Operator::scaled_mm) problem.epilogue = EpilogueKind::scaled;
+  if (call.is_scaled()) {
+    const bool in_blocks = has_block_scales(call);
+    problem.epilogue = EpilogueKind::scaled;
+    problem.scale_a = ScaledOperand::a_of(call).kind(in_blocks);
+    problem.scale_b = ScaledOperand::b_of(call).kind(in_blocks);
+  }
   if (call.is_gated()) {
     problem.epilogue = EpilogueKind::gated;
     problem.b.aligned = problem.b.aligned && is_aligned(call.up().const_data_ptr());
   }
-  problem.scale_a = scale_of(call.scale_a);
-  problem.scale_b = scale_of(call.scale_b);
   if (problem.epilogue == EpilogueKind::linear && !is_integer(problem.dtype()) && problem.k > 0) {
     problem.structure = structure_of(call);
     // The real sums of a Gram matrix come out symmetric by themselves, which saves mirroring them.
@@ -208,16 +207,22 @@ Problem problem_of(const Call& call, const Factors& factors, const at::Tensor& o
 }
 
 Operands operands_of(const Call& call, const Factors& factors) {
-  return {call.a.const_data_ptr(),
-          call.b.const_data_ptr(),
-          factors.reads_c ? call.c.const_data_ptr() : nullptr,
-          nullptr,
-          factors.alpha,
-          factors.beta,
-          scale_address(call.scale_a),
-          scale_address(call.scale_b),
-          call.is_gated() ? address_of(call.up()) - address_of(call.b) : 0,
-          call.is_grouped() ? call.offs.const_data_ptr<std::int32_t>() : nullptr};
+  Operands operands{call.a.const_data_ptr(),
+                    call.b.const_data_ptr(),
+                    factors.reads_c ? call.c.const_data_ptr() : nullptr,
+                    nullptr,
+                    factors.alpha,
+                    factors.beta,
+                    scale_address(call.scale_a),
+                    scale_address(call.scale_b),
+                    call.is_gated() ? address_of(call.up()) - address_of(call.b) : 0,
+                    call.is_grouped() ? call.offs.const_data_ptr<std::int32_t>() : nullptr};
+  if (call.is_scaled()) {
+    const bool in_blocks = has_block_scales(call);
+    operands.scale_strides_a = ScaledOperand::a_of(call).scale_strides(in_blocks);
+    operands.scale_strides_b = ScaledOperand::b_of(call).scale_strides(in_blocks);
+  }
+  return operands;
 }
 
 }  // namespace mygemm::binding

@@ -32,12 +32,12 @@ TORCH_LIBRARY_IMPL(mygemm, Conjugate, library) {
 
 TORCH_LIBRARY_IMPL(mygemm, Meta, library) {
   implement_operators<run_on_meta>(library);
-  implement_scaled_mm<run_on_meta>(library);
+  implement_scaled_operators<run_on_meta>(library);
 }
 
 TORCH_LIBRARY_IMPL(mygemm, CompositeExplicitAutograd, library) {
   implement_operators<run_on_device>(library);
-  implement_scaled_mm<run_on_device>(library);
+  implement_scaled_operators<run_on_device>(library);
 }
 
 }  // namespace mygemm::binding

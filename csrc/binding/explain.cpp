@@ -13,6 +13,8 @@
 #include "binding/folding.h"
 #include "binding/gpu.h"
 #include "binding/routing.h"
+#include "binding/scaled.h"
+#include "binding/scaled_routing.h"
 #include "binding/settings.h"
 #include "planner/planner.h"
 
@@ -63,9 +65,12 @@ planner::Explanation weigh_plans(const Call& call) {
   if (call.a.is_cpu()) return {"cpu", "CPU tensors go to PyTorch's own product.", {}, {}};
 #ifdef MYGEMM_WITH_CUDA
   if (call.a.is_cuda()) {
-    return reporting_refusals(call.op, [&call] {
-      return planner::explain(problem_of(call, factors_of(call)), describe_gpu(call.a.device()),
-                              options_of(call));
+    const Problem problem =
+        call.is_scaled() ? scaled_problem(call) : problem_of(call, factors_of(call));
+    if (call.is_scaled() && dequantizes(call, problem))
+      return {"dequantize", "The operands are scaled and multiplied in float32.", {}, {}};
+    return reporting_refusals(call.op, [&] {
+      return planner::explain(problem, describe_gpu(call.a.device()), options_of(call));
     });
   }
 #endif
@@ -74,7 +79,8 @@ planner::Explanation weigh_plans(const Call& call) {
 
 ExplanationColumns explain_call(const Call& call) {
   const planner::Explanation explanation = weigh_plans(call);
-  return to_columns(explanation, reason_to_leave(call));
+  return to_columns(explanation,
+                    call.is_scaled() ? reason_to_leave_scaled(call) : reason_to_leave(call));
 }
 
 /// Follows `matmul` on tensors without memory, so that an operand's copy is left unfilled too.
@@ -119,9 +125,16 @@ ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
   TORCH_CHECK_VALUE(
       symmetric ? !scale_a && !scale_b && !out_dtype : !c,
       "mygemm::explain: symmetric=True takes no scales and no out_dtype, and only it takes c");
+  TORCH_CHECK_VALUE(!offs || (!symmetric && !up),
+                    "mygemm::explain: offs goes with no up or symmetric=True");
+  if (!up && (scale_a || scale_b)) {
+    const at::Tensor& of_a = tensor_or_none(scale_a);
+    const at::Tensor& of_b = tensor_or_none(scale_b);
+    return explain_call(offs || b.dim() == 3
+                            ? scaled_grouped_call(a, b, of_a, of_b, tensor_or_none(offs), keywords)
+                            : scaled_call(a, b, of_a, of_b, kNoTensor, keywords));
+  }
   if (offs) {
-    TORCH_CHECK_VALUE(!symmetric && !scale_a && !scale_b && !up,
-                      "mygemm::explain: offs goes with no scales, up or symmetric=True");
     return explain_call(grouped_call(as_received(a), as_received(b), *offs, kNoTensor, keywords));
   }
   if (up) {
@@ -130,10 +143,6 @@ ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
     // Every activation has the same plans.
     return explain_gated(
         gated_call(as_received(a), as_received(b), as_received(*up), Activation::silu, keywords));
-  }
-  if (scale_a || scale_b) {
-    return explain_call(
-        scaled_call(a, b, tensor_or_none(scale_a), tensor_or_none(scale_b), kNoTensor, keywords));
   }
   const bool is_one_product =
       a.dim() == b.dim() && (a.dim() == 2 || (a.dim() == 3 && a.size(0) == b.size(0)));

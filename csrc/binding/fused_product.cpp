@@ -12,15 +12,16 @@ namespace mygemm::binding {
 using at::Tensor;
 
 Tensor with_aligned_rows(const Tensor& matrix) {
-  const std::int64_t length = matrix.size(1);
+  const std::int64_t length = matrix.size(-1);
   const std::int64_t vector = kVectorBytes / matrix.element_size();
-  const std::int64_t pitch = matrix.size(0) == 1 ? round_up(length, vector) : matrix.stride(0);
-  if (is_aligned(matrix.const_data_ptr()) && matrix.stride(1) == 1 && pitch >= length &&
-      pitch % vector == 0)
+  const std::int64_t pitch = matrix.size(-2) == 1 ? round_up(length, vector) : matrix.stride(-2);
+  const std::int64_t entry_stride = matrix.dim() == 3 && matrix.size(0) > 1 ? matrix.stride(0) : 0;
+  if (is_aligned(matrix.const_data_ptr()) && matrix.stride(-1) == 1 && pitch >= length &&
+      (pitch | entry_stride) % vector == 0)
     return matrix;
-  return matrix.new_empty({matrix.size(0), round_up(length, vector)})
-      .narrow(1, 0, length)
-      .copy_(matrix);
+  c10::DimVector sizes(matrix.sizes());
+  sizes.back() = round_up(length, vector);
+  return matrix.new_empty(sizes).narrow(-1, 0, length).copy_(matrix);
 }
 
 FusedProduct FusedProduct::of(const Call& call) {

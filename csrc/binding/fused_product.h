@@ -32,7 +32,7 @@ inline int size_of_dim(const at::Tensor& tensor, std::int64_t dim) {
   return static_cast<int>(tensor.size(dim));
 }
 
-/// The matrix itself if TMA can load its rows, and otherwise a copy.
+/// The matrix, or stack of them, itself if TMA can load its rows, and otherwise a copy.
 at::Tensor with_aligned_rows(const at::Tensor& matrix);
 
 /// A product that does more than a Call can say. It starts as its call, which must outlive it.

@@ -1,6 +1,8 @@
 // The schemas of the operators that are one product each.
 #include "binding/operators.h"
 
+#include "binding/checks.h"
+
 namespace mygemm::binding {
 namespace {
 
@@ -29,6 +31,7 @@ Tensor unfold(const Call& call, const Invoke& invoke) {
   static const auto baddbmm = find_operator<SignatureWithC>("baddbmm");
   static const auto mm_activation = find_operator<SignatureWithActivation>("_mm_activation");
   static const auto scaled_mm = find_operator<SignatureWithScales>("scaled_mm");
+  static const auto scaled_grouped_mm = find_operator<SignatureWithScales>("scaled_grouped_mm");
   static const auto symmetric_mm = find_operator<SymmetricSignature>("symmetric_mm");
   static const auto gated_mm = find_operator<GatedSignature>("_gated_mm");
   static const auto grouped_mm = find_operator<GroupedSignature>("grouped_mm");
@@ -50,6 +53,10 @@ Tensor unfold(const Call& call, const Invoke& invoke) {
   }
   if (call.op == Operator::scaled_mm) {
     return invoke(scaled_mm, call.a, call.b, call.scale_a, call.scale_b, bias, out_dtype, kernel);
+  }
+  if (call.op == Operator::scaled_grouped_mm) {
+    return invoke(scaled_grouped_mm, call.a, call.b, call.scale_a, call.scale_b,
+                  optional_of(call.offs), out_dtype, kernel);
   }
   if (call.op == Operator::symmetric_mm) {
     return invoke(symmetric_mm, call.a, call.b, bias, call.beta, call.alpha, precision, kernel);
@@ -79,6 +86,15 @@ Tensor run_unfused(const Call& call) {
   return activate(dispatch(call.without_activation()), call.activation);
 }
 
+Tensor scale_by_numbers(const Tensor& a, const Tensor& b, const at::Scalar& scale_a,
+                        const at::Scalar& scale_b, const std::optional<Tensor>& bias,
+                        DtypeCode out_dtype, OptionalName kernel) {
+  check_dense("scaled_mm", a, "a");
+  return dispatch(scaled_call(a, b, a.new_full({}, scale_a, at::kFloat),
+                              a.new_full({}, scale_b, at::kFloat), tensor_or_none(bias),
+                              keywords_of(out_dtype, {}, kernel)));
+}
+
 /// flexible_layout: any strides will do, so Inductor need not copy an operand for us.
 void define(torch::Library& library, const std::string& schema) {
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag, at::Tag::flexible_layout});
@@ -89,7 +105,7 @@ void define_operator(torch::Library& library, const char* start, const char* ret
                            returns));
 }
 
-// Each name has one overload. With two, torch.ops would try them in turn on every call.
+// torch.ops tries a name's overloads in turn on every call, so only scaled_mm has a second.
 // The factors default to 1.0 because AOTInductor miscounts an integer argument that is left out.
 TORCH_LIBRARY(mygemm, library) {
   define_operator(library, "mm(Tensor a, Tensor b, *, ");
@@ -104,6 +120,14 @@ TORCH_LIBRARY(mygemm, library) {
   define(library,
          "scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias=None, "
          "int? out_dtype=None, *, str? kernel=None) -> Tensor");
+  define(library,
+         "scaled_mm.Scalar(Tensor a, Tensor b, Scalar scale_a, Scalar scale_b, Tensor? bias=None, "
+         "int? out_dtype=None, *, str? kernel=None) -> Tensor");
+  library.impl("scaled_mm.Scalar", c10::DispatchKey::CompositeImplicitAutograd,
+               TORCH_FN(scale_by_numbers));
+  define(library,
+         "scaled_grouped_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? offs=None, "
+         "*, int? out_dtype=None, str? kernel=None) -> Tensor");
   define(library,
          "symmetric_mm(Tensor a, Tensor b, Tensor? c=None, *, Scalar beta=1.0, Scalar alpha=1.0, "
          "str? precision=None, str? kernel=None) -> Tensor");

@@ -24,6 +24,11 @@ at::Tensor redispatch(c10::DispatchKeySet keys, const Call& call);
 /// Dispatches the product and then PyTorch's activation, or the two factors of a gated call.
 at::Tensor run_unfused(const Call& call);
 
+/// Dispatches scaled_mm with a number for each scale.
+at::Tensor scale_by_numbers(const at::Tensor& a, const at::Tensor& b, const at::Scalar& scale_a,
+                            const at::Scalar& scale_b, const std::optional<at::Tensor>& bias,
+                            DtypeCode out_dtype, OptionalName kernel);
+
 /// Defines an operator that compiles, and takes any strides.
 void define(torch::Library& library, const std::string& schema);
 
@@ -84,6 +89,15 @@ at::Tensor enter_with_scales(c10::DispatchKeySet keys, const at::Tensor& a, cons
 }
 
 template <Layer kLayer>
+at::Tensor enter_scaled_groups(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
+                               const at::Tensor& scale_a, const at::Tensor& scale_b,
+                               const std::optional<at::Tensor>& offs, DtypeCode out_dtype,
+                               OptionalName kernel) {
+  return kLayer(keys, scaled_grouped_call(a, b, scale_a, scale_b, tensor_or_none(offs),
+                                          keywords_of(out_dtype, {}, kernel)));
+}
+
+template <Layer kLayer>
 at::Tensor enter_symmetric(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b,
                            const std::optional<at::Tensor>& c, const at::Scalar& beta,
                            const at::Scalar& alpha, OptionalName precision, OptionalName kernel) {
@@ -118,8 +132,9 @@ void implement_fused_operators(torch::Library& library) {
 }
 
 template <Layer kLayer>
-void implement_scaled_mm(torch::Library& library) {
+void implement_scaled_operators(torch::Library& library) {
   library.impl("scaled_mm", TORCH_FN(detail::enter_with_scales<kLayer>));
+  library.impl("scaled_grouped_mm", TORCH_FN(detail::enter_scaled_groups<kLayer>));
 }
 
 /// Registers kLayer, under the library's dispatch key, for every product that has derivatives.

@@ -5,6 +5,7 @@
 #include <ATen/ops/_addmm_activation_cpu_dispatch.h>
 #include <ATen/ops/_grouped_mm_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/_int_mm_cpu_dispatch.h>
+#include <ATen/ops/_scaled_mm_cpu_dispatch.h>
 #include <ATen/ops/addmm_cpu_dispatch.h>
 #include <ATen/ops/addmv_cpu_dispatch.h>
 #include <ATen/ops/baddbmm_cpu_dispatch.h>
@@ -21,6 +22,10 @@
 #include <ATen/ops/_addmm_activation_cuda_dispatch.h>
 #include <ATen/ops/_grouped_mm_cuda_dispatch.h>
 #include <ATen/ops/_int_mm_cuda_dispatch.h>
+#include <ATen/ops/_scaled_grouped_mm_cuda_dispatch.h>
+#include <ATen/ops/_scaled_grouped_mm_v2_cuda_dispatch.h>
+#include <ATen/ops/_scaled_mm_cuda_dispatch.h>
+#include <ATen/ops/_scaled_mm_v2_cuda_dispatch.h>
 #include <ATen/ops/_weight_int4pack_mm_cuda_dispatch.h>
 #include <ATen/ops/_weight_int8pack_mm_cuda_dispatch.h>
 #include <ATen/ops/addmm_cuda_dispatch.h>
@@ -41,6 +46,7 @@
 #include "binding/composites.h"
 #include "binding/quantized_routing.h"
 #include "binding/routing.h"
+#include "binding/scaled_routing.h"
 #include "binding/settings.h"
 
 namespace mygemm::binding {
@@ -62,6 +68,11 @@ struct Adapter<Answer (*)(Arguments...)> {
     if (Answer answer = kForm(arguments...)) return static_cast<Result&&>(*answer);
     return kAten(arguments...);
   }
+
+  /// Stands for a CPU kernel that aten lacks.
+  static Result missing(Arguments... /*arguments*/) {
+    C10_THROW_ERROR(NotImplementedError, "the call was left to PyTorch, which has no CPU kernel");
+  }
 };
 
 /// Our kernel for one operator under one dispatch key.
@@ -79,7 +90,8 @@ struct Listing {
   DispatchKey key;
 };
 
-template <auto kForm, typename Adapter<decltype(kForm)>::AtenKernel* kAten>
+template <auto kForm,
+          typename Adapter<decltype(kForm)>::AtenKernel* kAten = Adapter<decltype(kForm)>::missing>
 void replace(Listing list, const char* name, const char* overload = "") {
   using Adapted = Adapter<decltype(kForm)>;
   list.overrides.push_back(
@@ -109,12 +121,18 @@ void replace(Listing list, const char* name, const char* overload = "") {
   replace<forms::vdot, aten::vdot>(list, "vdot");                                                \
   replace<forms::activated, aten::_addmm_activation>(list, "_addmm_activation");                 \
   replace<forms::activated_out, aten::_addmm_activation_outf>(list, "_addmm_activation", "out"); \
+  replace<forms::scaled_mm, aten::_scaled_mm>(list, "_scaled_mm");                               \
+  replace<forms::scaled_mm_out, aten::_scaled_mm_outf>(list, "_scaled_mm", "out");               \
   replace<forms::int_mm, aten::_int_mm>(list, "_int_mm");                                        \
   replace<forms::int_mm_out, aten::_int_mm_outf>(list, "_int_mm", "out")
 
 void replace_cpu_kernels(Listing list) {
   MYGEMM_REPLACE_PRODUCTS(list, at::cpu);
   replace<forms::grouped_mm, at::compositeexplicitautograd::_grouped_mm>(list, "_grouped_mm");
+  replace<forms::scaled_mm_v2>(list, "_scaled_mm_v2");
+  replace<forms::scaled_mm_v2_out>(list, "_scaled_mm_v2", "out");
+  replace<forms::scaled_grouped_mm>(list, "_scaled_grouped_mm");
+  replace<forms::scaled_grouped_mm_v2>(list, "_scaled_grouped_mm_v2");
 }
 
 void replace_cuda_kernels([[maybe_unused]] Listing list) {
@@ -130,6 +148,10 @@ void replace_cuda_kernels([[maybe_unused]] Listing list) {
   replace<forms::sum_as<Operator::baddbmm>, aten::baddbmm>(list, "baddbmm", "dtype");
   replace<forms::sum_as_out<Operator::baddbmm>, aten::baddbmm_outf>(list, "baddbmm", "dtype_out");
   replace<forms::grouped_mm, aten::_grouped_mm>(list, "_grouped_mm");
+  replace<forms::scaled_mm_v2, aten::_scaled_mm_v2>(list, "_scaled_mm_v2");
+  replace<forms::scaled_mm_v2_out, aten::_scaled_mm_v2_outf>(list, "_scaled_mm_v2", "out");
+  replace<forms::scaled_grouped_mm, aten::_scaled_grouped_mm>(list, "_scaled_grouped_mm");
+  replace<forms::scaled_grouped_mm_v2, aten::_scaled_grouped_mm_v2>(list, "_scaled_grouped_mm_v2");
   replace<forms::weight_int4pack_mm, aten::_weight_int4pack_mm>(list, "_weight_int4pack_mm");
   replace<forms::weight_int8pack_mm, aten::_weight_int8pack_mm>(list, "_weight_int8pack_mm");
 #endif

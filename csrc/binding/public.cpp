@@ -52,6 +52,19 @@ at::Tensor scaled_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor&
                                        {out_dtype, std::nullopt, kernel}));
 }
 
+at::Tensor scaled_mm(const at::Tensor& a, const at::Tensor& b, double scale_a, double scale_b,
+                     const std::optional<at::Tensor>& bias, at::ScalarType out_dtype, Name kernel) {
+  return binding::scale_by_numbers(a, b, scale_a, scale_b, bias, binding::code_of(out_dtype),
+                                   kernel);
+}
+
+at::Tensor scaled_grouped_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
+                             const at::Tensor& scale_b, const std::optional<at::Tensor>& offs,
+                             OutDType out_dtype, Name kernel) {
+  return dispatch(binding::scaled_grouped_call(
+      a, b, scale_a, scale_b, binding::tensor_or_none(offs), {out_dtype, std::nullopt, kernel}));
+}
+
 at::Tensor symmetric_mm(const at::Tensor& a, const at::Tensor& b,
                         const std::optional<at::Tensor>& c, const at::Scalar& beta,
                         const at::Scalar& alpha, Name precision, Name kernel) {

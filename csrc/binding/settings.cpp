@@ -67,7 +67,7 @@ Precision parse_precision(std::string_view name) {
 }
 
 bool has_precision(const Call& call) {
-  if (call.op == Operator::scaled_mm) return false;
+  if (call.is_scaled()) return false;
   const at::ScalarType dtype = at::promoteTypes(call.a.scalar_type(), call.b.scalar_type());
   return dtype == at::kFloat || dtype == at::kComplexFloat;
 }

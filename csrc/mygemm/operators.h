@@ -51,11 +51,25 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight,
                   std::optional<std::string_view> precision = {},
                   std::optional<std::string_view> kernel = {});
 
-/// (a @ b) * scale_a * scale_b + bias, for int8 or 8-bit floats. It has no derivative.
+/// (a @ b) * scale_a * scale_b + bias, for int8 or 8-bit floats. Those may instead have a
+/// scale for each block of 1 x 128 or 128 x 128. It has no derivative.
 at::Tensor scaled_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
                      const at::Tensor& scale_b, const std::optional<at::Tensor>& bias = {},
                      at::ScalarType out_dtype = at::kBFloat16,
                      std::optional<std::string_view> kernel = {});
+
+/// The same, with one number for all of each operand.
+at::Tensor scaled_mm(const at::Tensor& a, const at::Tensor& b, double scale_a, double scale_b,
+                     const std::optional<at::Tensor>& bias = {},
+                     at::ScalarType out_dtype = at::kBFloat16,
+                     std::optional<std::string_view> kernel = {});
+
+/// grouped_mm of 8-bit floats, with scales by row and column or by block. The result is bfloat16
+/// by default. It has no derivative.
+at::Tensor scaled_grouped_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
+                             const at::Tensor& scale_b, const std::optional<at::Tensor>& offs = {},
+                             std::optional<at::ScalarType> out_dtype = {},
+                             std::optional<std::string_view> kernel = {});
 
 /// beta * c + alpha * a @ b, 2-D or batched, where the caller vouches that a @ b and c are
 /// symmetric. The lower triangle serves both halves.

@@ -57,6 +57,17 @@ bool must_route(const Problem& problem, const Options& options) {
   return (is_integer(problem.dtype()) && !cublas_has(problem)) || options.batch_invariant;
 }
 
+// Our kernel moves its sums to float32 regardless, which costs time where the Tensor Cores set the
+// pace. PyTorch's grouped kernel is not cuBLAS's, and is always replaced.
+const char* reason_to_decline_fast_sums(const Problem& problem) {
+  constexpr std::int64_t kLeastSide = 256;
+  constexpr double kLeastWork = 8e9;
+  const double work = static_cast<double>(problem.m * problem.n) * static_cast<double>(problem.k);
+  return !problem.grouped() && std::min(problem.m, problem.n) >= kLeastSide && work >= kLeastWork
+             ? "cuBLAS is ahead on a large product with use_fast_accum"
+             : nullptr;
+}
+
 const char* reason_to_decline(const Problem& problem, const Device& device,
                               const Options& options) {
   const DType dtype = problem.dtype();

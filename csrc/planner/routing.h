@@ -14,4 +14,8 @@ bool must_route(const Problem& problem, const Options& options);
 /// free.
 const char* reason_to_decline(const Problem& problem, const Device& device, const Options& options);
 
+/// Likewise, for an fp8 product whose caller lets the Tensor Cores keep the whole sum. It is asked
+/// first.
+const char* reason_to_decline_fast_sums(const Problem& problem);
+
 }  // namespace mygemm::planner

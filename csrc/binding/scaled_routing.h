@@ -1,0 +1,62 @@
+// aten's scaled products, with aten's signatures. An empty answer leaves the call to aten, as it
+// does for every call that aten would refuse.
+#pragma once
+
+#include <ATen/ops/_scaled_mm_v2_ops.h>
+#include <c10/util/Metaprogramming.h>
+
+#include <optional>
+
+#include "binding/call.h"
+
+namespace mygemm::binding {
+
+/// As reason_to_leave, for torch._scaled_mm or torch._scaled_grouped_mm without fast accumulation.
+const char* reason_to_leave_scaled(const Call& call);
+
+namespace forms {
+
+using OptionalTensor = std::optional<at::Tensor>;
+using OptionalDtype = std::optional<at::ScalarType>;
+
+/// The type of _scaled_mm_v2's lists of scales, which differs between releases of PyTorch.
+using ScaleList = c10::guts::typelist::element_t<
+    2, c10::guts::function_traits<at::_ops::_scaled_mm_v2::schema>::parameter_types>;
+
+OptionalTensor scaled_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
+                         const at::Tensor& scale_b, const OptionalTensor& bias,
+                         const OptionalTensor& scale_result, OptionalDtype dtype, bool fast_sums);
+
+at::Tensor* scaled_mm_out(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
+                          const at::Tensor& scale_b, const OptionalTensor& bias,
+                          const OptionalTensor& scale_result, OptionalDtype dtype, bool fast_sums,
+                          at::Tensor& out);
+
+OptionalTensor scaled_mm_v2(const at::Tensor& a, const at::Tensor& b, ScaleList scale_a,
+                            at::IntArrayRef recipe_a, at::IntArrayRef swizzle_a, ScaleList scale_b,
+                            at::IntArrayRef recipe_b, at::IntArrayRef swizzle_b,
+                            const OptionalTensor& bias, OptionalDtype dtype,
+                            at::IntArrayRef contraction, bool fast_sums);
+
+at::Tensor* scaled_mm_v2_out(const at::Tensor& a, const at::Tensor& b, ScaleList scale_a,
+                             at::IntArrayRef recipe_a, at::IntArrayRef swizzle_a, ScaleList scale_b,
+                             at::IntArrayRef recipe_b, at::IntArrayRef swizzle_b,
+                             const OptionalTensor& bias, OptionalDtype dtype,
+                             at::IntArrayRef contraction, bool fast_sums, at::Tensor& out);
+
+OptionalTensor scaled_grouped_mm(const at::Tensor& a, const at::Tensor& b,
+                                 const at::Tensor& scale_a, const at::Tensor& scale_b,
+                                 const OptionalTensor& offs, const OptionalTensor& bias,
+                                 const OptionalTensor& scale_result, OptionalDtype dtype,
+                                 bool fast_sums);
+
+OptionalTensor scaled_grouped_mm_v2(const at::Tensor& a, const at::Tensor& b,
+                                    at::TensorList scale_a, at::IntArrayRef recipe_a,
+                                    at::IntArrayRef swizzle_a, at::TensorList scale_b,
+                                    at::IntArrayRef recipe_b, at::IntArrayRef swizzle_b,
+                                    const OptionalTensor& offs, const OptionalTensor& bias,
+                                    OptionalDtype dtype, at::IntArrayRef contraction,
+                                    bool fast_sums);
+
+}  // namespace forms
+}  // namespace mygemm::binding
