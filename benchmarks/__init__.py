@@ -2,6 +2,7 @@
 
 python -m benchmarks          our kernels against PyTorch's, suite by suite
 python -m benchmarks grouped  grouped products against torch._grouped_mm and DeepGEMM
+python -m benchmarks block    block-scaled and grouped fp8 against PyTorch's and DeepGEMM
 python -m benchmarks.models   whole steps of models, with routing and without
 python -m benchmarks.sweep    the planner's choice against the plans that it passed over
 python -m benchmarks.host     the wall time of an eager call

@@ -16,7 +16,7 @@ import torch
 from tqdm import tqdm
 
 import torch_gemm
-from benchmarks import grouped, quantized
+from benchmarks import block, grouped, quantized
 from benchmarks.chart import draw
 from benchmarks.compare import TURN_US, compare
 from benchmarks.faults import Watchdog
@@ -25,7 +25,7 @@ from benchmarks.shapes import add_selection_arguments, select_shapes
 from benchmarks.timing import add_timing_arguments, make_timer
 
 _DEFAULT_SUITES = ("large", "medium", "decode", "skinny", "unaligned", "batched")
-_OWN_COMMANDS = {"grouped": grouped.main, "quantized": quantized.main}
+_OWN_COMMANDS = {"block": block.main, "grouped": grouped.main, "quantized": quantized.main}
 _NO_GPU = (
     "No CUDA GPU was found, so none of torch_gemm's kernels can run. The suites are shrunk and\n"
     "run on CPU tensors, where both sides are PyTorch's own product: the times say nothing about\n"
@@ -38,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="python -m benchmarks",
         description=__doc__,
         epilog=f"With no SHAPES, these suites run: {', '.join(_DEFAULT_SUITES)}. The suites "
-        "grouped and quantized have options of their own: see python -m benchmarks grouped --help.",
+        "block, grouped and quantized have options of their own, as in: block --help.",
     )
     add_selection_arguments(parser)
     add = parser.add_argument

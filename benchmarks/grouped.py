@@ -21,6 +21,7 @@ import random
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -53,7 +54,7 @@ _COMPILE_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)
-class _Product:
+class Product:
     suite: str
     groups: int
     rows: int
@@ -76,12 +77,12 @@ class _Product:
         }[self.which]
         return Shape(self.suite, self.name, self.dtype, layout, 1, *sizes)
 
-    def shrunk(self) -> "_Product":
+    def shrunk(self) -> "Product":
         groups, rows = min(self.groups, 4), min(self.rows, 40)
         return dataclasses.replace(self, groups=groups, rows=rows, n=24, k=16)
 
 
-def _parse(text: str, suite: str = "custom") -> list[_Product]:
+def _parse(text: str, suite: str = "custom") -> list[Product]:
     sizes, *words = text.split(":")
     if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){3}", sizes):
         raise ValueError(f"{text!r} is neither a suite ({', '.join(_SUITES)}) nor GROUPSxROWSxNxK")
@@ -90,10 +91,10 @@ def _parse(text: str, suite: str = "custom") -> list[_Product]:
     groups, rows, n, k = map(int, sizes.split("x"))
     dtype = next((word for word in words if word in _DTYPES), "bf16")
     passes = [word for word in words if word in _PASSES] or _PASSES
-    return [_Product(suite, groups, rows, n, k, which, dtype) for which in passes]
+    return [Product(suite, groups, rows, n, k, which, dtype) for which in passes]
 
 
-def _select(word: str, shrink: bool) -> list[_Product]:
+def select(word: str, shrink: bool) -> list[Product]:
     suite, _, pattern = word.partition("/")
     if suite not in _SUITES:
         return _parse(word)
@@ -104,7 +105,7 @@ def _select(word: str, shrink: bool) -> list[_Product]:
     return [product.shrunk() if shrink else product for product in products]
 
 
-def _make_operands(product: _Product, device: torch.device) -> list[Operands]:
+def make_operands(product: Product, device: torch.device) -> list[Operands]:
     """Sets that share no data, and of which the calls together read `COLD_BYTES`."""
     groups, rows, n, k = product.groups, product.rows, product.n, product.k
     dtype, generator = FORMATS[product.dtype].dtype, random.Random(0)
@@ -139,6 +140,29 @@ def _pytorch(a: Tensor) -> Contender:
     return Contender("torch._grouped_mm", torch._grouped_mm, capturable=capturable)
 
 
+def import_deep_gemm() -> Any:
+    try:
+        return importlib.import_module("deep_gemm")
+    except ImportError as error:
+        raise NotSupportedError(f"DeepGEMM cannot be imported: {error}") from None
+
+
+def padded_groups(offs: Tensor, deep_gemm: Any) -> tuple[Tensor, Tensor]:
+    """In whole tiles: each row's group, or -1 for padding; and where the given rows go."""
+    tile = int(deep_gemm.get_mk_alignment_for_contiguous_layout())
+    labels = []
+    for group, (start, end) in enumerate(itertools.pairwise([0, *offs.tolist()])):
+        labels += [group] * (end - start) + [-1] * ((start - end) % tile)
+    layout = offs.new_tensor(labels)
+    return layout, (layout >= 0).nonzero()[:, 0]
+
+
+def with_rows_at(matrix: Tensor, places: Tensor, count: int) -> Tensor:
+    """Among zeros. They move as bytes, since PyTorch cannot place 8-bit floats."""
+    rows = matrix.flatten().view(torch.uint8).view(len(matrix), -1)
+    return rows.new_zeros(count, rows.shape[1]).index_copy_(0, places, rows).view(matrix.dtype)
+
+
 def _deepgemm(sets: Sequence[Operands]) -> tuple[Contender, list[Operands], Tensor]:
     """It wants groups padded to whole tiles, which is not timed.
 
@@ -147,19 +171,11 @@ def _deepgemm(sets: Sequence[Operands]) -> tuple[Contender, list[Operands], Tens
     a, b, _ = sets[0]
     if b.dim() == 2 or a.dtype != torch.bfloat16:
         raise NotSupportedError("DeepGEMM takes bf16, and its dw is another job: it adds in fp32")
-    try:
-        deep_gemm = importlib.import_module("deep_gemm")
-    except ImportError as error:
-        raise NotSupportedError(f"DeepGEMM cannot be imported: {error}") from None
-    tile = int(deep_gemm.get_mk_alignment_for_contiguous_layout())
+    deep_gemm = import_deep_gemm()
 
     def pad(a: Tensor, b: Tensor, offs: Tensor) -> tuple[Operands, Tensor]:
-        labels = []  # Each row's group, or -1 for padding.
-        for group, (start, end) in enumerate(itertools.pairwise([0, *offs.tolist()])):
-            labels += [group] * (end - start) + [-1] * ((start - end) % tile)
-        layout = offs.new_tensor(labels)
-        places = (layout >= 0).nonzero()[:, 0]
-        return (a.new_zeros(len(labels), a.shape[1]).index_copy_(0, places, a), b, layout), places
+        layout, places = padded_groups(offs, deep_gemm)
+        return (with_rows_at(a, places, len(layout)), b, layout), places
 
     def multiply(a: Tensor, b: Tensor, layout: Tensor) -> Tensor:
         result = a.new_empty(len(a), b.shape[2])
@@ -174,13 +190,13 @@ def _deepgemm(sets: Sequence[Operands]) -> tuple[Contender, list[Operands], Tens
 
 
 def _measure(
-    product: _Product, arguments: argparse.Namespace, timer: Timer, dog: Watchdog
+    product: Product, arguments: argparse.Namespace, timer: Timer, dog: Watchdog
 ) -> list[Row]:
     """The planner's choice against each peer, then each plan that is forced against PyTorch."""
     shape = product.dense
     first = Row(product.suite, product.name, str(shape), shape.flops)
     with dog.attempt(f"Preparing {product.name}", first.problems):
-        sets = _make_operands(product, timer.device)
+        sets = make_operands(product, timer.device)
         a, b, offs = sets[0]
         reference = GroupedReference(shape, a, b, offs)
         explanation = torch_gemm.explain(a, b, offs=offs)
@@ -273,7 +289,7 @@ def main(argv: Sequence[str]) -> int:
     has_gpu = torch.cuda.is_available()
     try:
         re.compile(arguments.plans or "")
-        products = [x for word in arguments.products or _SUITES for x in _select(word, not has_gpu)]
+        products = [x for word in arguments.products or _SUITES for x in select(word, not has_gpu)]
     except (ValueError, re.error) as error:
         parser.error(str(error))
     if arguments.seconds is None:

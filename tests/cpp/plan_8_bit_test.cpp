@@ -9,8 +9,10 @@
 #include "kernels/prepare/bytes/spec.h"
 #include "layout/k_slice.h"
 #include "planner/families.h"
+#include "planner/fusion.h"
 #include "planner/names.h"
 #include "planner/planner.h"
+#include "planner/routing.h"
 #include "planner/steps.h"
 #include "problems.h"
 
@@ -135,6 +137,104 @@ TEST(Scaled, BatchInvarianceFixesOneOrderForFp8) {
         EXPECT_EQ(plan.schedule.splits, first.schedule.splits) << name;
       }
     }
+  }
+}
+
+Problem with_blocks(Problem problem, Scale of_a, Scale of_b) {
+  problem = with_scales(problem);
+  problem.scale_a = of_a;
+  problem.scale_b = of_b;
+  return problem;
+}
+
+constexpr Scale kBlocks[] = {Scale::line_blocks, Scale::square_blocks};
+
+TEST(BlockScales, EveryPlanAppliesThemInItsSums) {
+  for (const Scale of_a : kBlocks) {
+    for (const Scale of_b : kBlocks) {
+      const Problem problem = with_blocks(product(DType::e4m3, 300, 700, 4000), of_a, of_b);
+      for (const auto& [name, plan] : explain(problem, kH100, {}).candidates) {
+        const Problem seen =
+            planner::kernel_problem(plan.transpose ? problem.transposed() : problem, plan);
+        EXPECT_TRUE(seen.has_block_scales()) << name;
+        if (plan.family == Family::naive) continue;
+        const hopper::Variant* variant = planner::hopper_variant(plan);
+        ASSERT_TRUE(variant != nullptr && variant->has_block_scales()) << name;
+        EXPECT_TRUE(variant->math == hopper::Math::fp8_lines ||
+                    seen.scale_b == Scale::square_blocks)
+            << name;
+        EXPECT_FALSE(variant->quantizes()) << name;
+      }
+    }
+  }
+}
+
+TEST(BlockScales, ALinearLayerIsOneLaunchOnHopperAndIsDequantisedElsewhere) {
+  for (const std::int64_t m : {1, 64, 4096}) {
+    const Problem problem = with_blocks(linear_layer(DType::e4m3, m, 7168, 2048),
+                                        Scale::line_blocks, Scale::square_blocks);
+    for (const Gpu& gpu : kGpus)
+      EXPECT_EQ(planner::should_fuse(problem, gpu.device, {}), gpu.device.has_wgmma) << gpu;
+    const Plan plan = choose(problem, kH100, {});
+    EXPECT_EQ(plan.family, Family::wgmma);
+    EXPECT_EQ(plan.scratch_bytes, 0);
+  }
+}
+
+TEST(BlockScales, PanelsStartAtWholeSquares) {
+  const Problem problem = with_blocks(product(DType::e4m3, 5000, 7000, 4000), Scale::square_blocks,
+                                      Scale::square_blocks);
+  Options options;
+  options.scratch_limit = 3 << 20;
+  const Plan plan = choose(problem, kH100, options);
+  EXPECT_EQ(plan.panel_k, problem.k);
+  const Problem oriented = plan.transpose ? problem.transposed() : problem;
+  EXPECT_TRUE(plan.panel_m < oriented.m || plan.panel_n < oriented.n);
+  EXPECT_TRUE(plan.panel_m == oriented.m || plan.panel_m % kScaleBlock == 0);
+  EXPECT_TRUE(plan.panel_n == oriented.n || plan.panel_n % kScaleBlock == 0);
+}
+
+Problem scaled_groups(Cut cut, Scale of_a, Scale of_b, std::int64_t k) {
+  Problem problem = with_blocks(linear_layer(DType::e4m3, 4000, 1536, k), of_a, of_b);
+  problem.batch = 32;
+  problem.cut = cut;
+  if (cut != Cut::n) problem.a.strides.batch = 0;
+  if (cut != Cut::m) problem.b.strides.batch = 0;
+  if (cut != Cut::k) problem.d.strides.batch = 0;
+  return problem;
+}
+
+TEST(ScaledGroups, HaveOneLaunchOnHopperUnlessKIsZero) {
+  Options invariant;
+  invariant.batch_invariant = true;
+  for (const Cut cut : {Cut::m, Cut::n, Cut::k}) {
+    for (const Scale scale :
+         {Scale::whole, Scale::vector, Scale::line_blocks, Scale::square_blocks}) {
+      const Problem problem =
+          scaled_groups(cut, is_in_blocks(scale) ? Scale::line_blocks : scale, scale, 2048);
+      EXPECT_TRUE(planner::should_fuse(problem, kH100, {}));
+      EXPECT_FALSE(planner::should_fuse(problem, kA100, {}));
+      EXPECT_FALSE(planner::should_fuse(scaled_groups(cut, scale, scale, 0), kH100, {}));
+      EXPECT_EQ(planner::should_fuse(problem, kH100, invariant), cut != Cut::k);
+      EXPECT_EQ(choose(problem, kH100, invariant).family, Family::wgmma);
+      for (const auto& [name, plan] : explain(problem, kH100, {}).candidates) {
+        EXPECT_EQ(plan.family, Family::wgmma) << name;
+        EXPECT_EQ(plan.scratch_bytes, 0) << name;
+        EXPECT_EQ(plan.transpose, cut == Cut::n) << name;
+      }
+    }
+  }
+}
+
+TEST(Scaled, OnlyALargeDenseProductWithFastSumsIsLeftToPyTorch) {
+  const Problem large = with_scales(linear_layer(DType::e4m3, 4096, 4096, 4096));
+  EXPECT_EQ(planner::reason_to_decline(large, kH100, {}), nullptr);
+  EXPECT_NE(planner::reason_to_decline_fast_sums(large), nullptr);
+  for (const Problem& problem : {with_scales(linear_layer(DType::e4m3, 128, 7168, 16384)),
+                                 with_scales(linear_layer(DType::e4m3, 1024, 1024, 1024)),
+                                 scaled_groups(Cut::m, Scale::vector, Scale::vector, 4096)}) {
+    EXPECT_EQ(planner::reason_to_decline(problem, kH100, {}), nullptr) << describe(problem);
+    EXPECT_EQ(planner::reason_to_decline_fast_sums(problem), nullptr) << describe(problem);
   }
 }
 

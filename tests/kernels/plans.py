@@ -17,11 +17,15 @@ LAYER_VARIANTS = {
     name
     for name in VARIANTS
     if re.search("_grouped_ga|_w[48]_grouped|_(activated|gate_backward|exponential)$", name)
+    or name.endswith("_fp8_squares_gated")
 }
 #: These take only symmetric products, only gated ones, and only grouped ones.
 TRIANGLE_VARIANTS = {name for name in VARIANTS if name.endswith("_triangle")}
 GATED_VARIANTS = {name for name in VARIANTS if name.endswith("_gated")} - LAYER_VARIANTS
-GROUPED_VARIANTS = {name for name in VARIANTS if "_grouped" in name} - LAYER_VARIANTS
+GROUPED_VARIANTS = {x for x in VARIANTS if "_grouped" in x and "_fp8" not in x} - LAYER_VARIANTS
+#: These take only block scales, and only scaled groups.
+BLOCK_VARIANTS = {name for name in VARIANTS if re.search("_fp8_(squares|lines)$", name)}
+SCALED_GROUPED_VARIANTS = {name for name in VARIANTS if re.search("_fp8.*_grouped$", name)}
 
 # On the CPU a test runs PyTorch's own product, which checks the test's expectations.
 TARGETS = (

@@ -37,6 +37,7 @@ from .quantized_weights import (
     quantized_layer,
     random_weight,
 )
+from .scaled_products import BLOCK_RECIPES, LINE_RECIPES, ScaledProduct
 
 TILES = (8, 16, 32, 64, 96, 128, 160, 192, 224, 256)
 #: Sums of this many terms, times alpha or two scales, still fit float32's 24 bits.
@@ -239,9 +240,8 @@ def random_offsets(random, groups, length):
     return offsets
 
 
-def grouped(random, device):
-    number_format = random.choice((BF16, FP16) if random.randrange(2) else REAL_FORMATS)
-    dtype, options = number_format.result_dtype, number_format.options
+def random_groups(random):
+    """How many, the length of the axis that they share, and the other two."""
     # The most groups, places along the cut axis, and along each of the other two.
     regimes = {(8, 600, 300): 10, (40, 20, 300): 3, (300, 3000, 24): 2, (24, 3500, 600): 1}
     ((groups, length, other),) = random.choices(list(regimes), regimes.values())
@@ -249,7 +249,13 @@ def grouped(random, device):
         log_uniform(random, groups) if random.randrange(50) else 0,
         extent(random, length),
     )
-    others = extent(random, other), extent(random, other)
+    return groups, length, (extent(random, other), extent(random, other))
+
+
+def grouped(random, device):
+    number_format = random.choice((BF16, FP16) if random.randrange(2) else REAL_FORMATS)
+    dtype, options = number_format.result_dtype, number_format.options
+    groups, length, others = random_groups(random)
     *sizes, bias_size = operand_sizes(random.choice(CUTS), groups, length, others)
     a, b = (random_view(random, size, number_format.dtype, device) for size in sizes)
     bias = random_view(random, bias_size, dtype, device) if random.randrange(3) == 0 else None
@@ -258,6 +264,34 @@ def grouped(random, device):
     run = partial(torch_gemm.grouped_mm, a, b, bias=bias, **options)
     expected = exact_grouped(a, b, offsets, bias, dtype)
     return Call("grouped_mm", a, b, expected, run, options, {"bias": bias, "offsets": offsets[:12]})
+
+
+def scaled_call(random, device, recipe, sizes, offsets=None, bias=None):
+    """The scales are small integers too, and lie in any order."""
+    options = {"bias": bias, "out_dtype": random.choice(SCALED_RESULTS)}
+    dtypes, values = random.choices(FP8, k=2), partial(random_view, random)
+    product = ScaledProduct.random(recipe, sizes, device, offsets, dtypes, values, **options)
+    name = "scaled_grouped_mm" if product.is_grouped else "scaled_mm"
+    others = {"recipe": recipe, "bias": bias, "offsets": offsets and offsets[:12]}
+    return Call(name, product.a, product.b, product.exact(), product.run, product.options, others)
+
+
+def block(random, device):
+    batch, m, n, k = random_shape(random, batched=random.randrange(8) == 0)
+    k += random.choice((0, 128, 128, 128))  # One block is a scale for each line.
+    bias = random_view(random, (n,), random.choice(SCALED_RESULTS), device)
+    recipe, sizes = random.choice(BLOCK_RECIPES), ((*batch, m, k), (k, n))
+    return scaled_call(random, device, recipe, sizes, bias=random.choice((bias, None)))
+
+
+def scaled_grouped(random, device):
+    recipe = random.choice(BLOCK_RECIPES * 2 + LINE_RECIPES)
+    if random.randrange(8) == 0:
+        batch, m, n, k = random_shape(random, batched=True)
+        return scaled_call(random, device, recipe, ((*batch, m, k), (*batch, k, n)))
+    groups, length, others = random_groups(random)
+    sizes = operand_sizes(random.choice(CUTS), groups, length, others)[:2]
+    return scaled_call(random, device, recipe, sizes, random_offsets(random, groups, length))
 
 
 def quantized(random, device):
@@ -343,7 +377,7 @@ def routed_in_place(random, device):
 
 KINDS = {plain: 2, into_out: 7, with_c: 4, linear: 2, scaled: 2, routed_in_place: 1}
 KINDS |= {symmetric: 2, gram: 1, gated: 2, grouped: 4, experts: 1}
-KINDS |= {quantized: 4, quantized_experts: 1}
+KINDS |= {quantized: 4, quantized_experts: 1, block: 3, scaled_grouped: 3}
 
 
 def random_call(random, device, only=None):

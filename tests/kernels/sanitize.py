@@ -26,7 +26,9 @@ TESTS = {
     "grouped": "test_each_grouped_variant.py",
     "training": "test_each_fused_epilogue.py",
     "quantized": "test_quantized.py",
+    "block": "test_each_block_variant.py",
 }
+FAMILIES_OF = {"quantized": DECODING_FAMILIES, "block": ("naive", "wgmma")}
 
 
 def command(tool, family, only=None):
@@ -44,7 +46,7 @@ def command(tool, family, only=None):
 
 def run(tool, family, only, folder, seconds):
     """The verdict: clean, FAILED, TIMED OUT, or skipped if no test of the family runs here."""
-    if only == "quantized" and family not in DECODING_FAMILIES:
+    if family not in FAMILIES_OF.get(only, FAMILIES):
         return "skipped"
     log = folder / f"{tool}-{family}.log"
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
@@ -73,7 +75,7 @@ def main(argv=None):
         "--only",
         choices=TESTS,
         help="grouped is grouped_mm and experts, training the fused MLP and loss, quantized such "
-        "weights, and dense the rest",
+        "weights, block fp8 with block scales or groups, and dense the rest",
     )
     add("--jobs", type=int, default=os.cpu_count() or 1, help="processes at once")
     add("--seconds", type=float, default=1800, help="the limit of each (default: %(default)s)")

@@ -24,6 +24,8 @@ def test_the_command(capsys):
     ("kind", "operator"),
     [
         ("grouped", "grouped_mm"),
+        ("block", "scaled_mm"),
+        ("scaled_grouped", "scaled_grouped_mm"),
         ("experts", "experts"),
         ("quantized", "quantized_linear"),
         ("quantized_experts", "experts"),

@@ -42,6 +42,7 @@ def test_no_process_starts_for_a_family_that_takes_no_quantized_weights(tmp_path
         ("memcheck", "mma", None, 8),
         ("memcheck", "wgmma", "quantized", 2),
         ("initcheck", "wgmma", "grouped", 1),
+        ("memcheck", "wgmma", "block", 2),
     ],
 )
 def test_a_family_is_selected_alone_though_its_name_ends_anothers(tool, family, only, count):

@@ -102,7 +102,8 @@ def assert_is_left(form, product, **options):
     """It raises if aten does."""
     with torch_gemm.enabled(force=True):
         result = outcome(form, product, **options)
-    assert routed_calls() == 0
+    # On the CPU, aten's own kernel calls mm.
+    assert all(record.operator == "mm" for record in torch_gemm.routing_report(reset=True).routed)
     assert (result is None) == (outcome(form, product, **options) is None)
 
 

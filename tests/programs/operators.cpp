@@ -68,6 +68,11 @@ int main() {
   const at::Tensor rows = wide[0], columns = wide[1], bias = wide[2];
   TORCH_CHECK(mygemm::scaled_mm(bytes, bytes, rows, columns, bias, at::kFloat)
                   .equal(wide.mm(wide) * rows.unsqueeze(1) * columns + bias));
+  TORCH_CHECK(mygemm::scaled_mm(bytes, bytes, 0.5, 4, {}, at::kFloat).equal(2 * wide.mm(wide)));
+  const at::Tensor fp8 = wide.to(at::kFloat8_e4m3fn);
+  TORCH_CHECK(mygemm::scaled_grouped_mm(fp8, fp8.expand({2, 5, 5}), rows, columns.expand({2, 5}),
+                                        ends + 2, at::kFloat)
+                  .equal(mygemm::scaled_mm(fp8, fp8, rows, columns, {}, at::kFloat)));
 
   const at::Tensor narrow = random({3, 3}).to(at::kBFloat16);
   TORCH_CHECK(mygemm::mm(narrow, narrow, at::kFloat).scalar_type() == at::kFloat);
