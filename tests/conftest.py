@@ -36,3 +36,14 @@ def device(request):
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def pretrained():
+    """The folder of a small chat model."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    hub = pytest.importorskip("huggingface_hub")
+    try:  # Unlike from_pretrained, this gives up at once where there is no network.
+        return hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")

@@ -65,16 +65,14 @@ def test_generated_tokens(family, device):
     assert ours.equal(plain.generate(tokens(device), max_new_tokens=6, do_sample=False))
 
 
-def test_a_pretrained_model():
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    hub = pytest.importorskip("huggingface_hub")
-    try:  # Unlike from_pretrained, this gives up at once where there is no network.
-        folder = hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
-    except OSError as error:
-        pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).train()
+def test_a_pretrained_model(pretrained):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        pretrained, dtype=torch.float32
+    ).train()
     text = "The product of two matrices has a row for each row of the first."
-    ids = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt").input_ids
+    ids = transformers.AutoTokenizer.from_pretrained(pretrained)(
+        text, return_tensors="pt"
+    ).input_ids
     expected = train_step(model, ids)
     optimize(model)
     with fuses(model.config.num_hidden_layers, 1):
