@@ -173,20 +173,22 @@ class Promoted {
     pipeline.wait_full(reader.at);
 #pragma unroll 1
     do {
-      trimmer.trim(pipeline.shared.stages[reader.at.stage]);
+      const int stage = reader.at.stage;
+      trimmer.trim(pipeline.shared.stages[stage]);
       float part[1][kCols / 2];
 #pragma unroll
       for (int col = 0; col < Tile::kN; col += kCols) {
         ptx::wgmma_fence();
         step.issue(part, /*accumulate=*/0, col);
         ptx::wgmma_commit();
-        const auto factors = factors_of<Step, kCols>(reader, reader.at.stage, lane, col);
         if (col == 0) pipeline.release(previous_stage, lane, previous_stage >= 0);
         if (col + kCols == Tile::kN) {
-          previous_stage = reader.at.stage;
+          previous_stage = stage;
           step.advance(reader.at);
           if (steps > 1) pipeline.wait_full(reader.at);
         }
+        // Any earlier, the compiler would wait for the scales between two of the instructions.
+        const auto factors = factors_of<Step, kCols>(reader, stage, lane, col);
         ptx::wgmma_wait<0>();
         add(part, factors, sums, col);
       }
