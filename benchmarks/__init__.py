@@ -4,6 +4,7 @@ python -m benchmarks          our kernels against PyTorch's, suite by suite
 python -m benchmarks grouped  grouped products against torch._grouped_mm and DeepGEMM
 python -m benchmarks.models   whole steps of models, with routing and without
 python -m benchmarks.sweep    the planner's choice against the plans that it passed over
+python -m benchmarks.tuning   what routing by a tuning file gains, and what it misses
 python -m benchmarks.host     the wall time of an eager call
 python -m benchmarks.scaling  time and scratch memory when one size is ten times the usual
 python -m benchmarks.error    each float32 precision's error against K

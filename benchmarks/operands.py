@@ -7,11 +7,9 @@ import torch
 from benchmarks.formats import FORMATS
 from benchmarks.shapes import Shape
 from benchmarks.timing import COLD_BYTES
+from torch_gemm._timing import copy_spacing
 
 Pair = tuple[torch.Tensor, torch.Tensor]
-
-# Each copy starts where a tensor of its own could: PyTorch's allocator aligns to this.
-_ALIGNMENT = 512
 
 
 def make_operands(shape: Shape, device: torch.device, max_sets: int) -> list[Pair]:
@@ -27,8 +25,7 @@ def _matrices(
 ) -> tuple[torch.Tensor, ...]:
     dtype = FORMATS[shape.dtype].dtype
     elements = shape.batch * rows * columns
-    step = _ALIGNMENT // dtype.itemsize
-    size = (sets, math.ceil(elements / step) * step)
+    size = (sets, copy_spacing(elements, dtype))
     # Never zeros or small integers: they draw less power, and the clock rises.
     if FORMATS[shape.dtype].is_integer:
         limits = torch.iinfo(dtype)

@@ -415,7 +415,7 @@ def simulated_gpu(monkeypatch):
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.Tensor, "neg_", small_kernel)
-    monkeypatch.setattr(timing, "COLD_BYTES", 4)
+    monkeypatch.setattr(torch_gemm._timing, "COLD_BYTES", 4)
     return gpu
 
 

@@ -41,7 +41,8 @@ def run_example(example, device):
     "example",
     [pytest.param(text, id=page.name) for page in PAGES for text in examples(page)],
 )
-def test_example_runs(example, device):
+def test_example_runs(example, device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # An example may write a file.
     assert run_example(example, device)["torch_gemm"] is torch_gemm
 
 
@@ -58,7 +59,7 @@ def test_the_readmes_example_is_right(device):
 def commands(page):
     """The modules that the page runs, each with its arguments as a shell would pass them."""
     for module, line in re.findall(
-        r"python -m ((?:benchmarks|tests)[\w.]*)([^`#\n]*)", page.read_text()
+        r"python -m ((?:benchmarks|tests|torch_gemm)[\w.]*)([^`#\n]*)", page.read_text()
     ):
         words = line.replace("<shape>", "8x8x8")
         script = f"dtype=tf32; like=tiny; for word in {words}; do echo $word; done"

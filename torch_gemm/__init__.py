@@ -31,16 +31,10 @@ from torch_gemm._optimize import (
 from torch_gemm._quantize import load_quantized, quantize
 from torch_gemm._quantized_layers import QuantizedLinear
 from torch_gemm._quantized_weight import QuantizedWeight, quantized_linear
-from torch_gemm._routing import (
-    RoutingRecord,
-    RoutingReport,
-    disable,
-    enable,
-    enabled,
-    is_enabled,
-    routing_report,
-)
+from torch_gemm._routing import disable, enable, enabled, is_enabled
+from torch_gemm._routing_report import RoutingRecord, RoutingReport, routing_report
 from torch_gemm._settings import batch_invariant, is_batch_invariant, set_batch_invariant
+from torch_gemm._tuning import tuning
 from torch_gemm._version import __version__ as __version__
 
 __all__ = [
@@ -85,6 +79,7 @@ __all__ = [
     "scaled_mm",
     "set_batch_invariant",
     "symmetric_mm",
+    "tuning",
 ]
 
 _library.load()

@@ -43,6 +43,8 @@ class Explanation:
     refusals: tuple[Refusal, ...]
     declined_for: str | None = None
     """Why :func:`enable` would leave PyTorch's own form of the product to PyTorch."""
+    tuned_kernel: str | None = None
+    """The plan that :func:`enable` would take from its tuning file, in place of `kernel`."""
 
     @property
     def routed(self) -> bool:
@@ -96,12 +98,14 @@ def explain(
     The answer follows autocast, PyTorch's TF32 setting and :func:`batch_invariant`. Arguments that
     the product would refuse raise the same error here.
     """
-    family, summary, names, microseconds, scratch_bytes, refused, reasons, declined_for = (
+    family, summary, names, microseconds, scratch_bytes, refused, reasons, declined_for, tuned = (
         torch.ops.mygemm._explain(
             a, b, scale_a, scale_b, out_dtype, precision, kernel, symmetric, c, up, offs
         )
     )
     routing = f"leaves it: {declined_for}" if declined_for else "takes it"
+    if tuned:
+        routing += f", with the tuning file's {tuned}"
     return Explanation(
         kernel=names[0] if names else family,
         family=family,
@@ -109,6 +113,7 @@ def explain(
         candidates=tuple(map(Candidate, names, microseconds, scratch_bytes)),
         refusals=tuple(map(Refusal, refused, reasons)),
         declined_for=declined_for,
+        tuned_kernel=tuned,
     )
 
 

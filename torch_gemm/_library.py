@@ -26,6 +26,12 @@ def load() -> None:
         raise ImportError(f"torch_gemm could not load its library: {cause}. {_remedy()}") from error
 
 
+def architectures() -> list[str]:
+    """Those in the library, such as "90-real" for machine code and "80-virtual" for PTX."""
+    listed = json.loads(_BUILD_RECORD.read_text())["architectures"]
+    return listed.split(";") if listed else []
+
+
 def _check_pytorch(record: dict[str, str]) -> None:
     # PyTorch has no stable C++ ABI. Under another release the library fails on an undefined
     # symbol at best, and misreads a structure at worst.

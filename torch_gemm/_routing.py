@@ -1,14 +1,18 @@
-"""Routes PyTorch's own CUDA products to our kernels, and reports on them."""
+"""Routes PyTorch's own CUDA products to our kernels."""
 
+import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
+from torch_gemm import _tuning_file
 from torch_gemm._operators import Precision
 from torch_gemm._settings import call_untraced, check_bool
+from torch_gemm._tuning_file import Gpu, PathLike, TuningFile
 
 
 @dataclass(eq=False)
@@ -16,6 +20,7 @@ class _Setting:
     enabled: bool = False
     force: bool = False
     precision: Precision | None = None
+    tuning: TuningFile | None = None
 
 
 # The process's own setting, then one for each open block. The last counts. A block removes its own
@@ -23,24 +28,62 @@ class _Setting:
 _settings = [_Setting()]
 _lock = threading.Lock()
 
+# The file that the library holds. It stays there through a block that does not use it.
+_installed: TuningFile | None = None
+_recording = False
+
 # Tests set this, to send CPU products through the same overrides.
 _cpu_too = False
 
 
+def visible_gpus() -> dict[int, Gpu]:
+    return _tuning_file.visible_gpus(_cpu_too)
+
+
 def _apply(setting: _Setting) -> None:
     """Raises for an unknown precision, with nothing changed. So it comes before the bookkeeping."""
-    torch.ops.mygemm._set_routing(setting.enabled, setting.force, _cpu_too, setting.precision)
+    global _installed
+    file = setting.tuning
+    torch.ops.mygemm._set_routing(
+        setting.enabled, setting.force, _cpu_too, setting.precision, file is not None, _recording
+    )
+    if file and file is not _installed:
+        _tuning_file.install(file, [at for at, gpu in visible_gpus().items() if gpu == file.gpu])
+        _installed = file
 
 
-def _change(enabled: bool, force: bool, precision: Precision | None) -> None:
+def set_recording(recording: bool) -> None:
+    """Lets routing see the products, whether or not it may take them."""
+    global _recording
     with _lock:
-        _apply(_Setting(enabled, force, precision))
+        if recording and _recording:
+            raise RuntimeError("another tuning() block is open, and a process can have only one")
+        _recording = recording
+        _apply(_settings[-1])
+
+
+def _load(path: PathLike | None, stacklevel: int) -> TuningFile | None:
+    if path is None:
+        return None
+    file = _tuning_file.read(path)
+    if complaint := file.complaint(visible_gpus().values()):
+        warnings.warn(complaint, stacklevel=stacklevel + 2)  # Past this and call_untraced.
+    return file
+
+
+def _change(enabled: bool, force: bool, precision: Precision | None, path: PathLike | None) -> None:
+    file = _load(path, stacklevel=3)
+    with _lock:
+        _apply(_Setting(enabled, force, precision, file))
         current = _settings[-1]
         current.enabled, current.force, current.precision = enabled, force, precision
+        current.tuning = file
 
 
-def _open(enabled: bool, force: bool, precision: Precision | None) -> _Setting:
-    setting = _Setting(enabled, force, precision)
+def _open(
+    enabled: bool, force: bool, precision: Precision | None, path: PathLike | None
+) -> _Setting:
+    setting = _Setting(enabled, force, precision, _load(path if enabled else None, stacklevel=4))
     with _lock:
         _apply(setting)
         _settings.append(setting)
@@ -53,13 +96,17 @@ def _close(setting: _Setting) -> None:
         _apply(_settings[-1])
 
 
-def _check_options(force: object, precision: object) -> None:
+def _check_options(force: object, precision: object, tuning: object) -> None:
     check_bool("force", force)
     if precision is not None and not isinstance(precision, str):
         raise TypeError(f"precision must be None or a name such as 'ieee', not {precision!r}")
+    if tuning is not None and not isinstance(tuning, str | os.PathLike):
+        raise TypeError(f"tuning must be None or the path of a tuning file, not {tuning!r}")
 
 
-def enable(*, force: bool = False, precision: Precision | None = None) -> None:
+def enable(
+    *, force: bool = False, precision: Precision | None = None, tuning: PathLike | None = None
+) -> None:
     """Routes PyTorch's CUDA products to our kernels, on every thread, forward and backward.
 
     A few classes of product stay with PyTorch, which is faster on them; :func:`routing_report`
@@ -71,14 +118,16 @@ def enable(*, force: bool = False, precision: Precision | None = None) -> None:
         precision: The least accuracy of PyTorch's float32 and complex64 products, in place of its
             TF32 setting. One that PyTorch would make less exact is always routed. Calls of this
             package's own operators keep their own ``precision``.
+        tuning: A file that :func:`tuning` has written, which is read now. It decides the products
+            that it has, on the kind of GPU that it names, unless :func:`batch_invariant` is on.
     """
-    _check_options(force, precision)
-    call_untraced(_change, True, force, precision)
+    _check_options(force, precision, tuning)
+    call_untraced(_change, True, force, precision, tuning)
 
 
 def disable() -> None:
     """Gives PyTorch its own kernels back."""
-    call_untraced(_change, False, False, None)
+    call_untraced(_change, False, False, None, None)
 
 
 def is_enabled() -> bool:
@@ -88,7 +137,11 @@ def is_enabled() -> bool:
 
 @contextmanager
 def enabled(
-    enabled: bool = True, *, force: bool = False, precision: Precision | None = None
+    enabled: bool = True,
+    *,
+    force: bool = False,
+    precision: Precision | None = None,
+    tuning: PathLike | None = None,
 ) -> Iterator[None]:
     """As :func:`enable`, or with False as :func:`disable`, until the block ends.
 
@@ -96,75 +149,9 @@ def enabled(
     exception too. A CUDA graph keeps the kernels that were chosen when it was captured.
     """
     check_bool("enabled", enabled)
-    _check_options(force, precision)
-    setting = call_untraced(_open, enabled, force, precision)
+    _check_options(force, precision, tuning)
+    setting = call_untraced(_open, enabled, force, precision, tuning)
     try:
         yield
     finally:
         call_untraced(_close, setting)
-
-
-@dataclass(frozen=True)
-class RoutingRecord:
-    """The calls of one operator on one shape that met the same fate."""
-
-    operator: str
-    dtype: torch.dtype
-    layout: str
-    """A letter for each operand: ``n`` is row-major, ``t`` column-major and ``s`` neither."""
-    batch: int
-    m: int
-    n: int
-    k: int
-    calls: int
-    kernel: str | None
-    """The plan that ran the latest call, or None if the calls were declined."""
-    reason: str | None
-    """Why the calls were left to PyTorch, or None if they were routed."""
-
-    def __str__(self) -> str:
-        batch = f"{self.batch} of " if self.batch != 1 else ""
-        dtype = str(self.dtype).removeprefix("torch.")
-        shape = f"{batch}{self.m}x{self.n}x{self.k} {self.layout} {dtype}"
-        return f"{self.calls:8}  {self.operator:<8} {shape:<36} {self.reason or self.kernel}"
-
-
-@dataclass(frozen=True)
-class RoutingReport:
-    """What routing has done, the most calls first. ``str()`` gives a table."""
-
-    routed: tuple[RoutingRecord, ...]
-    declined: tuple[RoutingRecord, ...]
-    unlisted_calls: int
-    """Calls of new shapes after the report had grown to 4096 records."""
-
-    def __str__(self) -> str:
-        lines = []
-        for title, records in (("Routed", self.routed), ("Left to PyTorch", self.declined)):
-            calls = sum(record.calls for record in records)
-            lines += [f"{title}: {calls} call{'s' * (calls != 1)}", *map(str, records)]
-        if self.unlisted_calls:
-            lines.append(f"Not listed: {self.unlisted_calls} more")
-        return "\n".join(lines)
-
-
-def routing_report(*, reset: bool = False) -> RoutingReport:
-    """Lists the shapes that have been routed and declined, with counts and reasons.
-
-    Args:
-        reset: Start counting afresh after this report.
-    """
-    words, numbers, unlisted_calls = call_untraced(torch.ops.mygemm._routing_report, reset)
-    records = sorted(map(_record, words, numbers), key=lambda record: -record.calls)
-    return RoutingReport(
-        routed=tuple(record for record in records if not record.reason),
-        declined=tuple(record for record in records if record.reason),
-        unlisted_calls=unlisted_calls,
-    )
-
-
-def _record(words: list[str], numbers: list[int]) -> RoutingRecord:
-    operator, dtype, layout, kernel, reason = words
-    batch, m, n, k, calls = numbers
-    fate = (None, reason) if reason else (kernel, None)
-    return RoutingRecord(operator, getattr(torch, dtype), layout, batch, m, n, k, calls, *fate)

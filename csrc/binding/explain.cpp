@@ -22,15 +22,18 @@ namespace {
 using Strings = std::vector<std::string>;
 
 /// A schema cannot return records, so an Explanation crosses as the family, the summary, three
-/// columns of candidates, two of refusals, and why routing would decline the product.
+/// columns of candidates, two of refusals, why routing would decline the product, and the plan that
+/// a tuning file would give it.
 using ExplanationColumns =
     std::tuple<std::string, std::string, Strings, std::vector<double>, std::vector<std::int64_t>,
-               Strings, Strings, std::optional<std::string>>;
+               Strings, Strings, std::optional<std::string>, std::optional<std::string>>;
 
-ExplanationColumns to_columns(const planner::Explanation& explanation, const char* declined_for) {
+ExplanationColumns to_columns(const planner::Explanation& explanation, const Verdict& verdict) {
   ExplanationColumns columns;
-  auto& [family, summary, names, microseconds, scratch_bytes, refused, reasons, declined] = columns;
-  if (declined_for != nullptr) declined = declined_for;
+  auto& [family, summary, names, microseconds, scratch_bytes, refused, reasons, declined, tuned] =
+      columns;
+  if (verdict.reason != nullptr) declined = verdict.reason;
+  if (!verdict.options.kernel.empty()) tuned = verdict.options.kernel;
   family = explanation.family;
   summary = explanation.summary;
   for (const planner::Candidate& candidate : explanation.candidates) {
@@ -72,14 +75,14 @@ planner::Explanation weigh_plans(const Call& call) {
   refuse_device(call);
 }
 
-ExplanationColumns explain_call(const Call& call) {
+ExplanationColumns explain_call(const Call& call, bool conjugated = false) {
   const planner::Explanation explanation = weigh_plans(call);
-  return to_columns(explanation, reason_to_leave(call));
+  return to_columns(explanation, verdict_on(call, conjugated));
 }
 
 /// Follows `matmul` on tensors without memory, so that an operand's copy is left unfilled too.
 ExplanationColumns explain_folded(const at::Tensor& a, const at::Tensor& b,
-                                  const Keywords& keywords) {
+                                  const Keywords& keywords, bool conjugated) {
   check_dense("matmul", a, "a");
   check_dense("matmul", b, "b");
   const auto outline = [](const at::Tensor& operand) {
@@ -96,7 +99,8 @@ ExplanationColumns explain_folded(const at::Tensor& a, const at::Tensor& b,
                                      : operand.new_empty_strided(shape.sizes(), shape.strides());
   };
   return explain_call(
-      folded.on(like(folded.a, outlines[0], a), like(folded.b, outlines[1], b), kNoTensor));
+      folded.on(like(folded.a, outlines[0], a), like(folded.b, outlines[1], b), kNoTensor),
+      conjugated);
 }
 
 /// Follows `multiply`, but leaves a weight's copy unfilled.
@@ -137,14 +141,16 @@ ExplanationColumns explain(const at::Tensor& a, const at::Tensor& b,
   }
   const bool is_one_product =
       a.dim() == b.dim() && (a.dim() == 2 || (a.dim() == 3 && a.size(0) == b.size(0)));
+  const bool conjugated = a.is_conj() || b.is_conj();
   if (!symmetric && !is_one_product)
-    return explain_folded(as_received(a), as_received(b), keywords);
+    return explain_folded(as_received(a), as_received(b), keywords, conjugated);
   const Operator op = symmetric ? Operator::symmetric_mm : operator_for(a.dim(), /*with_c=*/false);
   Call given{op, a, b, keywords};
   if (a.is_cuda() && a.is_complex() && a.dim() == rank_of(op) && b.dim() == a.dim()) {
     given.structure = structure_of(given);
   }
-  return explain_call(given.on(as_received(a), as_received(b), as_received(tensor_or_none(c))));
+  return explain_call(given.on(as_received(a), as_received(b), as_received(tensor_or_none(c))),
+                      conjugated);
 }
 
 }  // namespace
@@ -154,7 +160,7 @@ TORCH_LIBRARY_FRAGMENT(mygemm, library) {
   library.def(
       "_explain(Tensor a, Tensor b, Tensor? scale_a, Tensor? scale_b, int? out_dtype, "
       "str? precision, str? kernel, bool symmetric=False, Tensor? c=None, Tensor? up=None, "
-      "Tensor? offs=None) -> (str, str, str[], float[], int[], str[], str[], str?)",
+      "Tensor? offs=None) -> (str, str, str[], float[], int[], str[], str[], str?, str?)",
       &explain);
   for (const c10::DispatchKey view : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
     library.impl("_explain", torch::dispatch(view, torch::CppFunction::makeFallthrough()));

@@ -11,16 +11,20 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <stdexcept>
 
 #include "binding/checks.h"
 #include "binding/describe.h"
 #include "binding/scratch.h"
 #include "binding/settings.h"
+#include "planner/planner.h"
 #include "planner/routing.h"
 #include "runtime/gemm.h"
 #include "runtime/passes.h"
 #include "runtime/plan_cache.h"
+#include "runtime/plan_key.h"
+#include "runtime/shared_cache.h"
 
 namespace mygemm::binding {
 namespace {
@@ -56,8 +60,7 @@ void run_on_current_gpu(const char* op, const Call& call, const Problem& problem
   const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device.index());
   CachedScratch scratch(device.index(), stream);
   const runtime::Context context{device.index(), stream, reserved_sms(), &scratch,
-                                 at::globalContext().deterministicAlgorithms() &&
-                                     !at::globalContext().deterministicAlgorithmsWarnOnly()};
+                                 is_deterministic()};
   try {
     reporting_refusals(op, [&] { runtime::gemm(problem, operands, options_of(call), context); });
   } catch (const runtime::NoScratch& error) {
@@ -118,6 +121,26 @@ Device known_gpu(c10::Device device) {
 const char* reason_to_decline_on_gpu(c10::Device device, const Problem& problem,
                                      const Options& options) {
   return planner::reason_to_decline(problem, known_gpu(device), options);
+}
+
+bool can_run_on_gpu(c10::Device device, const Problem& problem, const Options& options) {
+  constexpr std::size_t kRemembered = 16384;
+  constexpr std::int64_t kRefused = -1;
+  // Never destroyed, since a thread may still multiply while the process exits.
+  static auto* const scratch_bytes =
+      new runtime::SharedCache<runtime::PlanKey, std::int64_t, runtime::PlanKey::Hash>(kRemembered);
+  const CurrentGpu current(device);
+  const runtime::PlanKey key(problem, options, runtime::current_context_id(), reserved_sms());
+  std::optional<std::int64_t> bytes = scratch_bytes->find(key);
+  if (!bytes) {
+    if (known_gpu(device).capability == 0) return false;
+    const std::optional<Plan> plan = planner::try_choose(problem, describe_gpu(device), options);
+    bytes = plan ? plan->scratch_bytes : kRefused;
+    scratch_bytes->insert(key, *bytes);
+  }
+  // In deterministic mode a shortage may not change the plan, and with it the bits.
+  return *bytes != kRefused &&
+         (is_deterministic() || *bytes <= CachedScratch(device.index(), nullptr).at_hand());
 }
 
 Plan plan_on_gpu(c10::Device device, const Problem& problem, const Options& options) {

@@ -33,6 +33,10 @@ Device known_gpu(c10::Device device);
 const char* reason_to_decline_on_gpu(c10::Device device, const Problem& problem,
                                      const Options& options);
 
+/// Whether a call made now has the plan that the options name, and can expect its scratch memory.
+/// The planner is asked once, whatever it answers.
+bool can_run_on_gpu(c10::Device device, const Problem& problem, const Options& options);
+
 /// The plan that a call made now would run.
 Plan plan_on_gpu(c10::Device device, const Problem& problem, const Options& options);
 

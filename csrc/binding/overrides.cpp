@@ -161,7 +161,8 @@ std::vector<Override>& the_overrides() {
 }
 
 bool is_wanted(DispatchKey key, const Routing& routing) {
-  return key == DispatchKey::CPU ? routing.covers(c10::kCPU) : routing.enabled;
+  if (c10::isAliasDispatchKey(key)) return routing.enabled;
+  return routing.sees(key == DispatchKey::CPU ? c10::kCPU : c10::kCUDA);
 }
 
 /// BackendSelect is the last stop before a device's kernel, and no product has a use for it.
@@ -224,8 +225,9 @@ class IgnoreWarnings final : public c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
-void switch_routing(bool enabled, bool forced, bool cpu_too, OptionalName precision) {
-  Routing routing{enabled, forced, cpu_too, std::nullopt};
+void switch_routing(bool enabled, bool forced, bool cpu_too, OptionalName precision, bool tuned,
+                    bool recording) {
+  Routing routing{enabled, forced, cpu_too, std::nullopt, tuned, recording};
   try {
     if (precision) routing.precision = parse_precision(*precision);
   } catch (const std::invalid_argument& refusal) {
@@ -245,8 +247,10 @@ void switch_routing(bool enabled, bool forced, bool cpu_too, OptionalName precis
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {
-  library.def("_set_routing(bool enabled, bool forced, bool cpu_too, str? precision=None) -> ()",
-              &switch_routing);
+  library.def(
+      "_set_routing(bool enabled, bool forced, bool cpu_too, str? precision=None, "
+      "bool tuned=False, bool recording=False) -> ()",
+      &switch_routing);
 }
 
 }  // namespace mygemm::binding

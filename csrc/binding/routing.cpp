@@ -8,15 +8,19 @@
 #endif
 
 #include <atomic>
+#include <string_view>
 #include <type_traits>
 
 #include "binding/backend.h"
 #include "binding/checks.h"
 #include "binding/describe.h"
 #include "binding/gpu.h"
+#include "binding/routing_recorder.h"
 #include "binding/routing_report.h"
+#include "binding/routing_table.h"
 #include "binding/settings.h"
 #include "planner/routing.h"
+#include "planner/tuning.h"
 
 namespace mygemm::binding {
 namespace {
@@ -104,22 +108,138 @@ bool meets(Precision given, Precision asked) {
          (given == Precision::fp32 && asked != Precision::ieee);
 }
 
-/// Gives the call the precision that routing asks for. Then says why it is left to aten, or null.
-const char* judge(const Routing& routing, Call& call, const Problem& problem, bool copies) {
-  const bool asks_precision = routing.precision && has_precision(call);
-  if (asks_precision) call.keywords.precision = keyword_for(*routing.precision);
-  Options options = options_of(call);
-  if (const char* reason = reason_in_switches(call, options)) return reason;
-  if (routing.forced || planner::must_route(problem, options) ||
-      (asks_precision && !meets(pytorch_precision(), options.precision))) {
-    return nullptr;
+/// A valid call, with the precision that routing asks for, and all that decides who runs it.
+class Offer {
+ public:
+  Offer(const Routing& routing, const char* name, const Call& call, const at::Tensor& out,
+        const Factors& factors)
+      : routing_(routing),
+        name_(name),
+        call_(call),
+        out_(out),
+        copies_(out.defined() && !can_write_directly(call, out)),
+        problem_(problem_of(call, factors, copies_ ? kNoTensor : out)) {
+    if (asks_precision()) call_.keywords.precision = keyword_for(*routing.precision);
+    options_ = options_of(call_);
+    reason_in_switches_ = reason_in_switches(call_, options_);
   }
-  if (copies) return "the result would have to be copied to out";
-  // The rule for tf32 assumes cuBLAS's tf32. Its float32 is beaten wherever our own beats it.
-  if (options.precision == Precision::tf32 && pytorch_precision() != Precision::tf32) {
-    options.precision = Precision::fp32;
+
+  void record() const {
+    if (!can_be_tuned()) return;
+    record_product(call_, {product(), problem_, options_.precision, !must_be_ours(),
+                           reason_in_rule() == nullptr});
   }
-  return reason_in_speed(call.a.device(), problem, options);
+
+  Verdict by_rule(Lookup lookup = Lookup::none) const {
+    const char* reason = reason_in_switches_;
+    if (reason == nullptr && !routing_.forced) reason = reason_in_rule();
+    return {reason, call_.a.device(), options_, lookup};
+  }
+
+  Verdict by_file_or_rule() const {
+    if (!routing_.tuned || !can_be_tuned()) return by_rule();
+    const c10::Device device = call_.a.device();
+    const std::optional<Tuned> entry = find_tuned(device, product());
+    if (!entry || entry->choice.empty()) return by_rule(Lookup::miss);
+    if (entry->choice == kChooseByRule) return by_rule(Lookup::hit);
+    Verdict verdict{nullptr, device, options_, Lookup::hit, entry->microseconds};
+    if (entry->choice == kChoosePyTorch) {
+      if (routing_.forced || must_be_ours()) return by_rule(Lookup::miss);
+      verdict.reason = "no plan beat PyTorch when it was tuned";
+      return verdict;
+    }
+    // The planner also refuses a plan that is less precise than the call asks.
+    verdict.options.kernel = entry->choice;
+    return can_run(device, problem_, verdict.options) ? verdict : by_rule(Lookup::miss);
+  }
+
+  /// Carries a verdict out, and enters it in the report.
+  std::optional<at::Tensor> settle(const Verdict& verdict) const {
+    if (verdict.options.kernel.empty()) {
+      record_verdict(name_, problem_, verdict);
+      return verdict.reason == nullptr ? std::optional(multiply(call_, out_)) : std::nullopt;
+    }
+    Call tuned = call_;
+    tuned.keywords.kernel = verdict.options.kernel;
+    // The plan may find no scratch memory, which shows before any launch. The next calls know of
+    // the shortage, and do not come here.
+    try {
+      at::Tensor result = multiply(tuned, out_);
+      record_verdict(name_, problem_, verdict);
+      return result;
+    } catch (const c10::OutOfMemoryError&) {
+      if (is_deterministic()) throw;
+    } catch (const c10::ValueError&) {
+    }
+    return settle(by_rule(Lookup::miss));
+  }
+
+ private:
+  bool asks_precision() const { return routing_.precision && has_precision(call_); }
+
+  bool must_be_ours() const {
+    return planner::must_route(problem_, options_) ||
+           (asks_precision() && !meets(pytorch_precision(), options_.precision));
+  }
+
+  const char* reason_in_rule() const {
+    if (must_be_ours()) return nullptr;
+    if (copies_) return "the result would have to be copied to out";
+    // The rule for tf32 assumes cuBLAS's tf32. Its float32 is beaten wherever our own beats it.
+    Options options = options_;
+    if (options.precision == Precision::tf32 && pytorch_precision() != Precision::tf32) {
+      options.precision = Precision::fp32;
+    }
+    return reason_in_speed(call_.a.device(), problem_, options);
+  }
+
+  /// A trial would not time the copies that we make of a result or of a conjugate view.
+  bool can_be_tuned() const {
+    return reason_in_switches_ == nullptr && !options_.batch_invariant && !copies_ &&
+           !call_.a.is_conj() && !call_.b.is_conj() && planner::is_tunable(problem_);
+  }
+
+  planner::Product product() const {
+    using Routine = planner::Rival::Routine;
+    planner::Rival rival;
+    const std::string_view name = name_;
+    if (name == "addmv") rival.routine = Routine::mv;
+    if (name == "dot" || name == "vdot") rival.routine = Routine::dot;
+    rival.in_place =
+        problem_.has_c && out_.defined() && call_.c.const_data_ptr() == out_.const_data_ptr();
+    rival.uses_tf32 = has_precision(call_) && pytorch_precision() == Precision::tf32;
+    return {planner::kind_of(problem_, options_.precision, rival), problem_.batch, problem_.m,
+            problem_.n, problem_.k};
+  }
+
+  Routing routing_;
+  const char* name_;
+  Call call_;
+  const at::Tensor& out_;
+  bool copies_;
+  Problem problem_;
+  Options options_;
+  const char* reason_in_switches_ = nullptr;
+};
+
+std::optional<at::Tensor> run_trial(const Trial& trial, Call call, const at::Tensor& out) {
+  if (trial.choice == kChoosePyTorch) return std::nullopt;
+  call.keywords.kernel = trial.choice;
+  call.keywords.precision = trial.precision;
+  return multiply(call, out);
+}
+
+/// Why PyTorch's form of the call never comes to be judged, or null.
+const char* reason_in_form(const Routing& routing, const Call& call) {
+  if (call.op != Operator::mm && call.op != Operator::bmm && !call.is_grouped()) {
+    return "routing does not take this operator from PyTorch";
+  }
+  if (!routing.covers(call.a.device().type())) return "only CUDA tensors are routed";
+  if (call.a.dtype() != call.b.dtype()) return "PyTorch refuses operands of two dtypes";
+  if (call.is_grouped() && aten_refuses_groups(call)) {
+    return "PyTorch refuses these dtypes, strides or so many groups";
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -146,19 +266,14 @@ bool aten_refuses_groups(const Call& call) {
          (has_kernel && (call.is_grouped() ? call.offs : call.a).size(0) >= kTooManyGroups);
 }
 
-const char* reason_to_leave(Call call) {
-  if (call.op != Operator::mm && call.op != Operator::bmm && !call.is_grouped()) {
-    return "routing does not take this operator from PyTorch";
-  }
+Verdict verdict_on(Call call, bool conjugated) {
   Routing routing = current_routing();
   if (!routing.enabled) routing = Routing{/*enabled=*/true, false, false, std::nullopt};
-  if (!routing.covers(call.a.device().type())) return "only CUDA tensors are routed";
-  if (call.a.dtype() != call.b.dtype()) return "PyTorch refuses operands of two dtypes";
-  if (call.is_grouped() && aten_refuses_groups(call)) {
-    return "PyTorch refuses these dtypes, strides or so many groups";
-  }
+  if (const char* reason = reason_in_form(routing, call)) return {reason, call.a.device(), {}};
   if (call.keywords.precision) routing.precision = parse_precision(*call.keywords.precision);
-  return judge(routing, call, problem_of(call, factors_of(call)), /*copies=*/false);
+  call.keywords.kernel.reset();
+  const Offer offer(routing, name_of(call.op), call, kNoTensor, factors_of(call));
+  return conjugated ? offer.by_rule() : offer.by_file_or_rule();
 }
 
 bool takes_quantized(const char* name, c10::Device device, const Problem& problem) {
@@ -173,7 +288,7 @@ bool takes_quantized(const char* name, c10::Device device, const Problem& proble
 
 std::optional<at::Tensor> route(const char* name, Call call, Destination out) {
   const Routing routing = current_routing();
-  if (!call.a.defined() || !routing.covers(call.a.device().type())) return std::nullopt;
+  if (!call.a.defined() || !routing.sees(call.a.device().type())) return std::nullopt;
   for (const at::Tensor* tensor : {&call.a, &call.b, &call.c, &call.offs, &out.tensor}) {
     // The dispatcher fills in a zero tensor for most products, but hands it to dot as it is.
     if (has_names(*tensor) || lacks_memory(*tensor)) return std::nullopt;
@@ -182,13 +297,12 @@ std::optional<at::Tensor> route(const char* name, Call call, Destination out) {
   if (!factors || call.a.dtype() != call.b.dtype()) return std::nullopt;
   if (out.tensor.defined() && !make_fit(call, out)) return std::nullopt;
 
-  const bool copies = out.tensor.defined() && !can_write_directly(call, out.tensor);
-  const Problem problem = problem_of(call, *factors, copies ? kNoTensor : out.tensor);
-  const char* reason = judge(routing, call, problem, copies);
-  const Verdict verdict{reason, call.a.device(), options_of(call)};
-  record_verdict(name, problem, verdict);
-  if (verdict.reason != nullptr) return std::nullopt;
-  return multiply(call, out.tensor);
+  if (const std::optional<Trial>& trial = current_trial()) {
+    return run_trial(*trial, call, out.tensor);
+  }
+  const Offer offer(routing, name, call, out.tensor, *factors);
+  if (routing.recording) offer.record();
+  return routing.enabled ? offer.settle(offer.by_file_or_rule()) : std::nullopt;
 }
 
 }  // namespace mygemm::binding

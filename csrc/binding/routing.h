@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "binding/call.h"
+#include "binding/routing_report.h"
 #include "core/options.h"
 
 namespace mygemm::binding {
@@ -14,10 +15,14 @@ struct alignas(8) Routing {
   bool forced = false;
   bool cpu_too = false;  ///< Lets tests without a GPU send CPU products through the same code.
   std::optional<Precision> precision;  ///< Empty to follow PyTorch's TF32 setting.
+  bool tuned = false;                  ///< By the file in routing_table.h.
+  bool recording = false;  ///< For torch_gemm.tuning, whether or not routing is enabled.
 
-  bool covers(c10::DeviceType device) const {
-    return enabled && (device == c10::kCUDA || (cpu_too && device == c10::kCPU));
+  /// Whether the device's products come to `route`, and whether it may take them.
+  bool sees(c10::DeviceType device) const {
+    return (enabled || recording) && (device == c10::kCUDA || (cpu_too && device == c10::kCPU));
   }
+  bool covers(c10::DeviceType device) const { return enabled && sees(device); }
 };
 
 /// For the whole process. It counts only while aten's kernels are overridden.
@@ -30,9 +35,10 @@ bool has_names(const at::Tensor& tensor);
 /// Whether aten's _grouped_mm may raise for a call without a bias, which our operator might take.
 bool aten_refuses_groups(const Call& call);
 
-/// Why routing would leave PyTorch's form of this valid call to aten, or null if it would take it.
-/// While routing is off, it speaks of a plain enable(). A precision counts as routing's.
-const char* reason_to_leave(Call call);
+/// What routing would do with PyTorch's form of this valid call. While routing is off, it speaks of
+/// a plain enable(). A precision counts as routing's. `conjugated` says that an operand stands for
+/// a conjugate view.
+Verdict verdict_on(Call call, bool conjugated);
 
 /// Whether routing takes this product of a quantised weight. It is entered in the report.
 bool takes_quantized(const char* name, c10::Device device, const Problem& problem);

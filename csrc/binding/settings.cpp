@@ -86,6 +86,11 @@ Precision pytorch_precision() {
 
 bool is_batch_invariant() { return batch_invariant.load(std::memory_order_relaxed); }
 
+bool is_deterministic() {
+  return at::globalContext().deterministicAlgorithms() &&
+         !at::globalContext().deterministicAlgorithmsWarnOnly();
+}
+
 void count_if_invariant() {
   if (is_batch_invariant()) invariant_products.fetch_add(1, std::memory_order_relaxed);
 }

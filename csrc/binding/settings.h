@@ -25,6 +25,9 @@ Precision pytorch_precision();
 
 bool is_batch_invariant();
 
+/// Whether PyTorch has been told to raise rather than give other bits than the usual ones.
+bool is_deterministic();
+
 /// Called for each product, so that batch_invariant() can tell if its block had none of ours.
 void count_if_invariant();
 

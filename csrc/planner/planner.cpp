@@ -185,14 +185,20 @@ Plan with_less_scratch(const Plan& usual, const Problem& problem, const Device& 
 
 }  // namespace
 
-Plan choose(const Problem& problem, const Device& device, const Options& options) {
+std::optional<Plan> try_choose(const Problem& problem, const Device& device,
+                               const Options& options) {
   const Problem planned = not_empty(problem);
   std::optional<Plan> best;
   search_shortlist(planned, device, options, keeping_best(best));
   if (!best) best = fastest(planned, device, options, required_order(planned, device, options));
-  // With no plan, explain throws the reasons.
-  if (!best) return explain(problem, device, options).candidates.front().plan;
+  if (!best) return std::nullopt;
   return with_less_scratch(*best, planned, device, options);
+}
+
+Plan choose(const Problem& problem, const Device& device, const Options& options) {
+  if (const std::optional<Plan> plan = try_choose(problem, device, options)) return *plan;
+  // With no plan, explain throws the reasons.
+  return explain(problem, device, options).candidates.front().plan;
 }
 
 Explanation explain(const Problem& problem, const Device& device, const Options& options) {

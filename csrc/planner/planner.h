@@ -1,6 +1,7 @@
 // Chooses how a product runs. Pure: the answer depends on the arguments alone.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,10 @@ namespace mygemm::planner {
 /// The plan with the least estimated time. Throws std::invalid_argument, with the reason, if the
 /// options rule out every plan.
 Plan choose(const Problem& problem, const Device& device, const Options& options);
+
+/// The same, or nothing if there is no plan. An unknown Options::kernel still throws.
+std::optional<Plan> try_choose(const Problem& problem, const Device& device,
+                               const Options& options);
 
 struct Candidate {
   std::string name;  ///< As Options::kernel, selects exactly this plan.

@@ -162,12 +162,44 @@ def test_the_report(routed):
     assert torch_gemm.routing_report() == torch_gemm.RoutingReport((), (), 0)
 
     (taken,), (left,) = report.routed, report.declined
-    assert [" ".join(line.split()) for line in str(report).splitlines()] == [
-        "Routed: 3 calls",
-        f"3 mm 4x5x9 nt int32 {taken.kernel}",
-        "Left to PyTorch: 1 call",
-        f"1 bmm 2 of 5x7x3 nn float64 {left.reason}",
-    ]
+    assert " ".join(str(taken).split()) == f"3 mm 4x5x9 nt int32 {taken.kernel}"
+    assert " ".join(str(left).split()) == f"1 bmm 2 of 5x7x3 nn float64 {left.reason}"
+    assert taken == torch_gemm.RoutingRecord(
+        "mm", torch.int32, "nt", 1, 4, 5, 9, 3, taken.kernel, None
+    )
+    lines = str(report).splitlines()
+    assert lines[0].startswith("Routed: 3 calls, about ")
+    assert lines[1].startswith("Left to PyTorch: 1 call, about ")
+
+
+def test_the_report_ranks_by_time_and_folds_rows(routed):
+    def ones(*sizes):
+        return torch.ones(sizes, device=routed)
+
+    with torch_gemm.enabled(force=True):
+        for rows in (8, 8, 12):
+            ones(rows, 16) @ ones(24, 16).T
+        for rows in (30, 20):
+            ones(rows, 24).T @ ones(rows, 16)
+        ones(2048, 1024) @ ones(1024, 2048)
+    report = torch_gemm.routing_report()
+    assert [record.calls for record in report.routed] == [2, 1, 1, 1, 1]
+    assert sorted(map(len, report.ranked)) == [1, 2, 2]
+    times = [sum(record.microseconds for record in group) for group in report.ranked]
+    assert times == sorted(times, reverse=True) and times[-1] > 0
+    first, *others = (" ".join(line.split()[2:7]) for line in str(report).splitlines()[3:])
+    assert first == "1 0 mm 2048x2048x1024 nn"
+    assert sorted(others) == ["2 0 mm 24x16x(20..30) tn", "3 0 mm (8..12)x24x16 nt"]
+
+
+def test_the_report_prints_a_screenful(routed):
+    with torch_gemm.enabled():
+        for k in range(1, 31):
+            torch.mm(*arguments("mm", routed, torch.float64, k=k))
+    report = torch_gemm.routing_report()
+    lines = str(report).splitlines()
+    assert (len(report.ranked), len(lines)) == (30, 24)
+    assert lines[-1].startswith("and 10 more in .ranked")
 
 
 def test_the_report_is_bounded(routed):

@@ -1,0 +1,1 @@
+"""Measured routing: recording, the contest, the file and the command."""
