@@ -140,7 +140,7 @@ def routing_report(*, reset: bool = False) -> RoutingReport:
 def _record(words: list[str], numbers: list[int], microseconds: float) -> RoutingRecord:
     operator, dtype, layout, kernel, reason = words
     batch, m, n, k, calls, hits = numbers
-    fate = (None, reason) if reason else (kernel, None)
+    shape, fate = (batch, m, n, k), (None if reason else kernel, reason or None)
     return RoutingRecord(
-        operator, getattr(torch, dtype), layout, batch, m, n, k, calls, *fate, microseconds, hits
+        operator, getattr(torch, dtype), layout, *shape, calls, *fate, microseconds, hits
     )

@@ -105,6 +105,8 @@ def read(path: PathLike) -> TuningFile:
     with open(path, "rb") as file:
         data = file.read(MAX_BYTES + 1)
     try:
+        if not data:
+            raise ValueError("it is empty")
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
         return _parse(path, json.loads(data))

@@ -49,7 +49,7 @@ def test_it_names_the_family_that_is_wrong(on_cpu, monkeypatch, capsys):
     assert command.main([]) == 1
     printed = capsys.readouterr().out
     verdicts = dict(line.split(maxsplit=1) for line in printed.splitlines()[-len(FAMILIES) :])
-    assert set(verdicts) == FAMILIES and "leaves it: the kernels have not been" in printed
+    assert set(verdicts) == FAMILIES and "leaves it: only CUDA tensors" in printed
     assert verdicts["gemv"].startswith("WRONG") and verdicts["mma"].startswith("right")
     assert verdicts["wgmma"] == "does not run here: it needs a later GPU"
 

@@ -89,6 +89,15 @@ def test_a_broken_file_names_its_fault(path, text, cause):
     assert path.read_text() == text
 
 
+def test_an_empty_file_can_be_tuned_into_but_not_routed_by(path, clock):
+    path.touch()
+    with pytest.raises(ValueError, match="it is empty"):
+        torch_gemm.enable(tuning=path)
+    with torch_gemm.tuning(path):
+        torch.mm(*linear())
+    assert len(entries_of(path)) == 1
+
+
 def test_a_wrong_path_raises(path):
     with pytest.raises(FileNotFoundError):
         torch_gemm.enable(tuning=path)
