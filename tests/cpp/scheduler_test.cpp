@@ -108,6 +108,7 @@ TEST(Tail, IsWhatTheOtherTilesLeaveAndSavesThemAWave) {
     const std::int64_t m = 1 + below(9000);
     Problem problem = product(kDTypes[i % 4], m, 8 + std::int64_t{8} * below(1000), 512);
     problem.b = row_major(problem.dtype(), problem.n, problem.k).transposed();
+    if (is_8_bit_float(problem.dtype())) problem.d.dtype = DType::bf16;
     Schedule schedule{below(hopper::kVariantCount), 1, Reduction::scratch,
                       static_cast<Multicast>(below(3))};
     const std::int64_t waves = hopper::divide(problem, schedule, kH100).waves;

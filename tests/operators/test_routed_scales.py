@@ -219,6 +219,15 @@ def test_groups_are_routed(hopper, form, cut):
         torch.testing.assert_close(theirs, product.exact())
 
 
+def test_stacks_that_cannot_be_viewed_as_rows(hopper):
+    product = groups(None, hopper)
+    product = product.replace(a=product.a[:, 3:], scale_a=product.scale_a[:, 3:])
+    with torch_gemm.enabled(force=True):
+        result = first_grouped_form(product)
+    assert_equal(result, product.exact())
+    assert routed_calls() == 1
+
+
 @each_grouped_form
 def test_groups_that_aten_refuses_are_left(hopper, form):
     product = groups("m", hopper)
