@@ -282,7 +282,7 @@ def _measure(contest: _Contest, seconds: float, timer: Timer, watchdog: Watchdog
     for ours, peer in contest.pairs:
         forced = ours if ours.partition("+")[0] in torch_gemm.kernels() else None
         label = f"{'plan' if forced else ours} / {peer.removesuffix(f' {ours}')}"
-        row = Row(f"{contest.name}, {label}", contest.shape, label, contest.flops, forced)
+        row = Row(f"{contest.name}, {label}", label, contest.shape, contest.flops, forced)
         row.kernel = sides[ours].kernel if ours in sides else None
         row.microseconds, row.peer, row.peer_microseconds = times.get(ours), peer, times.get(peer)
         row.problems, row.peer_problems = problems[ours] + of_timing, problems[peer]
@@ -300,7 +300,7 @@ def _contests(
                 yield name, functools.partial(_grouped, product, arguments, device)
             continue
         make, usual = (_dense, _DENSE) if name == "dense" else (_routed, _ROUTED)
-        for shape in arguments.shapes or (["24x144x272"] if shrink else usual):
+        for shape in arguments.sizes or (["24x144x272"] if shrink else usual):
             yield name, functools.partial(make, shape, arguments, device)
 
 
@@ -318,7 +318,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("contests", nargs="*", metavar="CONTEST", help="(default: all)")
-    add("--shapes", nargs="+", type=_shape, metavar="MxNxK", help="for dense and routed")
+    add("--sizes", nargs="+", type=_shape, metavar="MxNxK", help="for dense and routed")
     add("--lines", action="store_true", help="give B blocks of 1x128, not 128x128")
     add("--row-major", action="store_true", help="give ours contiguous scales, not its peers'")
     add(
