@@ -135,7 +135,6 @@ def _scaled_product(a: Any, b: Any, scale_a: Any, scale_b: Any, *bias: Any) -> l
 
     # Scales for a that lack K run down the rows, unlike ones that broadcast.
     row_scales = (*scale_a.shape, 1) if scale_a.ndim == a.ndim - 1 else scale_a.shape
-    shapes = (row_scales, scale_b.shape, *(tensor.shape for tensor in bias))
 
     def suits(scales: Sequence[int], operand: Any, dim: int) -> bool:
         return -dim > len(scales) or scales[dim] in (1, operand.shape[dim])
@@ -144,7 +143,9 @@ def _scaled_product(a: Any, b: Any, scale_a: Any, scale_b: Any, *bias: Any) -> l
         """With the result whole, or sharded along `dim`."""
         result = Replicate() if dim is None else Shard(a.ndim + dim)
         operands = [Replicate(), Shard(1)] if dim == _COLUMNS else [result, Replicate()]
-        return [result, *operands, *(_broadcast(shape, dim) for shape in shapes)]
+        of_a, of_b = (None, dim) if dim == _COLUMNS else (dim, None)
+        by_column = [_broadcast(tensor.shape, of_b) for tensor in (scale_b, *bias)]
+        return [result, *operands, _broadcast(row_scales, of_a), *by_column]
 
     by_line = suits(row_scales, a, _ROWS) and suits(scale_b.shape, b, _COLUMNS)
     by_line = by_line and all(size == 1 for size in (*row_scales[-1:], *scale_b.shape[-2:-1]))

@@ -116,12 +116,17 @@ def scaled_products(mesh):
             inputs = spread(mesh, tensors, (*operands, *[WHOLE] * len(shapes)))
             assert_close(whole(torch_gemm.scaled_mm(*inputs, out_dtype=torch.float32)), expected)
 
-    # A batch, and block scales: no shard may end inside a block.
+    # A batch, and block scales. gloo cannot move 8-bit floats, so each is divided as it may be.
     a, b = (torch.randn(shape).to(torch.float8_e4m3fn) for shape in ((2, 140, 300), (300, 140)))
-    for shapes in (((2, 140), (140,)), ((2, 140, 3), (3, 2)), ((2, 2, 3), (3, 140))):
+    by_entries, by_rows, by_columns = (Shard(0), WHOLE), (Shard(1), WHOLE), (WHOLE, Shard(1))
+    for shapes, divisions in (
+        (((2, 140), (140,)), (by_entries, by_rows, by_columns)),
+        (((2, 140, 3), (3, 2)), (by_entries, by_rows)),
+        (((2, 2, 3), (3, 140)), (by_entries, by_columns)),
+    ):
         tensors = [a, b, *(torch.rand(shape) for shape in shapes)]
         expected = torch_gemm.scaled_mm(*tensors, out_dtype=torch.float32)
-        for operands in ((Shard(0), WHOLE), (Shard(1), WHOLE), (WHOLE, Shard(1))):
+        for operands in divisions:
             inputs = spread(mesh, [a.float(), b.float(), *tensors[2:]], (*operands, WHOLE, WHOLE))
             inputs[:2] = (operand.to(a.dtype) for operand in inputs[:2])
             assert_close(whole(torch_gemm.scaled_mm(*inputs, out_dtype=torch.float32)), expected)

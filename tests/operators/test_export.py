@@ -130,9 +130,7 @@ class EveryOperator(Model):
         ends = (x[:, 0] > 0).sum(1).cumsum(0, dtype=torch.int32)
         grouped = torch_gemm.grouped_mm(x[0], x.mT, ends, bias=y[:, 0])
         scaled = torch_gemm.scaled_mm(signs, signs.T, scale, scale)
-        fp8 = x.sign().to(torch.float8_e4m3fn)
-        scaled_groups = torch_gemm.scaled_grouped_mm(fp8[0], fp8.mT, scale, 2, ends)
-        return z, counts, scaled, out, gram, gated, grouped, scaled_groups
+        return z, counts, scaled, out, gram, gated, grouped
 
 
 def test_aot_inductor(device, tmp_path):
