@@ -12,6 +12,7 @@ python -m benchmarks.chart    the chart of an earlier run, from its JSON
 
 python -m benchmarks.operators        symmetric and gated products against PyTorch's ways
 python -m benchmarks.training         the fused MLP, loss and Muon against PyTorch's and Liger's
+python -m benchmarks.fp8              training in fp8: its passes, layers, a model's step and loss
 python -m benchmarks quantized        quantised weights against bfloat16, aten's own and Humming
 python -m benchmarks.quantized_decode a decode step of Llama-3-8B's shapes on such weights
 python -m benchmarks.perplexity       what each format of weights costs a language model

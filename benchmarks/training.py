@@ -64,11 +64,11 @@ class _Side:
     microseconds: float | None = None
 
 
-def _random(rows: int, columns: int, device: torch.device, scale: float = 1.0) -> Tensor:
+def random_matrix(rows: int, columns: int, device: torch.device, scale: float = 1.0) -> Tensor:
     return torch.randn(rows, columns, dtype=torch.bfloat16, device=device).mul_(scale)
 
 
-def _both_passes(
+def both_passes(
     function: Callable[..., Tensor], operands: Sequence[Tensor], gradient: Tensor | None = None
 ) -> Results:
     leaves = [operand.detach().requires_grad_() for operand in operands]
@@ -82,9 +82,9 @@ def _liger(name: str) -> Any:
 
 def _mlp(sizes: Sequence[int], device: torch.device, liger: bool) -> _Contest:
     tokens, width, hidden = sizes
-    x, gradient = (_random(tokens, hidden, device) for _ in range(2))
-    gate, up = (_random(width, hidden, device, hidden**-0.5) for _ in range(2))
-    operands = (x, gate, up, _random(hidden, width, device, width**-0.5))
+    x, gradient = (random_matrix(tokens, hidden, device) for _ in range(2))
+    gate, up = (random_matrix(width, hidden, device, hidden**-0.5) for _ in range(2))
+    operands = (x, gate, up, random_matrix(hidden, width, device, width**-0.5))
 
     def unfused(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
         return F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down)
@@ -98,16 +98,19 @@ def _mlp(sizes: Sequence[int], device: torch.device, liger: bool) -> _Contest:
         "compiled": compile_quickly(unfused, device),
     }
     forms |= {"Liger": by_liger} if liger else {}
-    exact = _both_passes(unfused, [operand.double() for operand in operands], gradient.double())
+    exact = both_passes(unfused, [operand.double() for operand in operands], gradient.double())
     return _Contest(
-        {name: functools.partial(_both_passes, f, operands, gradient) for name, f in forms.items()},
+        {name: functools.partial(both_passes, f, operands, gradient) for name, f in forms.items()},
         dict(zip(("y", "dx", "dgate", "dup", "ddown"), exact, strict=True)),
     )
 
 
 def _loss(sizes: Sequence[int], device: torch.device, liger: bool) -> _Contest:
     tokens, vocabulary, hidden = sizes
-    operands = _random(tokens, hidden, device), _random(vocabulary, hidden, device, hidden**-0.5)
+    operands = (
+        random_matrix(tokens, hidden, device),
+        random_matrix(vocabulary, hidden, device, hidden**-0.5),
+    )
     target = torch.randint(vocabulary, (tokens,), device=device)
 
     def ours(x: Tensor, weight: Tensor) -> Tensor:
@@ -130,13 +133,13 @@ def _loss(sizes: Sequence[int], device: torch.device, liger: bool) -> _Contest:
     forms = {_OURS: ours, _EAGER: unfused, "compiled": compile_quickly(unfused, device)}
     forms |= {"Liger": by_liger} if liger else {}
     return _Contest(
-        {name: functools.partial(_both_passes, form, operands) for name, form in forms.items()},
+        {name: functools.partial(both_passes, form, operands) for name, form in forms.items()},
         {"loss": loss, "dx": x.grad, "dweight": weight.grad},
     )
 
 
 def _muon(shapes: Sequence[Sequence[int]], device: torch.device) -> _Contest:
-    gradients = [_random(rows, columns, device) for rows, columns in shapes]
+    gradients = [random_matrix(rows, columns, device) for rows, columns in shapes]
 
     def side(kind: type[torch.optim.Muon]) -> Callable[[], Results]:
         weights = [torch.zeros_like(gradient) for gradient in gradients]

@@ -1,6 +1,5 @@
 """Which modules can take quantised weights, and how one becomes a quantised layer."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from torch_gemm._eligibility import is_plain
+from torch_gemm._optimize_common import is_experts
 from torch_gemm._quantized_layers import Part, QuantizedExperts, QuantizedLinear, assemble
 from torch_gemm._weight_formats import Unpacked
 from torch_gemm.nn import Linear
@@ -30,7 +30,7 @@ def obstacle(module: Any) -> str | None:
     if kind is nn.Linear or (kind is Linear and module.activation is None) or _is_conv1d(module):
         is_parameter = "weight" in module._parameters and is_plain(module.weight)
         return None if is_parameter else "has a weight that is no plain parameter"
-    if _is_experts(module):
+    if is_experts(module):
         from torch_gemm import _optimize_experts
 
         return _optimize_experts.obstacle(module)
@@ -39,15 +39,15 @@ def obstacle(module: Any) -> str | None:
 
 def float_weights(module: Any) -> dict[str, Tensor]:
     """By name, as views (N, K) or (E, N, K)."""
-    names = ("gate_up_proj", "down_proj") if _is_experts(module) else ("weight",)
-    is_transposed = module.is_transposed if _is_experts(module) else _is_conv1d(module)
+    names = ("gate_up_proj", "down_proj") if is_experts(module) else ("weight",)
+    is_transposed = module.is_transposed if is_experts(module) else _is_conv1d(module)
     weights = {name: getattr(module, name).detach() for name in names}
     return {name: weight.mT if is_transposed else weight for name, weight in weights.items()}
 
 
 def parts_of(module: Any, model: nn.Module) -> list[Part]:
     weights = float_weights(module)
-    if not _is_experts(module):
+    if not is_experts(module):
         n, k = weights["weight"].shape
         return [Part("", (n, k))]
     count, hidden, width = weights["down_proj"].shape
@@ -69,7 +69,7 @@ def parts_of(module: Any, model: nn.Module) -> list[Part]:
 def convert(module: Any, parts: Sequence[Part], read: Callable[[Part], Unpacked]) -> None:
     """The module changes only once its new weights are made, which may fail."""
     weights = assemble(parts, read, getattr(module, parts[0].weight).dtype)
-    if _is_experts(module):
+    if is_experts(module):
         from torch_gemm import _optimize_experts
 
         module.options = _optimize_experts.gate_options(module)
@@ -77,10 +77,6 @@ def convert(module: Any, parts: Sequence[Part], read: Callable[[Part], Unpacked]
     else:
         module.out_features, module.in_features = parts[0].shape
         QuantizedLinear.adopt(module, parts, weights)
-
-
-def _is_experts(module: nn.Module) -> bool:
-    return "is_transposed" in vars(module) and "transformers.integrations.moe" in sys.modules
 
 
 def _is_conv1d(module: nn.Module) -> bool:

@@ -38,6 +38,9 @@ def _register_formulas() -> None:
         "experts": _experts,
         "_experts_forward": _experts,
         "_experts_backward": _experts_backward,
+        "_fp8_gated_mm": _fp8_gated_product,
+        "_fp8_experts": _experts,
+        "_fp8_experts_forward": _experts,
         "quantized_linear": _product,
         "_quantized_linear_backward": _quantized_linear_backward,
         "_quantized_experts": _quantized_experts,
@@ -71,6 +74,10 @@ def _two_products_of_operands(a: Shape, b: Shape, *others: object, **options: ob
 
 def _gated_weight_gradients(factors: Shape, x: Shape, *others: object, **options: object) -> int:
     return _product_of_operands(factors, x)
+
+
+def _fp8_gated_product(x: Shape, _: Shape, gate_up: Shape, *others: Any, **options: object) -> int:
+    return 2 * prod(x) * gate_up[0]
 
 
 def _cross_entropy_sums(x: Shape, weight: Shape, *others: Any, **options: object) -> int:

@@ -298,4 +298,5 @@ def product_operators() -> list[torch._ops.OpOverload]:
     names = ["mm", "bmm", "addmm", "baddbmm", "_mm_activation", "scaled_mm"]
     names += ["symmetric_mm", "_gated_mm", "grouped_mm", "experts", "_experts_forward"]
     names += ["_mm_activation_forward", "_gated_mm_forward", "_cross_entropy_sums"]
+    names += ["_fp8_gated_mm", "_fp8_experts", "_fp8_experts_forward"]
     return [getattr(torch.ops.mygemm, name).default for name in names]

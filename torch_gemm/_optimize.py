@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from torch.nn import Module
+from torch.nn import Linear, Module
+
+from torch_gemm._settings import check_bool
 
 _Model = TypeVar("_Model", bound=Module)
 
@@ -30,28 +32,34 @@ class _Kind(Protocol):
 
 
 def _kinds() -> list[_Kind]:
+    from torch_gemm import _optimize_fp8
+
     # A program that has not imported a library has none of its modules.
     if "transformers.integrations.moe" not in sys.modules:
-        return []
+        return [_optimize_fp8]
     from torch_gemm import _optimize_experts, _optimize_loss, _optimize_mlp
 
-    return [_optimize_experts, _optimize_mlp, _optimize_loss]
+    return [_optimize_experts, _optimize_mlp, _optimize_loss, _optimize_fp8]
 
 
 def _candidates(model: Module) -> Iterator[tuple[str, Module, _Kind, str | None]]:
     """Each module of a known kind, with its name and its obstacle."""
-    if not isinstance(model, Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     kinds = _kinds()
     for name, module in model.named_modules():
         # peft alters the module for the length of each call, so between calls only its name tells.
-        adapted = name.rpartition(".")[2] == "base_layer"
+        # A linear layer it only calls.
+        adapted = name.rpartition(".")[2] == "base_layer" and not isinstance(module, Linear)
         for kind in kinds:
             if kind.matches(module):
                 yield name, module, kind, "has a peft adapter" if adapted else kind.obstacle(module)
 
 
-def optimize(model: _Model) -> _Model:
+def _check_model(model: object) -> None:
+    if not isinstance(model, Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+
+
+def optimize(model: _Model, *, fp8: bool = False) -> _Model:
     """Fuses the experts, gated MLPs and loss of a transformers model, and returns ``model``.
 
     A training step with ``labels=`` then returns ``None`` for its ``logits``.
@@ -59,7 +67,21 @@ def optimize(model: _Model) -> _Model:
     No parameter, name, class or configuration changes. A module that its operator cannot run keeps
     the implementation that it had, and so does one that becomes such later.
     :func:`optimization_report` says which and why. A second call is harmless.
+
+    With ``fp8``, the linear layers, gated MLPs and experts of any model also run their three
+    products in e4m3 with block scales. The output head does not, nor do layers or calls too small
+    to gain. A later call without ``fp8`` does not undo that.
+
+    Raises:
+        NotImplementedError: With ``fp8``, a parameter is on a GPU that is not Hopper. Nothing has
+            been changed.
     """
+    _check_model(model)
+    check_bool("fp8", fp8)
+    if fp8:
+        from torch_gemm import _optimize_fp8
+
+        _optimize_fp8.mark(model)
     for _, module, kind, obstacle in _candidates(model):
         if obstacle is None:
             kind.change(module)
@@ -74,7 +96,7 @@ class OptimizationRecord:
     """As in ``model.named_modules()``."""
     class_name: str
     operator: str | None
-    """The operator that runs the module, or None if it was left."""
+    """The operator that runs the module, ``"fp8"``, or None if it was left."""
     reason: str | None
     """Why the module was left, or None if it was changed."""
 
@@ -89,12 +111,14 @@ class OptimizationReport:
     def __str__(self) -> str:
         lines = []
         for title, records in (("Changed", self.changed), ("Left", self.left)):
-            lines += [f"{title}: {len(records)} module{'s' * (len(records) != 1)}", *_rows(records)]
+            count = len({record.name for record in records})
+            lines += [f"{title}: {count} module{'s' * (count != 1)}", *_rows(records)]
         return "\n".join(lines)
 
 
 def optimization_report(model: Module) -> OptimizationReport:
     """Lists the modules of ``model`` that now run our operators, and those left, with reasons."""
+    _check_model(model)
     changed, left = [], []
     for name, module, kind, obstacle in _candidates(model):
         class_name = type(module).__name__

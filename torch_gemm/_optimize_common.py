@@ -6,55 +6,52 @@ module's dictionaries, which is several times as fast as its attributes.
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules import module as every_module
-from transformers import activations
 
 from torch_gemm._eligibility import is_dense, is_plain, suits_operator
-from torch_gemm._operators import Activation
 from torch_gemm.nn import Linear
 
-UNKNOWN_ACTIVATION = "has an activation that is unknown or has hooks"
 WRAPPED = "has its forward wrapped, as by offloading or parallelism"
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
-_ACTIVATIONS: dict[type, Activation] = {
-    activations.SiLUActivation: "silu",
-    activations.GELUActivation: "gelu",
-    activations.GELUTanh: "gelu_tanh",
-    activations.NewGELUActivation: "gelu_tanh",
-    nn.SiLU: "silu",
-    nn.ReLU: "relu",
-}
-
-
-def activation_of(module: nn.Module, name: str) -> Activation | None:
-    activation = module._modules.get(name)
-    if activation is None:
-        return "silu" if getattr(module, name, None) is F.silu else None
-    return None if _has_hooks(activation) else _ACTIVATIONS.get(type(activation))
 
 
 def linear_obstacle(module: nn.Module, name: str, in_call: bool) -> str | None:
     """Why an operator cannot take the weights of this submodule in place of calling it."""
     layer: Any = module._modules.get(name)
-    kind = type(layer)
-    if kind is not nn.Linear and not (kind is Linear and _has_no_options(layer)):
+    if not is_plain_linear(layer):
+        kind = type(layer)
         origin = kind.__module__.partition(".")[0]
         if origin == "peft":
             return f"has a peft adapter on {name}"
         return f"has a {name} that is no plain Linear, but {origin}'s {kind.__name__}"
-    if _has_hooks(layer) or _are_all_modules_hooked():
+    if has_hooks(layer) or _are_all_modules_hooked():
         return f"has hooks on {name}"
+    return parameters_obstacle(layer, in_call, f"has a {name} whose weights")
+
+
+def is_plain_linear(layer: Any) -> bool:
+    kind = type(layer)
+    if kind is Linear:
+        return layer.activation is None and layer.precision is None
+    return kind is nn.Linear
+
+
+def is_experts(module: nn.Module) -> bool:
+    return "is_transposed" in vars(module) and "transformers.integrations.moe" in sys.modules
+
+
+def parameters_obstacle(layer: Any, in_call: bool, subject: str = "has weights that") -> str | None:
     parameters = layer._parameters
     if "weight" not in parameters or "bias" not in parameters:
-        return f"has a {name} whose weights are not parameters"
+        return f"{subject} are not parameters"
     weight, bias = parameters["weight"], parameters["bias"]
     if not in_call:
         weight, bias = shard(weight), shard(bias)
@@ -89,14 +86,14 @@ def is_method(method: object, function: object) -> bool:
     return isinstance(method, MethodType) and method.__func__ is function
 
 
-def _has_hooks(module: nn.Module) -> bool:
+def has_hooks(module: nn.Module) -> bool:
     """Fused, it is never called, so whatever was attached to it would not run."""
     return bool(
         module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
-        or ("forward" in module.__dict__ and not _has_its_class_forward(module))
+        or ("forward" in module.__dict__ and not _has_a_known_forward(module))
     )
 
 
@@ -109,8 +106,8 @@ def _are_all_modules_hooked() -> bool:
     )
 
 
-def _has_no_options(layer: Linear) -> bool:
-    return layer.activation is None and layer.precision is None
+def _has_a_known_forward(module: nn.Module) -> bool:
+    return type(module.__dict__["forward"]) is _Forward or _has_its_class_forward(module)
 
 
 def _has_its_class_forward(module: nn.Module) -> bool:

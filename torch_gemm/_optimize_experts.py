@@ -14,6 +14,8 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, _default_apply_
 from transformers.models.gpt_oss import modeling_gpt_oss
 
 from torch_gemm import _optimize_common as common
+from torch_gemm import _optimize_fp8 as fp8
+from torch_gemm._optimize_activations import UNKNOWN_ACTIVATION, activation_of
 from torch_gemm._quantized_layers import QuantizedExperts
 
 OPERATOR = "torch_gemm.experts"
@@ -91,7 +93,7 @@ def is_changed(module: Any) -> bool:
 def gate_options(module: Any) -> dict[str, Any]:
     """The operator's options that say what the module's gate is."""
     if module.is_concatenated:
-        return {"activation": common.activation_of(module, "act_fn")}
+        return {"activation": activation_of(module, "act_fn")}
     clamp = {"limit": module.limit, "alpha": module.alpha}
     return {"activation": "clamped_silu", "interleaved": True, **clamp}
 
@@ -116,7 +118,9 @@ def _forward(
         options["gate_up_bias"] = parameters["gate_up_proj_bias"]
         options["down_bias"] = parameters["down_proj_bias"]
     # Leaving out the typed twin saves the time of passing every option.
-    result: Tensor = torch.ops.mygemm.experts.default(
+    in_fp8 = fp8.runs_experts(module, hidden_states)
+    operator = torch.ops.mygemm._fp8_experts if in_fp8 else torch.ops.mygemm.experts
+    result: Tensor = operator.default(
         hidden_states, gate_up, down, top_k_index, top_k_weights, **options
     )
     # Under autocast too, transformers' implementations return their input's dtype.
@@ -136,8 +140,8 @@ def _module_obstacle(module: Any) -> str | None:
     known_gate = _default_apply_gate if module.is_concatenated else _CLAMPED_GATE
     if not common.is_method(module._apply_gate, known_gate):
         return "has a gate of its own"
-    if module.is_concatenated and common.activation_of(module, "act_fn") is None:
-        return common.UNKNOWN_ACTIVATION
+    if module.is_concatenated and activation_of(module, "act_fn") is None:
+        return UNKNOWN_ACTIVATION
     if module._buffers or len(module._modules) > ("act_fn" in module._modules):
         return "has buffers, submodules or parametrizations that are unknown"
     return None

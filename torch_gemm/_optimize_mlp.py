@@ -13,6 +13,8 @@ import torch
 from torch import nn
 
 from torch_gemm import _optimize_common as common
+from torch_gemm import _optimize_fp8 as fp8
+from torch_gemm._optimize_activations import UNKNOWN_ACTIVATION, activation_of
 
 OPERATOR = "torch_gemm.gated_mlp"
 
@@ -27,9 +29,15 @@ def matches(module: nn.Module) -> bool:
     return any(all(name in module._modules for name in names) for names in (_APART, _JOINED))
 
 
-def obstacle(module: nn.Module) -> str | None:
+def obstacle(module: Any) -> str | None:
     layout = _layout(type(module).forward)
-    return common.forward_obstacle(module) or _obstacle(module, layout, in_call=False)
+    if reason := common.forward_obstacle(module) or _obstacle(module, layout, in_call=False):
+        return reason
+    layers = [module._modules[name] for name in layout[0]] if layout else []
+    in_fp8 = [fp8.is_changed(layer) and not fp8.obstacle(layer) for layer in layers]
+    if any(in_fp8) and not (all(in_fp8) and _has_whole_blocks(module)):
+        return "calls its layers: fused fp8 needs them all, and a width that is a multiple of 128"
+    return None
 
 
 def change(module: nn.Module) -> None:
@@ -45,14 +53,31 @@ def _forward(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     layout = _layout(own_forward)
     if layout and len(args) == 1 and not kwargs and not _obstacle(module, layout, in_call=True):
         names, activation = layout
-        weights = [module._modules[name]._parameters["weight"] for name in names]
-        if common.suits_input(args[0], weights[0]):
-            if len(weights) == len(_JOINED):
-                weights = [*weights[0].chunk(2), weights[1]]
-            return torch.ops.mygemm.gated_mlp.default(
-                args[0], *weights, activation=common.activation_of(module, activation)
-            )
+        layers = [module._modules[name] for name in names]
+        weights = [layer._parameters["weight"] for layer in layers]
+        x, is_joined = args[0], len(names) == len(_JOINED)
+        if common.suits_input(x, weights[0]):
+            function = activation_of(module, activation)
+            in_fp8 = [fp8.runs_linear(layer, x) for layer in layers]
+            if not any(in_fp8):
+                gate, up = weights[0].chunk(2) if is_joined else weights[:2]
+                return torch.ops.mygemm.gated_mlp.default(
+                    x, gate, up, weights[-1], activation=function
+                )
+            if all(in_fp8) and _has_whole_blocks(module):
+                return torch.ops.mygemm._fp8_gated_mlp.default(
+                    x,
+                    weights[0],
+                    None if is_joined else weights[1],
+                    weights[-1],
+                    activation=function,
+                )
     return own_forward(module, *args, **kwargs)
+
+
+def _has_whole_blocks(module: Any) -> bool:
+    """No block of scales may span the gate and up."""
+    return module._modules["down_proj"]._parameters["weight"].shape[1] % fp8.BLOCK == 0
 
 
 def _obstacle(module: Any, layout: _Layout | None, in_call: bool) -> str | None:
@@ -69,7 +94,7 @@ def _obstacle(module: Any, layout: _Layout | None, in_call: bool) -> str | None:
         if dtype is not None and parameters["weight"].dtype != dtype:
             return "has weights of several dtypes"
         dtype = parameters["weight"].dtype
-    return None if common.activation_of(module, activation) else common.UNKNOWN_ACTIVATION
+    return None if activation_of(module, activation) else UNKNOWN_ACTIVATION
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import torch_gemm
 from benchmarks.models import mixtures
 from benchmarks.models.workload import Workload, optimized_twin
 
-_LLAMA_3_8B = {
+LLAMA_3_8B = {
     "vocab_size": 128256,
     "hidden_size": 4096,
     "intermediate_size": 14336,
@@ -20,7 +20,7 @@ _LLAMA_3_8B = {
     "num_key_value_heads": 8,
     "max_position_embeddings": 8192,
 }
-_LLAMA_3_1B = _LLAMA_3_8B | {
+_LLAMA_3_1B = LLAMA_3_8B | {
     "hidden_size": 2048,
     "intermediate_size": 8192,
     "tie_word_embeddings": True,
@@ -73,7 +73,7 @@ def _vit(tiny: bool) -> Workload:
     return Workload(lambda: model(images), torch.float32)
 
 
-def _llama(tiny: bool, full_sizes: dict[str, Any] = _LLAMA_3_8B) -> Any:
+def llama(tiny: bool, full_sizes: dict[str, Any] = LLAMA_3_8B) -> Any:
     from transformers import AutoModelForCausalLM, LlamaConfig
 
     sizes: dict[str, Any] = _TINY_LLAMA if tiny else full_sizes
@@ -82,13 +82,13 @@ def _llama(tiny: bool, full_sizes: dict[str, Any] = _LLAMA_3_8B) -> Any:
 
 
 def _llama_training(tiny: bool) -> Workload:
-    model = _llama(tiny)
+    model = llama(tiny)
     tokens = torch.randint(model.config.vocab_size, (2, 16) if tiny else (4, 2048))
     return Workload(lambda: model(tokens, labels=tokens).loss, torch.bfloat16, model)
 
 
 def _llama_optimized(tiny: bool) -> Workload:
-    model = _llama(tiny, _LLAMA_3_1B)
+    model = llama(tiny, _LLAMA_3_1B)
     twin = optimized_twin(model)
     tokens = torch.randint(model.config.vocab_size, (2, 16) if tiny else (4, 2048))
     return Workload(
@@ -102,7 +102,7 @@ def _llama_optimized(tiny: bool) -> Workload:
 def _llama_decode(batch: int, tiny: bool) -> Workload:
     from transformers import StaticCache
 
-    model = _llama(tiny).eval()
+    model = llama(tiny).eval()
     tokens = torch.randint(model.config.vocab_size, (batch, 8 if tiny else _DECODE_CONTEXT))
     cache: Any = StaticCache(model.config, max_cache_len=tokens.shape[1])
     with torch.no_grad():

@@ -21,7 +21,7 @@ variable_list expert_gradients(const Tensor& grad, Wanted wanted, const Tensor& 
                                const Tensor& tokens, const Tensor& places,
                                const std::string& activation, bool interleaved,
                                std::optional<double> limit, double alpha, bool column_major_gate_up,
-                               bool column_major_down) {
+                               bool column_major_down, DtypeCode fp8_dtype) {
   static const c10::OperatorHandle handle =
       c10::Dispatcher::singleton().findSchemaOrThrow("mygemm::_experts_backward", "");
   ExpertMask mask;
@@ -29,7 +29,7 @@ variable_list expert_gradients(const Tensor& grad, Wanted wanted, const Tensor& 
   torch::jit::Stack stack;
   torch::jit::push(stack, grad, x, gate_up, down, index, weights, down_bias, factors, offsets,
                    slots, tokens, places, activation, interleaved, limit, alpha,
-                   column_major_gate_up, column_major_down, mask);
+                   column_major_gate_up, column_major_down, fp8_dtype, mask);
   handle.callBoxed(stack);
   variable_list gradients;
   for (const c10::IValue& value : stack) {
@@ -59,8 +59,8 @@ auto experts_below_autograd(c10::DispatchKeySet keys, const Handle& handle,
 
 SixTensors experts_forward_with_autograd(c10::DispatchKeySet keys, const ExpertCall& call) {
   if (!records_gradient(call))
-    return experts_below_autograd(keys, experts_forward_operator(), call);
-  SixTensors results = experts_below_autograd(keys, experts_forward_operator(), call);
+    return experts_below_autograd(keys, experts_forward_operator(call.fp8), call);
+  SixTensors results = experts_below_autograd(keys, experts_forward_operator(call.fp8), call);
   const auto& [y, factors, offsets, slots, tokens, places] = results;
   const auto node = make_node<Backward<expert_gradients>>("MygemmExpertsBackward", call.x,
                                                           call.gate_up, call.down, call.weights,
@@ -79,22 +79,23 @@ SixTensors experts_forward_with_autograd(c10::DispatchKeySet keys, const ExpertC
              call.weights, only_if(needs_bias, call.down_bias), factors, offsets, slots, tokens,
              places, std::string(activation_name(call.gate)), call.gate.interleaved,
              call.gate.limit, call.gate.alpha, is_column_major(call.gate_up),
-             is_column_major(call.down));
+             is_column_major(call.down),
+             call.fp8 ? code_of(call.down.scalar_type()) : std::nullopt);
   CreationHooks<HeldNode>::fire(node);
   return results;
 }
 
 Tensor experts_with_autograd(c10::DispatchKeySet keys, const ExpertCall& call) {
   if (records_gradient(call))
-    return std::get<0>(dispatch_experts(experts_forward_operator(), call));
-  return experts_below_autograd(keys, experts_operator(), call);
+    return std::get<0>(dispatch_experts(experts_forward_operator(call.fp8), call));
+  return experts_below_autograd(keys, experts_operator(call.fp8), call);
 }
 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(mygemm, Autograd, library) {
-  library.impl("experts", TORCH_FN(enter_experts<experts_with_autograd>));
-  library.impl("_experts_forward", TORCH_FN(enter_experts<experts_forward_with_autograd>));
+  implement_experts_operators<experts_with_autograd>(library);
+  implement_experts_forward_operators<experts_forward_with_autograd>(library);
   library.impl("_experts_backward", autograd::autogradNotImplementedFallback());
 }
 

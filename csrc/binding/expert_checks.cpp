@@ -77,8 +77,19 @@ void check_expert_dtypes(const ExpertCall& call) {
   };
   check_float(call.x, "x");
   check_float(call.weights, "weights");
-  check_like_x(call.gate_up, "gate_up");
-  check_like_x(call.down, "down");
+  if (call.fp8) {
+    TORCH_CHECK(is_summed_in_float32(call.x.scalar_type()) &&
+                    is_summed_in_float32(call.down.scalar_type()) &&
+                    call.gate_up.dtype() == call.down.dtype(),
+                kExperts,
+                "in fp8, x must be float16, bfloat16 or float32, and gate_up and down "
+                "must share one of those");
+    TORCH_CHECK(!call.gate_up_bias.defined() && !call.down_bias.defined(), kExperts,
+                "in fp8 there are no biases");
+  } else {
+    check_like_x(call.gate_up, "gate_up");
+    check_like_x(call.down, "down");
+  }
   check_like_x(call.gate_up_bias, "gate_up_bias");
   check_like_x(call.down_bias, "down_bias");
   const at::ScalarType index = call.index.scalar_type();

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "binding/derivatives.h"
+#include "binding/fp8_experts.h"
 #include "mygemm/operators.h"
 
 namespace mygemm::binding {
@@ -34,22 +35,50 @@ Tensor weights_gradient_from_bias(const Tensor& grad, const Tensor& down_bias,
       .gather(1, expert_or_past_last(index, down_bias.size(0)).to(at::kLong));
 }
 
-GateGradients through_gate(const ExpertBackwardCall& call, const Tensor& grad) {
-  if (needs_grad_hidden(call.wanted))
-    return backward_through_gate(grad, call.down, call.factors, call.weights, call.sorted,
-                                 call.gate);
-  // down's gradient needs only the weighted hidden values, which do not depend on grad_hidden.
-  return gate_backward(grad.new_zeros({call.factors.size(0), call.factors.size(1) / 2}),
-                       call.factors, call.weights, call.sorted, call.gate);
+// The layer's products are in these three, which fp8_experts.h has too.
+
+/// Each slot's result (S, H), not yet weighted, and the factors if `keep`.
+std::pair<Tensor, Tensor> expert_rows(const ExpertCall& call, const Sorted& sorted, bool keep) {
+  const auto [hidden, factors] =
+      gated_product(call.x, sorted, call.gate_up, call.gate_up_bias, call.gate, keep);
+  return {mygemm::grouped_mm(hidden, call.down.mT(), sorted.offsets, optional_of(call.down_bias)),
+          factors};
+}
+
+/// Also sets down's gradient, if it is wanted.
+GateGradients through_down(const ExpertBackwardCall& call, const Tensor& grad,
+                           ExpertGradients& gradients) {
+  const Sorted& sorted = call.sorted;
+  GateGradients through =
+      needs_grad_hidden(call.wanted)
+          ? backward_through_gate(grad, call.down, call.factors, call.weights, sorted, call.gate)
+          : gate_backward(call.zero_grad_hidden(), call.factors, call.weights, sorted, call.gate);
+  if (call.wanted[kDown]) {
+    gradients[kDown] =
+        gathered_weight_gradient(grad, sorted, through.weighted_hidden, call.column_major_down);
+  }
+  return through;
+}
+
+/// Sets the gradients of x and gate_up, if they are wanted.
+void through_gate_up(const ExpertBackwardCall& call, const Tensor& grad_factors,
+                     ExpertGradients& gradients) {
+  const Sorted& sorted = call.sorted;
+  if (call.wanted[kX]) {
+    gradients[kX] =
+        combine(mygemm::grouped_mm(grad_factors, call.gate_up, sorted.offsets), sorted, kNoTensor);
+  }
+  if (call.wanted[kGateUp]) {
+    gradients[kGateUp] =
+        gathered_weight_gradient(call.x, sorted, grad_factors, !call.column_major_gate_up).mT();
+  }
 }
 
 }  // namespace
 
 ExpertResult expert_forward(const ExpertCall& call, bool keep) {
   Sorted sorted = sort_by_expert(call.index, call.gate_up.size(0));
-  auto [rows, factors] =
-      gated_product(call.x, sorted, call.gate_up, call.gate_up_bias, call.gate, keep);
-  rows = mygemm::grouped_mm(rows, call.down.mT(), sorted.offsets, optional_of(call.down_bias));
+  auto [rows, factors] = (call.fp8 ? fp8_experts::expert_rows : expert_rows)(call, sorted, keep);
   Tensor y = combine(rows, sorted, call.weights);
   return {std::move(y), std::move(factors), std::move(sorted)};
 }
@@ -57,6 +86,7 @@ ExpertResult expert_forward(const ExpertCall& call, bool keep) {
 ExpertGradients expert_backward(const ExpertBackwardCall& call) {
   const Sorted& sorted = call.sorted;
   const ExpertMask& wanted = call.wanted;
+  const bool fp8 = call.fp8_dtype.has_value();
   // A sum's gradient has strides of 0. One small copy lets every product gather whole rows.
   const Tensor grad = call.grad.contiguous();
 
@@ -64,26 +94,16 @@ ExpertGradients expert_backward(const ExpertBackwardCall& call) {
   if (wanted[kDownBias]) gradients[kDownBias] = down_bias_gradient(grad, call.weights, sorted);
   if (!needs_grad_hidden(wanted) && !wanted[kDown]) return gradients;
 
-  auto [grad_factors, weighted_hidden, grad_weights] = through_gate(call, grad);
+  auto [grad_factors, weighted_hidden, grad_weights] =
+      (fp8 ? fp8_experts::through_down : through_down)(call, grad, gradients);
+  weighted_hidden.reset();
   if (wanted[kWeights]) {
     if (call.down_bias.defined()) {
       grad_weights.add_(weights_gradient_from_bias(grad, call.down_bias, call.index));
     }
     gradients[kWeights] = grad_weights.to(call.weights.scalar_type());
   }
-  if (wanted[kDown]) {
-    gradients[kDown] =
-        gathered_weight_gradient(grad, sorted, weighted_hidden, call.column_major_down);
-  }
-  weighted_hidden.reset();
-  if (wanted[kX]) {
-    gradients[kX] =
-        combine(mygemm::grouped_mm(grad_factors, call.gate_up, sorted.offsets), sorted, kNoTensor);
-  }
-  if (wanted[kGateUp]) {
-    gradients[kGateUp] =
-        gathered_weight_gradient(call.x, sorted, grad_factors, !call.column_major_gate_up).mT();
-  }
+  (fp8 ? fp8_experts::through_gate_up : through_gate_up)(call, grad_factors, gradients);
   if (wanted[kGateUpBias]) {
     gradients[kGateUpBias] = gradient_of_group_bias(grad_factors, sorted.offsets, /*cuts_n=*/false);
   }

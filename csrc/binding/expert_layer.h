@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "binding/expert_steps.h"
 
@@ -18,6 +19,8 @@ struct ExpertCall {
   const at::Tensor& gate_up_bias;  ///< (E, 2I)
   const at::Tensor& down_bias;     ///< (E, H)
   Gate gate;
+  /// The products are in block-scaled e4m3. The weights may then have another dtype than x.
+  bool fp8 = false;
 };
 
 struct ExpertResult {
@@ -61,7 +64,13 @@ struct ExpertBackwardCall {
   Gate gate;
   bool column_major_gate_up;  ///< Each weight's gradient gets that weight's layout.
   bool column_major_down;
+  std::optional<at::ScalarType> fp8_dtype;  ///< That of both weights, if the layer is in fp8.
   ExpertMask wanted;
+
+  /// Unless needs_grad_hidden, only the weighted hidden values count, which do not depend on it.
+  at::Tensor zero_grad_hidden() const {
+    return grad.new_zeros({factors.size(0), factors.size(1) / 2});
+  }
 };
 
 /// Of a call that has passed the checks. The factors are undefined unless `keep`.

@@ -9,12 +9,14 @@ namespace {
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 
-/// The router's weights keep their dtype: they are few, and multiply sums in float32.
+/// The router's weights keep their dtype: they are few, and multiply sums in float32. So do
+/// weights that are about to be quantised.
 template <c10::DeviceType kDevice>
 Tensor experts_with_autocast(c10::DispatchKeySet /*keys*/, const ExpertCall& call) {
   const Autocast cast(kDevice);
-  return dispatch_experts(experts_operator(),
-                          {cast(call.x), cast(call.gate_up), cast(call.down), call.index,
+  const auto weight = [&](const Tensor& tensor) { return call.fp8 ? tensor : cast(tensor); };
+  return dispatch_experts(experts_operator(call.fp8),
+                          {cast(call.x), weight(call.gate_up), weight(call.down), call.index,
                            call.weights, cast(call.gate_up_bias), cast(call.down_bias), call.gate});
 }
 
@@ -37,10 +39,11 @@ ExpertGradients experts_backward_on_meta(const ExpertBackwardCall& call) {
   const c10::SymInt experts = call.sorted.offsets.sym_size(0);
   const c10::SymInt hidden = grad.sym_size(1);
   const c10::SymInt factors = call.factors.sym_size(1);
+  const auto options = grad.options().dtype(call.fp8_dtype.value_or(grad.scalar_type()));
   const auto matrices = [&](const c10::SymInt& rows, const c10::SymInt& columns,
                             bool column_major) {
-    return column_major ? grad.new_empty_symint({experts, columns, rows}).mT()
-                        : grad.new_empty_symint({experts, rows, columns});
+    return column_major ? grad.new_empty_symint({experts, columns, rows}, options).mT()
+                        : grad.new_empty_symint({experts, rows, columns}, options);
   };
   ExpertGradients gradients{grad.new_empty_symint(grad.sym_sizes()),
                             matrices(factors, hidden, call.column_major_gate_up),
@@ -87,7 +90,7 @@ SixTensors enter_experts_backward(const Tensor& grad, const OptionalTensor& x,
                                   const Tensor& places, std::string_view activation,
                                   bool interleaved, std::optional<double> limit, double alpha,
                                   bool column_major_gate_up, bool column_major_down,
-                                  ExpertMask wanted) {
+                                  DtypeCode fp8_dtype, ExpertMask wanted) {
   // A hook for saved tensors may hand them back with other strides.
   const Sorted sorted{offsets.contiguous(), slots.contiguous(), tokens.contiguous(),
                       places.contiguous()};
@@ -95,26 +98,28 @@ SixTensors enter_experts_backward(const Tensor& grad, const OptionalTensor& x,
       kBackward({grad, tensor_or_none(x), tensor_or_none(gate_up), tensor_or_none(down),
                  tensor_or_none(index), weights, tensor_or_none(down_bias), factors, sorted,
                  gate_of(activation, interleaved, limit, alpha), column_major_gate_up,
-                 column_major_down, wanted}));
+                 column_major_down, keywords_of(fp8_dtype, {}, {}).out_dtype, wanted}));
 }
 
 template <auto kForward, auto kBackward>
 void implement_experts(torch::Library& library) {
-  library.impl("experts", TORCH_FN(enter_experts<result_alone<kForward>>));
-  library.impl("_experts_forward", TORCH_FN(enter_experts<result_and_kept<kForward>>));
+  implement_experts_operators<result_alone<kForward>>(library);
+  implement_experts_forward_operators<result_and_kept<kForward>>(library);
   library.impl("_experts_backward", TORCH_FN(enter_experts_backward<kBackward>));
 }
 
 }  // namespace
 
-const c10::TypedOperatorHandle<ExpertSignature<Tensor>>& experts_operator() {
+const c10::TypedOperatorHandle<ExpertSignature<Tensor>>& experts_operator(bool fp8) {
   static const auto handle = find_operator<ExpertSignature<Tensor>>("experts");
-  return handle;
+  static const auto twin = find_operator<ExpertSignature<Tensor>>("_fp8_experts");
+  return fp8 ? twin : handle;
 }
 
-const c10::TypedOperatorHandle<ExpertSignature<SixTensors>>& experts_forward_operator() {
+const c10::TypedOperatorHandle<ExpertSignature<SixTensors>>& experts_forward_operator(bool fp8) {
   static const auto handle = find_operator<ExpertSignature<SixTensors>>("_experts_forward");
-  return handle;
+  static const auto twin = find_operator<ExpertSignature<SixTensors>>("_fp8_experts_forward");
+  return fp8 ? twin : handle;
 }
 
 TORCH_LIBRARY_FRAGMENT(mygemm, library) {
@@ -124,22 +129,24 @@ TORCH_LIBRARY_FRAGMENT(mygemm, library) {
       "bool interleaved=False, float? limit=None, float alpha=1.702) -> ";
   constexpr const char* kSixTensors = "(Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)";
   define(library, c10::str("experts", kArguments, "Tensor"));
+  define(library, c10::str("_fp8_experts", kArguments, "Tensor"));
   define(library, c10::str("_experts_forward", kArguments, kSixTensors));
+  define(library, c10::str("_fp8_experts_forward", kArguments, kSixTensors));
   define(library,
          c10::str("_experts_backward(Tensor grad, Tensor? x, Tensor? gate_up, Tensor? down, "
                   "Tensor? index, Tensor weights, Tensor? down_bias, Tensor factors, "
                   "Tensor offsets, Tensor slots, Tensor tokens, Tensor places, str activation, "
                   "bool interleaved, float? limit, float alpha, bool column_major_gate_up, "
-                  "bool column_major_down, bool[6] wanted) -> ",
+                  "bool column_major_down, int? fp8_dtype, bool[6] wanted) -> ",
                   kSixTensors));
 }
 
 TORCH_LIBRARY_IMPL(mygemm, AutocastCPU, library) {
-  library.impl("experts", TORCH_FN(enter_experts<experts_with_autocast<at::kCPU>>));
+  implement_experts_operators<experts_with_autocast<at::kCPU>>(library);
 }
 
 TORCH_LIBRARY_IMPL(mygemm, AutocastCUDA, library) {
-  library.impl("experts", TORCH_FN(enter_experts<experts_with_autocast<at::kCUDA>>));
+  implement_experts_operators<experts_with_autocast<at::kCUDA>>(library);
 }
 
 TORCH_LIBRARY_IMPL(mygemm, Meta, library) {

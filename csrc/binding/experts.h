@@ -2,6 +2,8 @@
 //
 // `experts` returns the result alone. Where a gradient is recorded it becomes `_experts_forward`,
 // which also returns what `_experts_backward` needs. A compiler sees those two, and nothing inside.
+// `_fp8_experts` and `_fp8_experts_forward` are their twins in fp8, with the same backward
+// operator.
 #pragma once
 
 #include <optional>
@@ -26,8 +28,9 @@ using ExpertSignature = Result(const at::Tensor&, const at::Tensor&, const at::T
                                const std::optional<at::Tensor>&, const std::optional<at::Tensor>&,
                                bool, std::optional<double>, double);
 
-const c10::TypedOperatorHandle<ExpertSignature<at::Tensor>>& experts_operator();
-const c10::TypedOperatorHandle<ExpertSignature<SixTensors>>& experts_forward_operator();
+const c10::TypedOperatorHandle<ExpertSignature<at::Tensor>>& experts_operator(bool fp8 = false);
+const c10::TypedOperatorHandle<ExpertSignature<SixTensors>>& experts_forward_operator(
+    bool fp8 = false);
 
 /// Calls `invoke` with the arguments in the order of that schema.
 template <class Invoke>
@@ -45,15 +48,30 @@ auto dispatch_experts(const Handle& handle, const ExpertCall& call) {
 }
 
 /// Makes a kernel for either operator of a function that takes the keys and an ExpertCall.
-template <auto kLayer>
+template <auto kLayer, bool kFp8 = false>
 std::invoke_result_t<decltype(kLayer), c10::DispatchKeySet, const ExpertCall&> enter_experts(
     c10::DispatchKeySet keys, const at::Tensor& x, const at::Tensor& gate_up,
     const at::Tensor& down, const at::Tensor& index, const at::Tensor& weights,
     std::string_view activation, const std::optional<at::Tensor>& gate_up_bias,
     const std::optional<at::Tensor>& down_bias, bool interleaved, std::optional<double> limit,
     double alpha) {
-  return kLayer(keys, {x, gate_up, down, index, weights, tensor_or_none(gate_up_bias),
-                       tensor_or_none(down_bias), gate_of(activation, interleaved, limit, alpha)});
+  return kLayer(keys,
+                {x, gate_up, down, index, weights, tensor_or_none(gate_up_bias),
+                 tensor_or_none(down_bias), gate_of(activation, interleaved, limit, alpha), kFp8});
+}
+
+/// Registers a layer, under the library's dispatch key, for `experts` and its twin in fp8.
+template <auto kLayer>
+void implement_experts_operators(torch::Library& library) {
+  library.impl("experts", TORCH_FN(enter_experts<kLayer>));
+  library.impl("_fp8_experts", TORCH_FN((enter_experts<kLayer, true>)));
+}
+
+/// Likewise for `_experts_forward`.
+template <auto kLayer>
+void implement_experts_forward_operators(torch::Library& library) {
+  library.impl("_experts_forward", TORCH_FN(enter_experts<kLayer>));
+  library.impl("_fp8_experts_forward", TORCH_FN((enter_experts<kLayer, true>)));
 }
 
 }  // namespace mygemm::binding

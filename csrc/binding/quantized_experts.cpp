@@ -108,7 +108,8 @@ void run_quantized_experts_backward(const c10::OperatorHandle& op, torch::jit::S
   const Tensor down = QuantizedWeight(arguments + kLayerDown, "experts", "down").dequantized();
   torch::jit::Stack converted{arguments[kLayerX], /*x=*/c10::IValue(), optional_of(gate_up), down};
   converted.insert(converted.end(), arguments + kLayerIndex, &stack->back());
-  torch::jit::push(converted, /*column_major_gate_up=*/false, /*column_major_down=*/false, wanted);
+  torch::jit::push(converted, /*column_major_gate_up=*/false, /*column_major_down=*/false,
+                   /*fp8_dtype=*/c10::IValue(), wanted);
   dense.callBoxed(converted);
   return_from(op, stack);
   stack->insert(stack->end(), converted.begin(), converted.end());

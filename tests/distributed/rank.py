@@ -246,6 +246,35 @@ def optimized_under_fsdp2(mesh):
         compare_optimized(functools.partial(shard, names), mlps, losses)
 
 
+def in_fp8_under_ddp_and_fsdp2(mesh):
+    """Blocks of tokens end with a rank's batch, so one process must take the batches in turn."""
+    if importlib.util.find_spec("transformers") is None:
+        return
+    from benchmarks.fp8.curves import every_layer_in_fp8
+    from tests.optimize.models import LAYERS, assert_same, tokens
+    from tests.optimize.test_fp8 import FAMILIES, in_fp8, make_pair
+
+    def shard(model):
+        for layer in model.model.layers:
+            fully_shard(layer, mesh=mesh)
+        return fully_shard(model, mesh=mesh)
+
+    to_fp8 = functools.partial(torch_gemm.optimize, fp8=True)
+    orders = ((to_fp8, torch.nn.parallel.DistributedDataParallel), (to_fp8, shard), (shard, to_fp8))
+    for family, (first, second) in itertools.product(("llama", "mixtral"), orders):
+        with every_layer_in_fp8():
+            alone, plain = make_pair(family)
+            batches = tokens()[:RANKS, None]
+            for ids in batches:
+                (alone(ids, labels=ids).loss / RANKS).backward()
+            model, ids = second(first(plain)), batches[dist.get_rank()]
+            with in_fp8(*FAMILIES[family], times=LAYERS):
+                model(ids, labels=ids).loss.backward()
+        assert_same(
+            [whole(p.grad) for p in model.parameters()], [p.grad for p in alone.parameters()]
+        )
+
+
 SCENARIOS = (
     products,
     products_with_c,
@@ -262,6 +291,7 @@ SCENARIOS = (
     a_sharded_layer_runs_our_operator,
     optimized_under_ddp,
     optimized_under_fsdp2,
+    in_fp8_under_ddp_and_fsdp2,
 )
 
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 import torch_gemm
 
 from . import progress
+from .training import assert_near, both_passes, skip_without_fp8
 
 LAYERS = {
     "linear": (
@@ -48,3 +49,27 @@ def test_each_training_layer_runs(device):
             exact = outcomes(composed, [tensor.double() for tensor in tensors])
             for result, expected in zip(results, exact, strict=True):
                 assert (result - expected).norm() <= 2**-6 * expected.norm() + 1e-5, case
+
+
+def fp8_experts(x, gate, up, down):
+    index = (torch.arange(2 * len(x)).view(-1, 2) % 3).to(x.device)  # The third is on another rank.
+    stacks = (torch.stack([weight, -weight]) for weight in (torch.cat([gate, up]), down))
+    return torch.ops.mygemm._fp8_experts(x, *stacks, index, x.new_ones(index.shape))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", [pytest.param("cuda", id="wgmma")])
+def test_each_fp8_training_layer_runs(device):
+    skip_without_fp8(device)
+    hidden = 200
+    for tokens, width in ((1, 128), (135, 384)):
+        sizes = ((tokens, hidden), (width, hidden), (width, hidden), (hidden, width))
+        tensors = [(torch.randn(size) / hidden**0.25).bfloat16() for size in sizes]
+        for layer, count in (
+            (torch.ops.mygemm._fp8_linear, 2),
+            (torch.ops.mygemm._fp8_gated_mlp, 4),
+            (fp8_experts, 4),
+        ):
+            progress.announce(case := f"{layer} on {tokens}x{width}x{hidden}")
+            results, emulated = (both_passes(layer, tensors[:count], d) for d in (device, "cpu"))
+            assert_near(results, emulated, 0.06, case)

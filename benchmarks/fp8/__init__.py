@@ -1,0 +1,1 @@
+"""Training in block-scaled fp8: its passes, its layers, a model's step, and the loss."""
