@@ -33,7 +33,7 @@ def test_a_step(monkeypatch, capsys):
     torch.compiler.reset()
     assert main(["--llama", "--sides", "bf16", "fp8", "--seconds", "0"]) == 0
     *_, error = capsys.readouterr().out.split()
-    assert float(error) > 0
+    assert float(error) > 0.01
 
 
 def test_curves(tmp_path):

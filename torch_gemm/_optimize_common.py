@@ -107,7 +107,11 @@ def _are_all_modules_hooked() -> bool:
 
 
 def _has_a_known_forward(module: nn.Module) -> bool:
-    return type(module.__dict__["forward"]) is _Forward or _has_its_class_forward(module)
+    forward = module.__dict__["forward"]
+    # To Dynamo, a _Forward's type is that of any partial.
+    if isinstance(forward, functools.partial):
+        return getattr(forward.func, "__module__", None) == "torch_gemm._optimize_fp8"
+    return _has_its_class_forward(module)
 
 
 def _has_its_class_forward(module: nn.Module) -> bool:

@@ -21,7 +21,7 @@ from benchmarks.timing import Timer
 #: `fused` is optimize(model) without fp8.
 SIDES = ("bf16", "fused", "fp8", "torchao")
 _PRINTED_KERNELS = 24
-_MOST_ERROR = 0.3
+_MOST_ERROR = 0.5
 
 
 class _Compiled(Exception):

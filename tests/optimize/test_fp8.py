@@ -138,7 +138,7 @@ def test_a_compiled_model_has_a_graph_for_small_calls_and_one_for_large(monkeypa
     monkeypatch.setattr(_optimize_fp8, "_LEAST_TOKENS", 20)
     mlp = mlp_of(make_pair()[0])
     compiled, counts = compile_recording(mlp, [FP8_MLP])
-    for length in (150, 16, 3, 5, 256):
+    for length in (150, 3, 5, 257):
         x = torch.randn(2, length, HIDDEN, requires_grad=True)
         torch._dynamo.maybe_mark_dynamic(x, 1)
         assert_equal(compiled(x), mlp(x))
@@ -242,7 +242,8 @@ def test_an_altered_layer_is_left(alter, when):
         optimize(mlp, fp8=True)
     alter(mlp)
     alter(plain)
-    with in_fp8(2), operator_runs(0, MLP):
+    # A subclass passes to the product, and so to the next layer's input.
+    with in_fp8(1 if alter is subclass_weight else 2), operator_runs(0, MLP):
         assert_near([optimize(mlp, fp8=True)(features())], [plain(features())], 0.1)
     assert len(optimization_report(mlp).changed) == 2
 
@@ -268,7 +269,7 @@ def test_an_adapter_runs_around_its_base_layer(when):
 
 
 def test_quantizing_afterwards_wins():
-    model, plain = (torch_gemm.quantize(each, "int8", group_size=32) for each in make_pair())
+    model, plain = (torch_gemm.quantize(each, "int8", group_size=-1) for each in make_pair())
     assert_equal(model(tokens()).logits, plain(tokens()).logits)
 
 
