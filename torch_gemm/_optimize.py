@@ -47,7 +47,7 @@ def _candidates(model: Module) -> Iterator[tuple[str, Module, _Kind, str | None]
     kinds = _kinds()
     for name, module in model.named_modules():
         # peft alters the module for the length of each call, so between calls only its name tells.
-        # A linear layer it only calls.
+        # A linear layer is the exception: the adapter only calls it.
         adapted = name.rpartition(".")[2] == "base_layer" and not isinstance(module, Linear)
         for kind in kinds:
             if kind.matches(module):
