@@ -11,7 +11,8 @@
 
 namespace mygemm::binding {
 
-/// As reason_to_leave, for torch._scaled_mm or torch._scaled_grouped_mm without fast accumulation.
+/// Why routing would leave this valid call, as torch._scaled_mm or torch._scaled_grouped_mm without
+/// fast accumulation, to aten; or null. While routing is off, it speaks of a plain enable().
 const char* reason_to_leave_scaled(const Call& call);
 
 namespace forms {

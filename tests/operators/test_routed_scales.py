@@ -102,7 +102,8 @@ def assert_is_left(form, product, **options):
     """It raises if aten does."""
     with torch_gemm.enabled(force=True):
         result = outcome(form, product, **options)
-    assert routed_calls() == 0
+    # On the CPU, aten's own kernel calls mm.
+    assert all(record.operator == "mm" for record in torch_gemm.routing_report(reset=True).routed)
     assert (result is None) == (outcome(form, product, **options) is None)
 
 
@@ -216,6 +217,15 @@ def test_groups_are_routed(hopper, form, cut):
         theirs = form(product)
         assert theirs.stride() == result.stride()
         torch.testing.assert_close(theirs, product.exact())
+
+
+def test_stacks_that_cannot_be_viewed_as_rows(hopper):
+    product = groups(None, hopper)
+    product = product.replace(a=product.a[:, 3:], scale_a=product.scale_a[:, 3:])
+    with torch_gemm.enabled(force=True):
+        result = first_grouped_form(product)
+    assert_equal(result, product.exact())
+    assert routed_calls() == 1
 
 
 @each_grouped_form
