@@ -118,7 +118,7 @@ def _forward(
         options["gate_up_bias"] = parameters["gate_up_proj_bias"]
         options["down_bias"] = parameters["down_proj_bias"]
     # Leaving out the typed twin saves the time of passing every option.
-    in_fp8 = fp8.runs_experts(module, hidden_states)
+    in_fp8 = fp8.runs_experts(module, hidden_states, top_k_index)
     operator = torch.ops.mygemm._fp8_experts if in_fp8 else torch.ops.mygemm.experts
     result: Tensor = operator.default(
         hidden_states, gate_up, down, top_k_index, top_k_weights, **options

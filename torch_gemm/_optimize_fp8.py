@@ -4,6 +4,7 @@
 kind, so a model that never asked for fp8 has none in its report. A gated MLP follows its layers.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,18 +17,15 @@ from torch_gemm import _optimize_common as common
 OPERATOR = "fp8"
 BLOCK = 128
 
-# Below these, quantising costs more than the products gain. See python -m benchmarks.fp8 --layers.
-_LEAST_TOKENS = 1024
-_LEAST_SIDE = 1024
-_LEAST_AREA = 2048 * 2048
-_LEAST_EXPERT_WIDTH = 1024
-_LEAST_EXPERT_HIDDEN = 2048
+# Quantising takes a share of a product's time that grows as 1/M + 1/N + 1/K. It costs less than fp8
+# gains from this harmonic mean of the three on. See python -m benchmarks.fp8 --layers.
+_LEAST_MEAN = 2160
+_MOST_ROWS = 16384  # A layer that needs more to gain is too small.
 
 _MARK = "_torch_gemm_fp8"
 _HEAD, _ASKED, _CHANGED = "head", "asked", "changed"
 _HEAD_NAMES = ("lm_head", "head", "output", "classifier")
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
-_TOO_SMALL = "is too small to gain from fp8"
 
 
 def mark(model: nn.Module) -> None:
@@ -70,18 +68,32 @@ def is_changed(module: nn.Module) -> bool:
 
 
 def runs_linear(layer: nn.Module, x: Tensor) -> bool:
-    return is_changed(layer) and _suits_call(x) and not _linear_obstacle(layer, in_call=True)
-
-
-def runs_experts(module: nn.Module, x: Tensor) -> bool:
-    return is_changed(module) and _suits_call(x) and not _experts_obstacle(module)
-
-
-def _suits_call(x: Any) -> bool:
-    """A compiled model gets a graph for each answer. A size that depends on data is large."""
-    if not isinstance(x, Tensor) or x.is_nested or x.dtype not in _DTYPES or x.dim() == 0:
+    if not is_changed(layer) or not _is_rows(x) or _linear_obstacle(layer, in_call=True):
         return False
-    return not guard_or_false(x.shape[:-1].numel() < _LEAST_TOKENS) or _is_batch_invariant()
+    return _gains(x.shape[:-1].numel(), layer._parameters["weight"])
+
+
+def runs_experts(module: nn.Module, x: Tensor, index: Tensor) -> bool:
+    if not is_changed(module) or not _is_rows(x) or _experts_obstacle(module):
+        return False
+    return _gains(index.numel(), module._parameters["down_proj"])
+
+
+def _is_rows(x: Any) -> bool:
+    return isinstance(x, Tensor) and not x.is_nested and x.dtype in _DTYPES and x.dim() > 0
+
+
+def _rows_to_gain(weight: Tensor) -> float:
+    """For each of its matrices. It is a power of two, so that a compiled model needs few graphs."""
+    n, k = weight.shape[-2:]
+    spare = 3 - _LEAST_MEAN * (1 / max(n, 1) + 1 / max(k, 1))
+    return 2 ** math.ceil(math.log2(max(_LEAST_MEAN / spare, 1))) if spare > 0 else math.inf
+
+
+def _gains(rows: int, weight: Any) -> bool:
+    """A compiled model gets a graph for each answer. A size that depends on data is large."""
+    least = _rows_to_gain(weight) * math.prod(weight.shape[:-2])
+    return not guard_or_false(rows < least) or _is_batch_invariant()
 
 
 def _is_batch_invariant() -> bool:
@@ -109,24 +121,18 @@ def _linear_obstacle(layer: Any, in_call: bool) -> str | None:
         return "has hooks"
     if reason := common.parameters_obstacle(layer, in_call):
         return reason
-    weight = layer._parameters["weight"]
-    n, k = weight.shape
-    if min(n, k) < _LEAST_SIDE or n * k < _LEAST_AREA:
-        return _TOO_SMALL
-    return _dtype_obstacle(weight)
+    return _weight_obstacle(layer._parameters["weight"])
 
 
 def _experts_obstacle(module: Any) -> str | None:
-    down = module._parameters["down_proj"]
-    hidden, width = (down.shape[2], down.shape[1]) if module.is_transposed else down.shape[1:]
-    if hidden < _LEAST_EXPERT_HIDDEN or width < _LEAST_EXPERT_WIDTH:
-        return _TOO_SMALL
     if module.has_bias:
         return "has biases, which grouped products in fp8 lack"
-    return _dtype_obstacle(down)
+    return _weight_obstacle(module._parameters["down_proj"])
 
 
-def _dtype_obstacle(weight: Tensor) -> str | None:
+def _weight_obstacle(weight: Tensor) -> str | None:
+    if _rows_to_gain(weight) > _MOST_ROWS:
+        return "is too small to gain from fp8"
     return None if weight.dtype in _DTYPES else f"has weights of {weight.dtype}, too wide for fp8"
 
 

@@ -29,8 +29,7 @@ _PEAK_RATE = 1e-3
 
 def every_layer_in_fp8() -> AbstractContextManager[Any]:
     """Within it, no layer and no call is too small for optimize(model, fp8=True)."""
-    limits: dict[str, Any] = {name: 0 for name in vars(_optimize_fp8) if name.startswith("_LEAST_")}
-    return mock.patch.multiple(_optimize_fp8, **limits)
+    return mock.patch.object(_optimize_fp8, "_LEAST_MEAN", 0)
 
 
 def split(text: bytes, steps: int) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 import torch_gemm
-from benchmarks.timing import Call, Timer
+from benchmarks.timing import Timer
 from benchmarks.training import both_passes, random_matrix
+from torch_gemm._timing import Call
 
 _OPERATORS = torch.ops.mygemm
 _ROUNDS = 7

@@ -228,6 +228,10 @@ std::optional<Tensor> route_recipes(const Tensor& a, const Tensor& b, const Scal
       std::find(std::begin(kRecipes), std::end(kRecipes), recipes) == std::end(kRecipes)) {
     return std::nullopt;
   }
+  // Unlike _scaled_mm, it has block scales for e4m3 alone.
+  const bool in_blocks = of_a.recipe != Recipe::TensorWise && of_a.recipe != Recipe::RowWise;
+  if (in_blocks && (a.scalar_type() != at::kFloat8_e4m3fn || b.scalar_type() != at::kFloat8_e4m3fn))
+    return std::nullopt;
   const Tensor scale_a = restated_scales(of_a.recipe, of_a.scales, a, 0);
   const Tensor scale_b = restated_scales(of_b.recipe, of_b.scales, b, 1);
   const Call call = scaled_call(a, b, scale_a, scale_b, bias, scaled_keywords(dtype, a, out));

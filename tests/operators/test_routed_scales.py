@@ -1,5 +1,7 @@
 """aten's scaled products under routing."""
 
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -133,6 +135,10 @@ def test_aten_takes_and_means_what_is_routed(hopper, form, recipe):
         {"out_dtype": torch.float32, "dtypes": (E5M2, torch.float8_e4m3fn)},
         {"out_dtype": torch.half, "dtypes": (torch.float8_e4m3fn, E5M2), "m": 4},
     ):
+        if form is second_form and "lines" in recipe and options.pop("dtypes", None):
+            mixed = dense(recipe, hopper, dtypes=(E5M2, torch.float8_e4m3fn))
+            with torch_gemm.enabled(), pytest.raises(ValueError, match="Invalid scaling"):
+                form(mixed)
         product = dense(recipe, hopper, **options)
         theirs = form(product)
         with torch_gemm.enabled():
@@ -268,11 +274,14 @@ def test_inductor_calls_are_routed(hopper):
 
 @on_hopper
 @pytest.mark.parametrize("recipe", ["tensorwise", "rowwise", "blockwise"])
-def test_torchao_trains_on_routed_products(hopper, recipe):
+def test_torchao_trains_on_routed_products(hopper, recipe, monkeypatch):
     float8 = pytest.importorskip("torchao.float8")
     model = torch.nn.Sequential(torch.nn.Linear(512, 256, bias=False)).to(hopper, torch.bfloat16)
     if recipe == "blockwise":
         blockwise = pytest.importorskip("torchao.prototype.blockwise_fp8_training.linear")
+        for kernel in vars(sys.modules[f"{blockwise.__package__}.kernels"]).values():
+            if isinstance(kernel, pytest.importorskip("triton.runtime").Autotuner):
+                monkeypatch.setattr(kernel, "configs", kernel.configs[:1])  # All take minutes.
         model[0] = blockwise.Float8BlockwiseLinear.from_float(model[0])
     else:
         config = float8.Float8LinearConfig.from_recipe_name(recipe)

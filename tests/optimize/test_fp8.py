@@ -1,6 +1,7 @@
 """What optimize(model, fp8=True) changes and leaves, and that all else carries on."""
 
 import copy
+import math
 import io
 from contextlib import contextmanager
 
@@ -57,9 +58,7 @@ def device(device):
 
 @pytest.fixture(autouse=True)
 def nothing_is_too_small(monkeypatch):
-    for name in vars(_optimize_fp8):
-        if name.startswith("_LEAST_"):
-            monkeypatch.setattr(_optimize_fp8, name, 0)
+    monkeypatch.setattr(_optimize_fp8, "_LEAST_MEAN", 0)
 
 
 @contextmanager
@@ -114,12 +113,17 @@ def test_experts_with_biases_stay_fused_in_their_dtype():
 
 
 @pytest.mark.parametrize(
-    ("family", "limit"),
-    [("llama", "_LEAST_SIDE"), ("llama", "_LEAST_AREA"), ("mixtral", "_LEAST_EXPERT_WIDTH")],
+    ("shape", "rows"),
+    [((14336, 4096), 1024), ((4096, 4096), 2048), ((1024, 4096), 8192), ((1024, 1024), math.inf)],
 )
-def test_small_layers_are_as_without_fp8(family, limit, monkeypatch):
-    for name in (limit, "_LEAST_SIDE")[: 1 + (family == "mixtral")]:
-        monkeypatch.setattr(_optimize_fp8, name, 10**6)
+def test_a_smaller_layer_needs_more_rows(shape, rows, monkeypatch):
+    monkeypatch.undo()
+    assert _optimize_fp8._rows_to_gain(torch.empty(shape, device="meta")) == rows
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_small_layers_are_as_without_fp8(family, monkeypatch):
+    monkeypatch.undo()
     model, plain = make_pair(family)
     assert_equal(train_step(model), train_step(optimize(plain)))
     assert set(reasons(model)) == {SMALL, HEAD}
@@ -128,14 +132,14 @@ def test_small_layers_are_as_without_fp8(family, limit, monkeypatch):
 @each_family
 def test_small_calls_are_as_without_fp8(family, monkeypatch):
     model, plain = make_pair(family)
-    monkeypatch.setattr(_optimize_fp8, "_LEAST_TOKENS", tokens().numel() + 1)
+    monkeypatch.setattr(_optimize_fp8, "_rows_to_gain", lambda _: tokens().numel() + 1)
     assert_equal(train_step(model), train_step(optimize(plain)))
     with torch_gemm.batch_invariant(), in_fp8(*FAMILIES[family], times=LAYERS):
         model(tokens())
 
 
 def test_a_compiled_model_has_a_graph_for_small_calls_and_one_for_large(monkeypatch):
-    monkeypatch.setattr(_optimize_fp8, "_LEAST_TOKENS", 20)
+    monkeypatch.setattr(_optimize_fp8, "_rows_to_gain", lambda _: 20)
     mlp = mlp_of(make_pair()[0])
     compiled, counts = compile_recording(mlp, [FP8_MLP])
     for length in (150, 3, 5, 257):
@@ -259,7 +263,9 @@ def test_an_adapter_runs_around_its_base_layer(when):
 
     model, plain = make_pair()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_optimize_fp8, "_LEAST_SIDE", 16)
+        patch.setattr(
+            _optimize_fp8, "_rows_to_gain", lambda w: 1 if min(w.shape) >= 16 else math.inf
+        )
         model = adapted(model if when == "after" else copy.deepcopy(plain))
         with in_fp8(7, times=LAYERS):
             step = train_step(optimize(model, fp8=True) if when == "before" else model)

@@ -46,6 +46,7 @@ struct TileConfig {
   static constexpr bool kPromotes = kVariant.promotes();
   static constexpr bool kHasBlockScales = kVariant.has_block_scales();
   static constexpr int kColsPerScale = kVariant.cols_per_scale();
+  static constexpr int kScalesOfB = kVariant.scales_of_b();
   static constexpr int kStageScales = kVariant.stage_scales();
   static constexpr bool kQuantizes = kVariant.quantizes();
   static constexpr bool kIsGrouped = kVariant.is_grouped();

@@ -41,70 +41,75 @@ struct ScaleLoad {
   }
 
   /// A place past an edge repeats the last one. A job of no group has zeros, and reads nothing.
+  ///
+  /// This warp shares its scheduler with two consumer warps that have no cycle to spare, so a step
+  /// only moves its addresses on.
   template <class Loop>
   MYGEMM_DEVICE bool open(const Job& job, Loop loop) const {
-    auto& shared = ptx::shared_storage<typename Tile::Shared>();
+    constexpr int kCopiesOfA = Tile::kM / kWarpSize;
+    constexpr int kCopies = ceil_div(Tile::kM + Tile::kScalesOfB, kWarpSize);
     const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
     const bool is_void = Tile::kIsGrouped && job.entry == kNoGroup;
-    return loop(0, [&](int step, typename Tile::Stage& stage, std::uint64_t& barrier) {
-      float* const to = shared.scales[&stage - shared.stages];
-      const auto copy = [&](int place, const BlockScales& scales, int line) {
-        ptx::cp_async_word(to + place, is_void ? scales.values : scales.at(job.entry, line, step),
-                           is_void ? 0 : 4);
-      };
+    const float* from[kCopies];
 #pragma unroll
-      for (int row = lane; row - lane < Tile::kM; row += kWarpSize)
-        copy(row, own.of_a, smaller(job.row + row, own.m - 1));
-      constexpr int kOfB = ceil_div(Tile::kN, Tile::kColsPerScale);
+    for (int i = 0; i < kCopies; ++i) {
+      const BlockScales& scales = i < kCopiesOfA ? own.of_a : own.of_b;
+      const int place = i * kWarpSize + lane;
+      const int line =
+          i < kCopiesOfA ? smaller(job.row + place, own.m - 1) : line_of_b(job, place - Tile::kM);
+      from[i] = is_void ? scales.values : scales.at(job.entry, line, job.first_step);
+    }
+    auto& shared = ptx::shared_storage<typename Tile::Shared>();
+    return loop(0, [&](int /*step*/, typename Tile::Stage& /*stage*/, std::uint64_t& barrier) {
+      float* const to = shared.scales[&barrier - shared.full] + lane;
 #pragma unroll
-      for (int i = lane; i - lane < kOfB; i += kWarpSize) {
-        const int col = i * Tile::kColsPerScale;
-        const bool is_up = Tile::kOutputCols < Tile::kN && col >= Tile::kOutputCols;
-        const int line = smaller(job.col + col - (is_up ? Tile::kOutputCols : 0), own.n - 1);
-        if (i < kOfB) copy(Tile::kM + i, own.of_b, is_up ? own.n + line : line);
+      for (int i = 0; i < kCopies; ++i) {
+        if (i + 1 < kCopies || i * kWarpSize + lane < Tile::kM + Tile::kScalesOfB)
+          ptx::cp_async_word(to + i * kWarpSize, from[i], is_void ? 0 : 4);
+        ptx::advance(from[i], (i < kCopiesOfA ? own.of_a : own.of_b).strides.col);
       }
       ptx::arrive_when_copied(barrier);
     });
   }
+
+  /// Up's lines follow the gate's.
+  MYGEMM_DEVICE int line_of_b(const Job& job, int index) const {
+    const int col = index * Tile::kColsPerScale;
+    const bool is_up = Tile::kOutputCols < Tile::kN && col >= Tile::kOutputCols;
+    return smaller(job.col + col - (is_up ? Tile::kOutputCols : 0), own.n - 1) +
+           (is_up ? own.n : 0);
+  }
 };
 
-/// What a thread's short sums, of kCols columns from `first_col` on, are multiplied by. The scales
-/// are read while the Tensor Cores work, and so before the stage is released.
-template <class Tile, int kCols>
+/// What a thread's short sums of one stage are multiplied by.
+template <class Tile>
 class StageScales {
  public:
-  MYGEMM_DEVICE StageScales(const Reader<Tile>& reader, int stage, int lane, int first_col)
-      : first_col_(first_col) {
+  MYGEMM_DEVICE StageScales(const Reader<Tile>& reader, int stage, int lane) {
     const float* const scales = reader.pipeline.shared.scales[stage];
 #pragma unroll
     for (int half = 0; half < 2; ++half)
       rows_[half] = scales[reader.warp * kWarpRows + lane / 4 + 8 * half];
-    const float* const of_b = scales + Tile::kM + first_col / Tile::kColsPerScale;
+    const auto* const of_b = reinterpret_cast<const Run*>(scales + Tile::kM);
 #pragma unroll
-    for (int i = 0; i < kCount; i += kByColumn ? 2 : 1) {
-      if constexpr (kByColumn) {
-        const float2 pair = *reinterpret_cast<const float2*>(of_b + 4 * i + lane % 4 * 2);
-        cols_[i] = pair.x;
-        cols_[i + 1] = pair.y;
-      } else {
-        cols_[i] = of_b[i];
-      }
-    }
+    for (int i = 0; i < kRuns; ++i) cols_[i] = of_b[kByColumn ? 4 * i + lane % 4 : 0];
   }
 
   /// The two scales meet first, so that the transposed product gives the same bits.
   MYGEMM_DEVICE float operator[](int sum) const {
-    const int col = first_col_ % kPatchCols + sum / 4 * 8;
-    return rows_[sum / 2 % 2] * cols_[kByColumn ? sum / 4 * 2 + sum % 2 : col / kPatchCols];
+    return rows_[sum / 2 % 2] *
+           (kByColumn ? cols_[sum / 4][sum % 2] : cols_[0][2 * sum / kPatchCols]);
   }
 
  private:
   static constexpr bool kByColumn = Tile::kColsPerScale == 1;
-  static constexpr int kCount = kByColumn ? kCols / 4 : ceil_div(kCols, kPatchCols);
+  /// What one load brings: the thread's two of each eight columns, or the scales of all patches.
+  using Run =
+      Vector<float, kByColumn ? 2 : round_up(Tile::kScalesOfB, Tile::kScalesOfB > 2 ? 4 : 1)>;
+  static constexpr int kRuns = kByColumn ? Tile::kN / 8 : 1;
 
-  int first_col_;
   float rows_[2];
-  float cols_[kCount];
+  Run cols_[kRuns];
 };
 
 }  // namespace mygemm::hopper

@@ -153,7 +153,8 @@ void prepare_store(const Variant& variant, Prepared& prepared) {
   setup.is_simple =
       is_staged(setup.route) && setup.route != Route::copied_columns &&
       problem.activation == Activation::none &&
-      (!problem.scaled() || (problem.d.dtype == DType::bf16 && problem.scale_b != Scale::vector)) &&
+      (!problem.scaled() || problem.d.dtype == DType::bf16) &&
+      (problem.scale_b != Scale::vector || !problem.has_c) &&
       (!problem.has_c || (problem.c.dtype == problem.d.dtype && setup.addend != Addend::any)) &&
       // A group's consumers have fewer registers.
       (!problem.grouped() || (!problem.has_c && setup.route != Route::copied_rows));

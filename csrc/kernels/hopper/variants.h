@@ -156,9 +156,10 @@ struct Variant {
   }
   /// A tile may start halfway through a square, so each patch has its own copy of that scale.
   constexpr int cols_per_scale() const { return math == Math::fp8_lines ? 1 : kPatchCols; }
-  /// Those of the rows, and then those of the columns.
+  constexpr int scales_of_b() const { return ceil_div(tile_n, cols_per_scale()); }
+  /// Those of the rows, and then those of B.
   constexpr int stage_scales() const {
-    return has_block_scales() ? tile_m + round_up(ceil_div(tile_n, cols_per_scale()), 4) : 0;
+    return has_block_scales() ? tile_m + round_up(scales_of_b(), 4) : 0;
   }
   /// The stages are followed by their scales and the barriers.
   constexpr int staging_start() const {
@@ -233,19 +234,16 @@ inline constexpr Variant kVariants[] = {
     {"wgmma_64x128_fp8_ping_pong",    Math::fp8,     64, 128,  8, 1, Style::ping_pong},
 
     {"wgmma_128x256_fp8_squares",         Math::fp8_squares, 128, 256, 4, 1},
-    {"wgmma_128x192_fp8_squares",         Math::fp8_squares, 128, 192, 4, 1},
     {"wgmma_128x128_fp8_squares",         Math::fp8_squares, 128, 128, 5, 1},
     {"wgmma_128x64_fp8_squares",          Math::fp8_squares, 128,  64, 7, 1},
     {"wgmma_64x64_fp8_squares",           Math::fp8_squares,  64,  64, 5, 2},
     {"wgmma_64x32_fp8_squares",           Math::fp8_squares,  64,  32, 9, 2},
-    {"wgmma_128x192_fp8_lines",           Math::fp8_lines,   128, 192, 4, 1},
     {"wgmma_128x128_fp8_lines",           Math::fp8_lines,   128, 128, 5, 1},
     {"wgmma_64x32_fp8_lines",             Math::fp8_lines,    64,  32, 9, 2},
     {"wgmma_128x256_fp8_squares_gated",   Math::fp8_squares, 128, 256, 4, 1, Style::cooperative, Form::gated},
     {"wgmma_128x256_fp8_grouped",         Math::fp8,         128, 256, 4, 1, Style::cooperative, Form::dense, Grouping::groups},
     {"wgmma_128x128_fp8_grouped",         Math::fp8,         128, 128, 6, 1, Style::cooperative, Form::dense, Grouping::groups},
     {"wgmma_128x256_fp8_squares_grouped", Math::fp8_squares, 128, 256, 4, 1, Style::cooperative, Form::dense, Grouping::groups},
-    {"wgmma_128x192_fp8_squares_grouped", Math::fp8_squares, 128, 192, 4, 1, Style::cooperative, Form::dense, Grouping::groups},
     {"wgmma_128x128_fp8_lines_grouped",   Math::fp8_lines,   128, 128, 5, 1, Style::cooperative, Form::dense, Grouping::groups},
 
     {"wgmma_128x192_triangle",        Math::half,   128, 192,  4, 1, Style::ping_pong,   Form::triangle},

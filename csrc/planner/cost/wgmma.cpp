@@ -23,7 +23,7 @@ constexpr double kActivationCycles = 1400;
 constexpr double kGateCycles = 600;
 constexpr double kGateBackwardCycles = 1200;
 constexpr double kExponentialCycles = 300;
-constexpr double kLineScaleSlowdown = 1.15;  ///< Nor have they block scales.
+constexpr double kLineScaleSlowdown = 1.3;  ///< Nor have they block scales.
 
 /// What one operand asks of TMA and of memory.
 struct Load {

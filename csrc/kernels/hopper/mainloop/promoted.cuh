@@ -124,12 +124,11 @@ class Promoted {
     MYGEMM_DEVICE float operator[](int /*sum*/) const { return Step::kDrop; }
   };
 
-  template <class Step, int kCols>
+  template <class Step>
   static MYGEMM_DEVICE auto factors_of([[maybe_unused]] const Reader<Tile>& reader,
-                                       [[maybe_unused]] int stage, [[maybe_unused]] int lane,
-                                       [[maybe_unused]] int first_col = 0) {
+                                       [[maybe_unused]] int stage, [[maybe_unused]] int lane) {
     if constexpr (Tile::kHasBlockScales) {
-      return StageScales<Tile, kCols>(reader, stage, lane, first_col);
+      return StageScales<Tile>(reader, stage, lane);
     } else {
       return Drop<Step>{};
     }
@@ -142,7 +141,7 @@ class Promoted {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       float& sum = sums[0][first_col / 2 + i];
-      sum = ::fmaf(part[0][i], factors[i], sum);
+      sum = ::fmaf(part[0][i], factors[first_col / 2 + i], sum);
     }
   }
 
@@ -171,10 +170,14 @@ class Promoted {
     const Pipeline<Tile>& pipeline = reader.pipeline;
     int previous_stage = -1;
     pipeline.wait_full(reader.at);
+    const auto read_factors = [&] { return factors_of<Step>(reader, reader.at.stage, lane); };
+    // A scale for each column would take too many registers to be read a step ahead.
+    constexpr bool kReadsAhead = Tile::kColsPerScale > 1;
+    auto next_factors = read_factors();
 #pragma unroll 1
     do {
-      const int stage = reader.at.stage;
-      trimmer.trim(pipeline.shared.stages[stage]);
+      const auto factors = kReadsAhead ? next_factors : read_factors();
+      trimmer.trim(pipeline.shared.stages[reader.at.stage]);
       float part[1][kCols / 2];
 #pragma unroll
       for (int col = 0; col < Tile::kN; col += kCols) {
@@ -183,12 +186,13 @@ class Promoted {
         ptx::wgmma_commit();
         if (col == 0) pipeline.release(previous_stage, lane, previous_stage >= 0);
         if (col + kCols == Tile::kN) {
-          previous_stage = stage;
+          previous_stage = reader.at.stage;
           step.advance(reader.at);
-          if (steps > 1) pipeline.wait_full(reader.at);
+          if (steps > 1) {
+            pipeline.wait_full(reader.at);
+            if (kReadsAhead) next_factors = read_factors();
+          }
         }
-        // Any earlier, the compiler would wait for the scales between two of the instructions.
-        const auto factors = factors_of<Step, kCols>(reader, stage, lane, col);
         ptx::wgmma_wait<0>();
         add(part, factors, sums, col);
       }
@@ -211,7 +215,7 @@ class Promoted {
       return stage;
     };
     const auto finish = [&](Sums& part, int stage, auto pending) {
-      const auto factors = factors_of<Step, Tile::kN>(reader, stage, lane);
+      const auto factors = factors_of<Step>(reader, stage, lane);
       ptx::wgmma_wait<decltype(pending)::value>();
       reader.pipeline.release(stage, lane);
       add(part, factors, sums);

@@ -87,12 +87,19 @@ class ClusterSum {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         unsigned char* place = first_slot + slot * splits() * kSquareBytes + half * kHalfBytes;
-        const Sum* quad = &sums[8 * j + 4 * half];
+        Quad quad;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          // Stored as they lie, the sums would be tied to aligned registers, each in the bank of
+          // the short sum that a promoting loop adds to it. Adding zero makes a copy.
+          quad[i] = sums[8 * j + 4 * half + i];
+          if constexpr (Tile::kPromotes) quad[i] += 0;
+        }
         if (owner == slice_) {
-          *reinterpret_cast<Quad*>(place) = {{quad[0], quad[1], quad[2], quad[3]}};
+          *reinterpret_cast<Quad*>(place) = quad;
         } else {
           ptx::send_to_peer(place, &output_.shared.received[static_cast<unsigned>(slot) / kWarps],
-                            first_rank_ + owner * setup_.jobs.blocks_per_slice(), quad);
+                            first_rank_ + owner * setup_.jobs.blocks_per_slice(), quad.values);
         }
       }
     }

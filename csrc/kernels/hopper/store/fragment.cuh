@@ -9,8 +9,9 @@
 namespace mygemm::hopper {
 
 /// The thread's kCount outputs from its column `first_col` on. Unless kAddend is `any`, it is known
-/// to hold, C to be 16-bit, the columns to share their scale, and that there is no activation.
-template <class Output, Addend kAddend, int kCount>
+/// to hold, C to be 16-bit, and that there is no activation. Unless kScalesColumns, they are known
+/// to share their scale.
+template <class Output, Addend kAddend, bool kScalesColumns, int kCount>
 struct Fragment {
   using Result = typename Output::Result;
   using Results = Vector<Result, kCount>;
@@ -46,11 +47,11 @@ struct Fragment {
   MYGEMM_DEVICE Vector<float, kCount> scales() const {
     if (Output::Tile::kHasBlockScales) return fill<float>([](int, int) { return 1.0F; });
     const Vector<float, 2> of_rows = inputs.row_values(block);
-    const Vector<float, 2> of_cols = inputs.col_scales(kAddend == Addend::any ? patch : 0);
+    const Vector<float, 2> of_cols = inputs.col_scales(kScalesColumns ? patch : 0);
     float of_col[2];
     return fill<float>([&](int half, int col) {
       if (half == 0)
-        of_col[col % 2] = kAddend == Addend::any ? from_owner(of_cols[col % 2], col) : of_cols[0];
+        of_col[col % 2] = kScalesColumns ? from_owner(of_cols[col % 2], col) : of_cols[0];
       return of_rows[half] * of_col[col % 2];
     });
   }

@@ -49,7 +49,7 @@ class Store {
   }
 
   /// The results of one patch, whose sums lie where those of patch `place` of `sums` belong.
-  template <Addend kAddend>
+  template <Addend kAddend, bool kScalesColumns = kAddend == Addend::any>
   MYGEMM_DEVICE Results finish(const typename Tile::Sum (&sums)[Tile::kN / 2], int place, int block,
                                int patch) {
     // The largest tiles have few registers to spare. A maximum takes the whole patch.
@@ -61,8 +61,8 @@ class Store {
 #pragma unroll
     for (int first = 0; first < kCount; first += kGroup) {
       if (kAddend == Addend::in_pairs && place * kCount + first >= kSums) break;
-      Fragment<Output, kAddend, kGroup> fragment{output_, inputs_,   extras, block,
-                                                 patch,   2 * first, {}};
+      Fragment<Output, kAddend, kScalesColumns, kGroup> fragment{output_, inputs_,   extras, block,
+                                                                 patch,   2 * first, {}};
 #pragma unroll
       for (int i = 0; i < kProducts * kGroup; ++i) {
         fragment.sums[i / kGroup][i % kGroup] =
@@ -88,7 +88,9 @@ class Store {
   /// cache can prefetch it. That matters most to small products, which run it once.
   MYGEMM_DEVICE void run_unrolled(Sums& sums) {
     const Addend addend = output_.addend();
-    if (Tile::kIsGrouped || __builtin_expect(addend == Addend::none, 1)) {
+    if (Tile::kMath == Math::fp8 && (Tile::kIsGrouped || output_.epilogue.col_scales.is_vector)) {
+      finish_in_place<Addend::none, Tile::kMath == Math::fp8>(sums);
+    } else if (Tile::kIsGrouped || __builtin_expect(addend == Addend::none, 1)) {
       finish_in_place<Addend::none>(sums);
     } else if (addend == Addend::by_column) {
       finish_in_place<Addend::by_column>(sums);
@@ -105,13 +107,13 @@ class Store {
     write_unrolled<Route::copied_rows>(sums);
   }
 
-  template <Addend kAddend>
+  template <Addend kAddend, bool kScalesColumns = false>
   MYGEMM_DEVICE void finish_in_place(Sums& sums) {
 #pragma unroll
     for (int block = 0; block < Tile::kRowBlocks; ++block) {
 #pragma unroll
       for (int patch = 0; patch < kAcross; ++patch) {
-        const Results results = finish<kAddend>(sums[block], patch, block, patch);
+        const Results results = finish<kAddend, kScalesColumns>(sums[block], patch, block, patch);
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
           if (patch * kCount + i < kSums) sums[block][patch * kCount + i] = results[i];
