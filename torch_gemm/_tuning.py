@@ -48,8 +48,7 @@ def tuning(path: PathLike, *, time_limit: float = 60.0) -> Iterator[None]:
 def _start(path: PathLike) -> Path:
     target = Path(path).resolve()  # The block may change the working directory.
     # A file that is broken, or a folder that cannot be written, should not cost a step first.
-    with _tuning_file.locked(target):
-        _tuning_file.read_if_written(target)
+    _tuning_file.check_can_add_to(target)
     _routing.set_recording(True)
     return target
 

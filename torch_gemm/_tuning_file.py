@@ -7,9 +7,10 @@ import functools
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -119,7 +120,7 @@ def _parse(path: PathLike, document: object) -> TuningFile:
     if version != FORMAT:
         raise ValueError(f"its format is {version}, and torch_gemm {__version__} reads {FORMAT}")
     items = _field(document, "entries", list, "the file")
-    if not items:
+    if not items and cast(dict[str, object], document).get("gpu") is None:
         return TuningFile(path, None, {})
     gpu = _field(document, "gpu", dict, "the file")
     identity = Gpu(*(_field(gpu, key, form, '"gpu"') for key, form in Gpu.__annotations__.items()))
@@ -163,8 +164,21 @@ def _is_written(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
+def check_can_add_to(path: Path) -> None:
+    """Writing replaces the file, which would also do away with a device or a read-only file."""
+    if path.exists():
+        if not path.is_file():
+            raise ValueError(f"{path} cannot be a tuning file: it is not a regular file")
+        if not path.stat().st_mode & stat.S_IWUSR:
+            raise PermissionError(f"{path} is read-only, so tuning cannot add to it")
+    elif not path.parent.is_dir():
+        raise FileNotFoundError(f"{path} cannot be made: there is no folder {path.parent}")
+    with _locked(path):
+        read_if_written(path)
+
+
 @contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
+def _locked(path: Path) -> Iterator[None]:
     """The lock has a file of its own, since the data's is replaced. Closing releases it."""
     with path.with_name(f".{path.name}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -173,7 +187,7 @@ def locked(path: Path) -> Iterator[None]:
 
 def add_entries(path: Path, gpu: Gpu | None, entries: dict[Product, Entry]) -> TuningFile:
     """Returns what the file then holds. Nothing that it had is changed, its GPU included."""
-    with locked(path):
+    with _locked(path):
         stored = read_if_written(path)
         if stored.gpu not in (None, gpu) or (not entries and _is_written(path)):
             return stored
@@ -181,7 +195,13 @@ def add_entries(path: Path, gpu: Gpu | None, entries: dict[Product, Entry]) -> T
         data = _text_of(merged).encode()
         if len(data) > MAX_BYTES:
             raise ValueError(f"{path} would grow beyond {MAX_BYTES >> 20} MiB. Use a new file.")
-        draft = path.with_name(f".{path.name}.draft")
+        _replace(path, data)
+        return merged
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    try:
         with draft.open("wb") as file:
             file.write(data)
             file.flush()
@@ -189,7 +209,8 @@ def add_entries(path: Path, gpu: Gpu | None, entries: dict[Product, Entry]) -> T
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
-        return merged
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _text_of(file: TuningFile) -> str:

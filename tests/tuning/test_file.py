@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 from pathlib import Path
 
 import pytest
@@ -103,8 +104,42 @@ def test_a_wrong_path_raises(path):
         torch_gemm.enable(tuning=path)
     with pytest.raises(TypeError, match="path of a tuning file"):
         torch_gemm.enable(tuning=True)
-    with pytest.raises(FileNotFoundError), torch_gemm.tuning(path / "in_no_folder.json"):
+    with pytest.raises(FileNotFoundError, match="no folder"), torch_gemm.tuning(path / "in.json"):
         pytest.fail("the step was run")
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "cause"),
+    [
+        (os.mkfifo, ValueError, "not a regular file"),
+        (os.mkdir, ValueError, "not a regular file"),
+        (lambda path: write(path, entry()).chmod(0o444), PermissionError, "read-only"),
+    ],
+    ids=["pipe", "folder", "read_only"],
+)
+def test_what_may_not_be_replaced_is_refused(path, make, error, cause):
+    make(path)
+    with pytest.raises(error, match=cause), torch_gemm.tuning(path):
+        pytest.fail("the step was run")
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_failed_write_leaves_the_file_and_no_draft(path, monkeypatch):
+    def fsync(descriptor):
+        raise OSError("No space left on device")
+
+    before = write(path, entry()).read_bytes()
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(OSError, match="No space"):
+        _tuning_file.add_entries(path, Gpu(**CPU), _tuning_file.read(SAMPLE).entries)
+    assert path.read_bytes() == before and not list(path.parent.glob("*draft"))
+
+
+def test_a_file_without_entries_still_belongs_to_its_gpu(path, clock):
+    before = write(path, gpu=H100._asdict()).read_bytes()
+    with pytest.warns(UserWarning, match="neither used"), torch_gemm.tuning(path):
+        torch.mm(*linear())
+    assert path.read_bytes() == before
 
 
 @pytest.mark.parametrize("other", [{"name": "T4"}, {"sms": 2}, {"code": "compute_80"}])
