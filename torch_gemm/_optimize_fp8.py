@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from torch_gemm import _optimize_common as common
 
@@ -70,7 +70,7 @@ def is_changed(module: nn.Module) -> bool:
 def runs_linear(layer: nn.Module, x: Tensor) -> bool:
     if not is_changed(layer) or not _is_rows(x) or _linear_obstacle(layer, in_call=True):
         return False
-    return _gains(x.shape[:-1].numel(), layer._parameters["weight"])
+    return _gains(math.prod(x.shape[:-1]), layer._parameters["weight"])
 
 
 def runs_experts(module: nn.Module, x: Tensor, index: Tensor) -> bool:
@@ -93,15 +93,23 @@ def _rows_to_gain(weight: Tensor) -> float:
 def _gains(rows: int, weight: Any) -> bool:
     """A compiled model gets a graph for each answer. A size that depends on data is large."""
     least = _rows_to_gain(weight) * math.prod(weight.shape[:-2])
+    if _is_exporting():  # Its one graph must serve every size that was declared.
+        return not statically_known_true(rows < least)
     return not guard_or_false(rows < least) or _is_batch_invariant()
+
+
+def _is_exporting() -> bool:
+    """Dynamo takes PyTorch's function to be true under torch.compile too."""
+    return torch.compiler.is_exporting()
 
 
 def _is_batch_invariant() -> bool:
     """A row's precision may then not depend on the number of rows."""
-    return not torch.compiler.is_exporting() and torch.ops.mygemm._is_batch_invariant()
+    return bool(torch.ops.mygemm._is_batch_invariant())
 
 
-# Dynamo then calls it, and does not trace it. See _eligibility.py.
+# Dynamo then calls them, and does not trace them. See _eligibility.py.
+_is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 _is_batch_invariant._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 

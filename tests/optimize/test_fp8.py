@@ -1,8 +1,8 @@
 """What optimize(model, fp8=True) changes and leaves, and that all else carries on."""
 
 import copy
-import math
 import io
+import math
 from contextlib import contextmanager
 
 import pytest
@@ -147,6 +147,19 @@ def test_a_compiled_model_has_a_graph_for_small_calls_and_one_for_large(monkeypa
         torch._dynamo.maybe_mark_dynamic(x, 1)
         assert_equal(compiled(x), mlp(x))
     assert counts == [1, 0]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("most", [19, 9999])
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_an_exported_model_takes_every_size_declared(family, most, strict, monkeypatch):
+    monkeypatch.setattr(_optimize_fp8, "_rows_to_gain", lambda _: 20)
+    layer = mlp_of(make_pair(family)[0])
+    shapes = ({1: torch.export.Dim("tokens", max=most)},)
+    example, x = (torch.randn(1, rows, HIDDEN) for rows in (9, min(most, 160)))
+    program = torch.export.export(layer, (example,), dynamic_shapes=shapes, strict=strict)
+    assert ("_fp8_" in str(program.graph)) == (most >= 20)
+    assert_equal(program.module()(x), layer(x))
 
 
 @each_family
@@ -310,7 +323,7 @@ def test_a_plain_module_needs_no_transformers():
         model = torch.nn.Sequential(torch.nn.Linear(2048, 2048), torch.nn.Linear(2048, 8))
         report = torch_gemm.optimization_report(torch_gemm.optimize(model, fp8=True))
         assert (len(report.changed), len(report.left)) == (1, 1)
-        assert "Fp8" in model[0](torch.ones(1024, 2048)).grad_fn.name()
+        assert "Fp8" in model[0](torch.ones(4096, 2048)).grad_fn.name()
         assert "Fp8" not in model[0](torch.ones(1, 2048)).grad_fn.name()
         assert "transformers" not in sys.modules
     """
