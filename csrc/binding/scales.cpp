@@ -149,8 +149,11 @@ bool has_block_scales(const Call& call) {
   if (!call.is_scaled() || call.scale_a.dim() != call.a.dim()) return false;
   const ScaledOperand a = ScaledOperand::a_of(call);
   const ScaledOperand b = ScaledOperand::b_of(call);
-  if (call.a.size(-1) <= kScaleBlock) return !(a.fits_lines() && b.fits_lines());
-  return call.scale_a.size(-1) != 1 && a.fits_blocks() && b.fits_blocks();
+  if (call.a.size(-1) > kScaleBlock)
+    return call.scale_a.size(-1) != 1 && a.fits_blocks() && b.fits_blocks();
+  const bool may_count_groups = call.cut() == Cut::k && call.scale_a.size(0) > 1;
+  return (may_count_groups && a.fits_blocks() && b.fits_blocks()) ||
+         !(a.fits_lines() && b.fits_lines());
 }
 
 }  // namespace mygemm::binding

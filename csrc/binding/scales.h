@@ -59,7 +59,8 @@ class ScaledOperand {
 /// Raises unless both scales go by line, or both by block. Symbolic sizes stay symbolic.
 void check_scale_shapes(const Call& call);
 
-/// Of a checked call. Up to a K of one block, shapes that fit both readings go by line.
+/// Of a checked call. Shapes that fit both readings go by block where the two differ, which takes a
+/// K that is cut, and by line where they agree.
 bool has_block_scales(const Call& call);
 
 }  // namespace mygemm::binding

@@ -59,8 +59,11 @@ def test_scales_by_line_may_lack_k_or_broadcast(device, form):
         assert_equal(each.run(), each.exact())
 
 
-def test_where_k_is_cut_shapes_that_fit_both_readings_are_blocks(device):
-    product = product_in("k", ("lines", "lines"), device, m=3, k=300, groups=3)
+@pytest.mark.parametrize(
+    ("of_a", "m", "k"), [("lines", 3, 300), ("lines", 3, 100), ("squares", 300, 128)]
+)
+def test_where_k_is_cut_shapes_that_fit_both_readings_are_blocks(device, of_a, m, k):
+    product = product_in("k", (of_a, "lines"), device, m=m, k=k, groups=3)
     assert_equal(product.run(), product.exact())
 
 
