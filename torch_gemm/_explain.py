@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torch_gemm._operators import Precision
+from torch_gemm._operators import NUMBERS, Precision
 
 # A large product has dozens of candidates, and the slow ones would bury the answer.
 _PRINTED_CANDIDATES = 8
@@ -78,8 +78,8 @@ def explain(
     a: Tensor,
     b: Tensor,
     *,
-    scale_a: Tensor | None = None,
-    scale_b: Tensor | None = None,
+    scale_a: Tensor | float | None = None,
+    scale_b: Tensor | float | None = None,
     symmetric: bool = False,
     c: Tensor | None = None,
     up: Tensor | None = None,
@@ -98,9 +98,13 @@ def explain(
     The answer follows autocast, PyTorch's TF32 setting and :func:`batch_invariant`. Arguments that
     the product would refuse raise the same error here.
     """
+    scales = (
+        a.new_empty((), dtype=torch.float32) if isinstance(scale, NUMBERS) else scale
+        for scale in (scale_a, scale_b)
+    )
     family, summary, names, microseconds, scratch_bytes, refused, reasons, declined_for, tuned = (
         torch.ops.mygemm._explain(
-            a, b, scale_a, scale_b, out_dtype, precision, kernel, symmetric, c, up, offs
+            a, b, *scales, out_dtype, precision, kernel, symmetric, c, up, offs
         )
     )
     routing = f"leaves it: {declined_for}" if declined_for else "takes it"

@@ -1,12 +1,16 @@
 """Typed and documented twins of the operators in ``torch.ops.mygemm``."""
 
-from typing import Literal
+import numbers
+from typing import Literal, cast
 
 import torch
 from torch import Tensor
 
 Precision = Literal["fp32", "ieee", "fp16x3", "tf32"]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+
+#: What a scale may be, other than a tensor. The first covers numpy's too.
+NUMBERS = (numbers.Real, torch.SymInt, torch.SymFloat)
 
 
 def mm(
@@ -215,7 +219,9 @@ def scaled_grouped_mm(
 
 def _as_scale(scale: Tensor | float, a: Tensor) -> Tensor:
     """A number is filled in on the device, since a copy from the host could not be captured."""
-    return a.new_full((), scale, dtype=torch.float32) if isinstance(scale, (int, float)) else scale
+    if isinstance(scale, NUMBERS):
+        return a.new_full((), cast(float, scale), dtype=torch.float32)
+    return cast(Tensor, scale)
 
 
 def symmetric_mm(

@@ -1,5 +1,6 @@
 """scaled_mm's blocks, batches and numbers, and scaled_grouped_mm, as operators."""
 
+import numpy
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -89,6 +90,25 @@ def test_numbers_as_scales(device, dtype):
         compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
         for scale in (0.25, 0.5):
             assert_equal(compiled(a, b, scale, 2.0), (exact * scale * 2).bfloat16())
+
+
+def test_numbers_of_other_classes_as_scales(device):
+    class Mean(torch.nn.Module):
+        def forward(self, a):
+            return torch_gemm.scaled_mm(a, b, 1 / a.shape[0], a.shape[0])
+
+    a, b, *_ = product_in("dense", BY_LINE, device, m=128).tensors
+    exact = (a.double() @ b.double()).bfloat16()
+    assert_equal(torch_gemm.scaled_mm(a, b, numpy.float32(0.5), numpy.int64(2)), exact)
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(Mean(), (a[:9],), dynamic_shapes=shapes, strict=False)
+    assert_equal(program.module()(a), exact)
+
+
+def test_explain_takes_numbers_as_scales(device):
+    product = product_in("dense", ("whole", "whole"), device)
+    with_numbers = torch_gemm.explain(product.a, product.b, scale_a=0.5, scale_b=2)
+    assert with_numbers == torch_gemm.explain(product.a, product.b, **product.options)
 
 
 def test_numbers_as_scales_of_groups(device):
