@@ -18,6 +18,9 @@
 #include <ATen/ops/mm_cpu_dispatch.h>
 #include <ATen/ops/tensordot_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/vdot_cpu_dispatch.h>
+#if __has_include(<ATen/ops/_scaled_mm_v2_cpu_dispatch.h>)
+#include <ATen/ops/_scaled_mm_v2_cpu_dispatch.h>
+#endif
 #ifdef MYGEMM_WITH_CUDA
 #include <ATen/ops/_addmm_activation_cuda_dispatch.h>
 #include <ATen/ops/_grouped_mm_cuda_dispatch.h>
@@ -129,8 +132,13 @@ void replace(Listing list, const char* name, const char* overload = "") {
 void replace_cpu_kernels(Listing list) {
   MYGEMM_REPLACE_PRODUCTS(list, at::cpu);
   replace<forms::grouped_mm, at::compositeexplicitautograd::_grouped_mm>(list, "_grouped_mm");
+#if __has_include(<ATen/ops/_scaled_mm_v2_cpu_dispatch.h>)
+  replace<forms::scaled_mm_v2, at::cpu::_scaled_mm_v2>(list, "_scaled_mm_v2");
+  replace<forms::scaled_mm_v2_out, at::cpu::_scaled_mm_v2_outf>(list, "_scaled_mm_v2", "out");
+#else
   replace<forms::scaled_mm_v2>(list, "_scaled_mm_v2");
   replace<forms::scaled_mm_v2_out>(list, "_scaled_mm_v2", "out");
+#endif
   replace<forms::scaled_grouped_mm>(list, "_scaled_grouped_mm");
   replace<forms::scaled_grouped_mm_v2>(list, "_scaled_grouped_mm_v2");
 }

@@ -315,9 +315,9 @@ OptionalTensor scaled_grouped_mm(const Tensor& a, const Tensor& b, const Tensor&
       fast_sums);
 }
 
-OptionalTensor scaled_grouped_mm_v2(const Tensor& a, const Tensor& b, at::TensorList scale_a,
+OptionalTensor scaled_grouped_mm_v2(const Tensor& a, const Tensor& b, GroupedScaleList scale_a,
                                     at::IntArrayRef recipe_a, at::IntArrayRef swizzle_a,
-                                    at::TensorList scale_b, at::IntArrayRef recipe_b,
+                                    GroupedScaleList scale_b, at::IntArrayRef recipe_b,
                                     at::IntArrayRef swizzle_b, const OptionalTensor& offs,
                                     const OptionalTensor& bias, OptionalDtype dtype,
                                     at::IntArrayRef contraction, bool fast_sums) {

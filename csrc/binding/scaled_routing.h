@@ -2,6 +2,7 @@
 // does for every call that aten would refuse.
 #pragma once
 
+#include <ATen/ops/_scaled_grouped_mm_v2_ops.h>
 #include <ATen/ops/_scaled_mm_v2_ops.h>
 #include <c10/util/Metaprogramming.h>
 
@@ -20,9 +21,12 @@ namespace forms {
 using OptionalTensor = std::optional<at::Tensor>;
 using OptionalDtype = std::optional<at::ScalarType>;
 
-/// The type of _scaled_mm_v2's lists of scales, which differs between releases of PyTorch.
-using ScaleList = c10::guts::typelist::element_t<
-    2, c10::guts::function_traits<at::_ops::_scaled_mm_v2::schema>::parameter_types>;
+/// The type of a v2 operator's lists of scales, which differs between releases of PyTorch.
+template <class Op>
+using ScaleListOf = c10::guts::typelist::element_t<
+    2, typename c10::guts::function_traits<typename Op::schema>::parameter_types>;
+using ScaleList = ScaleListOf<at::_ops::_scaled_mm_v2>;
+using GroupedScaleList = ScaleListOf<at::_ops::_scaled_grouped_mm_v2>;
 
 OptionalTensor scaled_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale_a,
                          const at::Tensor& scale_b, const OptionalTensor& bias,
@@ -52,8 +56,8 @@ OptionalTensor scaled_grouped_mm(const at::Tensor& a, const at::Tensor& b,
                                  bool fast_sums);
 
 OptionalTensor scaled_grouped_mm_v2(const at::Tensor& a, const at::Tensor& b,
-                                    at::TensorList scale_a, at::IntArrayRef recipe_a,
-                                    at::IntArrayRef swizzle_a, at::TensorList scale_b,
+                                    GroupedScaleList scale_a, at::IntArrayRef recipe_a,
+                                    at::IntArrayRef swizzle_a, GroupedScaleList scale_b,
                                     at::IntArrayRef recipe_b, at::IntArrayRef swizzle_b,
                                     const OptionalTensor& offs, const OptionalTensor& bias,
                                     OptionalDtype dtype, at::IntArrayRef contraction,
