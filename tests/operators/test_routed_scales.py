@@ -137,8 +137,7 @@ def test_aten_takes_and_means_what_is_routed(hopper, form, recipe):
     ):
         if form is second_form and "lines" in recipe and options.pop("dtypes", None):
             mixed = dense(recipe, hopper, dtypes=(E5M2, torch.float8_e4m3fn))
-            with torch_gemm.enabled(), pytest.raises(ValueError, match="Invalid scaling"):
-                form(mixed)
+            assert_is_left(form, mixed)
         product = dense(recipe, hopper, **options)
         theirs = form(product)
         with torch_gemm.enabled():

@@ -83,8 +83,8 @@ struct Jobs<Tile, Grouped> {
     // A tile that trims its stages keeps to the steps of the whole K, as its block scales do.
     const int first_step = Tile::kTrims && groups.cuts_k ? tile.begin / Tile::kStepK : 0;
     const bool is_void = tile.group == kNoGroup || (Tile::kTrims && tile.begin == tile.end);
-    int steps = list.units_each;
-    if (groups.cuts_k) {
+    int steps = is_void ? 1 : list.units_each;
+    if (groups.cuts_k && !is_void) {
       steps = Tile::kTrims ? ceil_div(tile.end, Tile::kStepK) - first_step
                            : larger(ceil_div(tile.end - tile.begin, Tile::kStepK), 1);
     }
@@ -93,9 +93,7 @@ struct Jobs<Tile, Grouped> {
             Tile::kCutsN ? col * Tile::kM : row,
             Tile::kCutsN ? row : col * Tile::kOutputCols,
             is_void ? list.units_each : first_step,
-            tile.row_end == 0 ? 0
-            : is_void         ? 1
-                              : steps,
+            tile.row_end == 0 ? 0 : steps,
             groups.cuts_k ? tile.begin : 0,
             tile.end,
             tile.row_end};

@@ -1,7 +1,7 @@
 // The ways to fill one operand's part of a stage. Each is used by one producer, and has
 //   Arguments, arguments()  what it needs of the host,
 //   barriers()              where its bytes are counted,
-//   prefetch_maps()         for the whole warp of an operand to call first,
+//   prefetch_maps()         for the whole warp to call first, if it loads an operand,
 //   open(job, loop)         which returns loop(bytes of a step, copy(step, stage, barrier)).
 #pragma once
 

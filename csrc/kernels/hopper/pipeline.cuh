@@ -84,10 +84,7 @@ struct TileConfig {
   static constexpr int kConsumerWarps = 4 * kVariant.consumers();
   static constexpr int kProducerWarp = kConsumerWarps + (kRealigns ? 4 : 0);
   /// From kProducerWarp on, those that are not idle.
-  static constexpr int kLoadingWarps = (kGathers     ? 4
-                                        : kIsGrouped ? 3
-                                                     : 2) +
-                                       (kHasBlockScales ? 1 : 0);
+  static constexpr int kLoadingWarps = 2 + int{kIsGrouped} + int{kGathers} + int{kHasBlockScales};
   static constexpr int kGatherWarps = 2;
   static constexpr int kThreadsOfA = kGathers ? kGatherWarps * kWarpSize : 1;
   static constexpr int kProducerThreads = kThreadsOfA + 1 + (kHasBlockScales ? kWarpSize : 0);

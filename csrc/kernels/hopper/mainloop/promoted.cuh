@@ -4,7 +4,7 @@
 // The Tensor Cores truncate their sum at every instruction, which over a long K of split float32
 // would add up to a drift; of an fp8 sum they keep only about 14 bits. There is time for one
 // instruction a sum and no more: compensated summation would cost a quarter of the speed. That one
-// is a multiply-add, which applies block scales for nothing.
+// is a multiply-add, which also applies block scales.
 #pragma once
 
 #include <cstdint>
