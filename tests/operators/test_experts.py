@@ -48,7 +48,8 @@ def gated(factors, activation="silu", interleaved=False, limit=None, alpha=1.702
     g, u = (factors[:, ::2], factors[:, 1::2]) if interleaved else factors.tensor_split(2, 1)
     if activation != "clamped_silu":
         return ACTIVATIONS[activation](g) * u
-    g, u = g.clamp(max=limit), u.clamp(-limit, limit)
+    # On the limit itself, clamp's derivative depends on the release of PyTorch. Ours is 1.
+    g, u = g.where(g <= limit, limit), u.where(u.abs() <= limit, limit * u.sign())
     return (u + 1) * g * torch.sigmoid(alpha * g)
 
 
