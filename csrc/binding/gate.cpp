@@ -33,7 +33,7 @@ Tensor up_term(const Tensor& ups, const Gate& gate) {
 }
 
 Tensor gate_term_backward(const Tensor& grad, const Tensor& gates, const Gate& gate) {
-  // g * sigmoid(alpha * g) is silu(alpha * g) / alpha. As in PyTorch, the limit itself is inside.
+  // g * sigmoid(alpha * g) is silu(alpha * g) / alpha. The limit itself is inside.
   if (gate.limit) {
     return at::where(gates.le(*gate.limit), at::silu_backward(grad, gates.mul(gate.alpha)), 0);
   }

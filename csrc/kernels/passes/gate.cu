@@ -94,7 +94,7 @@ struct Gating {
       terms.slopes.gates = activate(activation, terms.gates);
       return terms;
     }
-    // The comparisons keep a NaN. As in PyTorch, the limit itself is inside.
+    // The comparisons keep a NaN. The limit itself is inside.
 #pragma unroll
     for (int i = 0; i < kLength; ++i) {
       const float gate = factors.gates[i] > limit ? limit : factors.gates[i];
