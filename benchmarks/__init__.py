@@ -11,6 +11,7 @@ python -m benchmarks.scaling  time and scratch memory when one size is ten times
 python -m benchmarks.error    each float32 precision's error against K
 python -m benchmarks.fit      the cost model's constants, from sweeps
 python -m benchmarks.chart    the chart of an earlier run, from its JSON
+python -m benchmarks.headline the README's chart, from the manual's figures
 
 python -m benchmarks.operators        symmetric and gated products against PyTorch's ways
 python -m benchmarks.training         the fused MLP, loss and Muon against PyTorch's and Liger's

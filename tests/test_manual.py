@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import torch_gemm
+from benchmarks import headline
 from benchmarks.shapes import select_shapes
 
 ROOT = Path(__file__).parents[1]
@@ -107,6 +108,15 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readmes_figures_are_those_of_its_chart(tmp_path):
+    steps = headline.read_steps((ROOT / "docs" / "performance.md").read_text())
+    quoted = re.findall(r"`torch_gemm\.(.+?)`\].* \*\*([\d.]+)×", PAGES[0].read_text())
+    assert len(quoted) == 4
+    assert {(call, float(ratio)) for call, ratio in quoted} <= {(s[0], s[2]) for s in steps}
+    headline.main([str(tmp_path / "chart.png")])
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_every_public_name_is_in_the_manual():
