@@ -97,8 +97,8 @@ def test_more_tiles_than_the_gpu_holds(recipe):
         if checker.ran:
             suited = {x for x in BLOCK_VARIANTS if "squares" in recipe or x.endswith("_lines")}
             assert variants_run(checker) == suited
-    # Of the tiles that scale each column, none is small enough for a tail.
-    assert any("+tail" in name for name in checker.ran) == ("squares" in recipe)
+            # Of the tiles that scale each column, none is small enough for a tail.
+            assert any("+tail" in name for name in checker.ran) == ("squares" in recipe)
 
 
 @each_dense_target
