@@ -96,7 +96,7 @@ bool cublas_has_scales(c10::Device device) {
 }
 
 /// Both operands are K-major and aligned, and N and K are multiples of 16.
-bool suits_cublas(const Call& call) {
+bool cublas_takes(const Call& call) {
   const auto has_aligned_lines = [](const Tensor& operand, int k_dim) {
     const std::int64_t pitch = operand.stride(-3 - k_dim);
     return is_aligned(operand.const_data_ptr()) && operand.stride(k_dim) == 1 &&
@@ -110,7 +110,7 @@ bool suits_cublas(const Call& call) {
 bool aten_takes_dense(const Call& call, Recipe recipe, bool fast_sums) {
   const at::ScalarType dtype = call.out_dtype();
   const bool b_is_e4m3 = call.b.scalar_type() == at::kFloat8_e4m3fn;
-  if (capability_of(call.a.device()) < 89 || !suits_cublas(call) ||
+  if (capability_of(call.a.device()) < 89 || !cublas_takes(call) ||
       !(b_is_e4m3 || call.a.scalar_type() == at::kFloat8_e4m3fn)) {
     return false;
   }
@@ -137,7 +137,7 @@ bool aten_takes_groups(const Call& call) {
                            : scales.sizes().equals({lines * (call.cut() == Cut::k ? groups : 1)});
     return is_shaped && scales.stride(-1) == 1;
   };
-  return capability_of(call.a.device()) == 90 && suits_cublas(call) && groups > 0 &&
+  return capability_of(call.a.device()) == 90 && cublas_takes(call) && groups > 0 &&
          groups < kTooManyGroups && call.out_dtype() == at::kBFloat16 &&
          fits(call.a, call.scale_a, call.a.size(-2)) && fits(call.b, call.scale_b, call.b.size(-1));
 }
