@@ -15,7 +15,6 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -25,7 +24,7 @@ from benchmarks import grouped
 from benchmarks.compare import MAX_CALLS, MIN_ROUNDS, TURN_US, record_turn
 from benchmarks.contenders import Contender, NotSupportedError
 from benchmarks.faults import COMPILE_SECONDS, USUAL_SECONDS, Watchdog
-from benchmarks.results import HEADER, Row, Run, format_row
+from benchmarks.results import HEADER, Row, Run, add_output_arguments, format_row
 from benchmarks.timing import COLD_BYTES, Recording, Timer, add_timing_arguments, make_timer
 
 _CONTESTS = ("dense", "routed", "grouped")
@@ -335,8 +334,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--seconds", type=float, help="how long to time each shape (default: 0.4 on a GPU)")
     add_timing_arguments(parser)
-    add("--output", type=Path, default=Path("results"), help="a folder (default: %(default)s)")
-    add("--name", default="block", help="of the JSON file (default: %(default)s)")
+    add_output_arguments(parser, "block")
     return parser
 
 

@@ -20,7 +20,6 @@ import math
 import random
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,7 +31,7 @@ from benchmarks.compare import MAX_CALLS, MIN_ROUNDS, TURN_US, record_turn
 from benchmarks.contenders import Contender, NotSupportedError
 from benchmarks.faults import Watchdog
 from benchmarks.formats import FORMATS
-from benchmarks.results import HEADER, Row, Run, format_row
+from benchmarks.results import HEADER, Row, Run, add_output_arguments, format_row
 from benchmarks.shapes import Shape
 from benchmarks.timing import COLD_BYTES, Recording, Timer, add_timing_arguments, make_timer
 
@@ -278,8 +277,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--seconds", type=float, help="how long to time each product (default: 0.5 on a GPU)")
     add_timing_arguments(parser)
-    add("--output", type=Path, default=Path("results"), help="a folder (default: %(default)s)")
-    add("--name", default="grouped", help="of the JSON file (default: %(default)s)")
+    add_output_arguments(parser, "grouped")
     return parser
 
 

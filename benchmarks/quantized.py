@@ -18,7 +18,6 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,7 +28,7 @@ import torch_gemm
 from benchmarks.compare import MAX_CALLS, MIN_ROUNDS, TURN_US, record_turn
 from benchmarks.contenders import Contender, NotSupportedError
 from benchmarks.faults import COMPILE_SECONDS, USUAL_SECONDS, Watchdog
-from benchmarks.results import HEADER, Row, Run, format_row
+from benchmarks.results import HEADER, Row, Run, add_output_arguments, format_row
 from benchmarks.timing import COLD_BYTES, Timer, add_timing_arguments, make_timer
 from torch_gemm import QuantizedLinear, QuantizedWeight
 
@@ -226,8 +225,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--kernel", nargs="+", default=["auto"], help="force each of these; auto is the planner's")
     add("--seconds", type=float, help="how long to time each shape (default: 0.1 on a GPU)")
     add_timing_arguments(parser)
-    add("--output", type=Path, default=Path("results"), help="a folder (default: %(default)s)")
-    add("--name", default="quantized", help="of the JSON file (default: %(default)s)")
+    add_output_arguments(parser, "quantized")
     return parser
 
 

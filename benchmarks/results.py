@@ -1,9 +1,17 @@
 """What a benchmark run found, as text and as JSON. Needs neither PyTorch nor a GPU."""
 
+import argparse
 import dataclasses
 import json
 import statistics
 from pathlib import Path
+
+
+def add_output_arguments(parser: argparse.ArgumentParser, name: str) -> None:
+    """Gives the arguments an `output` and a `name`, which say where a run is saved."""
+    add = parser.add_argument
+    add("--output", type=Path, default=Path("results"), help="a folder (default: %(default)s)")
+    add("--name", default=name, help="of the JSON file (default: %(default)s)")
 
 
 def describe_timing(separated: bool) -> str:
