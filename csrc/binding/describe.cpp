@@ -1,5 +1,8 @@
 #include "binding/describe.h"
 
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
+
 #include "binding/activation.h"
 #include "binding/scales.h"
 
@@ -125,6 +128,14 @@ Matrix operand_matrix(const at::Tensor& tensor) {
           {tensor.dim() == 3 ? bounded_stride(tensor, -3) : 0, bounded_stride(tensor, -2),
            bounded_stride(tensor, -1)},
           is_aligned(tensor.const_data_ptr())};
+}
+
+at::Tensor outline_of(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  const std::size_t elements = at::detail::computeStorageNbytes(
+      tensor.sizes(), tensor.strides(), /*itemsize=*/1, tensor.storage_offset());
+  return at::empty({static_cast<std::int64_t>(elements)}, tensor.options().device(at::kMeta))
+      .as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
 }
 
 c10::SymDimVector result_sizes(const Call& call) {

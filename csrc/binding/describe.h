@@ -18,6 +18,9 @@ std::optional<DType> dtype_of(at::ScalarType dtype);
 /// Of a matrix or a batch, whose dtype has kernels.
 Matrix operand_matrix(const at::Tensor& tensor);
 
+/// The same view of memory that does not exist, on which copies cost nothing.
+at::Tensor outline_of(const at::Tensor& tensor);
+
 c10::SymDimVector result_sizes(const Call& call);
 
 /// alpha and beta as the product uses them, and what follows from their values. As in BLAS, a

@@ -1,7 +1,6 @@
 // The private operators behind torch_gemm.explain and torch_gemm.kernels.
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/empty_strided.h>
 #include <torch/library.h>
 
 #include <string>
@@ -92,12 +91,8 @@ ExplanationColumns explain_folded(const at::Tensor& a, const at::Tensor& b,
                                   const Keywords& keywords, bool conjugated) {
   check_dense("matmul", a, "a");
   check_dense("matmul", b, "b");
-  const auto outline = [](const at::Tensor& operand) {
-    return at::empty_strided(operand.sizes(), operand.strides(),
-                             operand.options().device(at::kMeta))
-        .set_requires_grad(operand.requires_grad());
-  };
-  const at::Tensor outlines[] = {outline(a), outline(b)};
+  const at::Tensor outlines[] = {outline_of(a).set_requires_grad(a.requires_grad()),
+                                 outline_of(b).set_requires_grad(b.requires_grad())};
   const Folding folding(outlines[0], outlines[1]);
   const Call folded = folding.call(keywords);
   const auto like = [](const at::Tensor& shape, const at::Tensor& before,

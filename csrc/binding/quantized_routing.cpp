@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "binding/checks.h"
 #include "binding/quantized.h"
 #include "binding/routing.h"
 #include "core/operands.h"
@@ -18,7 +17,7 @@ using at::Tensor;
 bool are_routable(std::initializer_list<const Tensor*> tensors, const Tensor& x) {
   const auto is_ordinary = [&x](const Tensor* tensor) {
     return tensor->device() == x.device() && tensor->numel() > 0 && !tensor->is_neg() &&
-           !has_names(*tensor) && !lacks_memory(*tensor);
+           !is_left_to_aten(*tensor);
   };
   return x.is_cuda() && current_routing().covers(c10::kCUDA) && x.dim() == 2 && is_ordinary(&x) &&
          std::all_of(tensors.begin(), tensors.end(), is_ordinary);

@@ -252,6 +252,8 @@ bool has_names(const at::Tensor& tensor) {
   return tensor.defined() && Names<at::Tensor>::any(tensor);
 }
 
+bool is_left_to_aten(const at::Tensor& tensor) { return has_names(tensor) || lacks_memory(tensor); }
+
 bool aten_refuses_groups(const Call& call) {
   try {
     at::native::_grouped_mm_validate_inputs(call.a, call.b, optional_of(call.offs), std::nullopt,
@@ -259,8 +261,6 @@ bool aten_refuses_groups(const Call& call) {
   } catch (const c10::Error&) {
     return true;
   }
-  // Its one kernel, for bfloat16, sets the groups up with the threads of one block.
-  constexpr std::int64_t kTooManyGroups = 1024;
   const bool has_kernel = call.a.is_cuda() && call.a.scalar_type() == at::kBFloat16;
   return call.out_dtype() != call.a.scalar_type() ||
          (has_kernel && (call.is_grouped() ? call.offs : call.a).size(0) >= kTooManyGroups);
@@ -290,8 +290,7 @@ std::optional<at::Tensor> route(const char* name, Call call, Destination out) {
   const Routing routing = current_routing();
   if (!call.a.defined() || !routing.sees(call.a.device().type())) return std::nullopt;
   for (const at::Tensor* tensor : {&call.a, &call.b, &call.c, &call.offs, &out.tensor}) {
-    // The dispatcher fills in a zero tensor for most products, but hands it to dot as it is.
-    if (has_names(*tensor) || lacks_memory(*tensor)) return std::nullopt;
+    if (is_left_to_aten(*tensor)) return std::nullopt;
   }
   const std::optional<Factors> factors = factors_if_valid(call);
   if (!factors || call.a.dtype() != call.b.dtype()) return std::nullopt;

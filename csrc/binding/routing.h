@@ -1,6 +1,7 @@
 // Decides whether a call of one of aten's products is ours, and if so carries it out.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "binding/call.h"
@@ -31,6 +32,13 @@ Routing current_routing();
 
 /// Whether the tensor is defined and its dimensions have names, which only aten's kernels carry on.
 bool has_names(const at::Tensor& tensor);
+
+/// Whether the tensor has names, or lacks its memory. The dispatcher fills in a zero tensor for
+/// most products, but hands it to dot as it is.
+bool is_left_to_aten(const at::Tensor& tensor);
+
+/// aten's grouped kernels set the groups up with the threads of one block.
+inline constexpr std::int64_t kTooManyGroups = 1024;
 
 /// Whether aten's _grouped_mm may raise for a call without a bias, which our operator might take.
 bool aten_refuses_groups(const Call& call);

@@ -1,7 +1,6 @@
 #include "binding/scaled.h"
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
 
 #include "binding/backend.h"
 #include "binding/describe.h"
@@ -68,14 +67,6 @@ Tensor multiply_dequantized(const Call& call) {
   if (scales_result) result.mul_(a.line_scales()).mul_(b.line_scales());
   if (call.has_c()) result.add_(call.c);
   return result.to(call.out_dtype());
-}
-
-/// The same view of memory that does not exist.
-Tensor outline_of(const Tensor& tensor) {
-  if (!tensor.defined()) return tensor;
-  const auto elements = static_cast<std::int64_t>(tensor.storage().nbytes() / tensor.itemsize());
-  return at::empty({elements}, tensor.options().device(at::kMeta))
-      .as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
 }
 
 Problem problem_as_it_lies(const Call& call) { return problem_of(call, factors_of(call)); }

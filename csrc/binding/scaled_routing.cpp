@@ -128,7 +128,6 @@ bool aten_takes_dense(const Call& call, Recipe recipe, bool fast_sums) {
 
 /// It has scales by line alone: a row of them for each entry of a 3-D operand, or else one vector.
 bool aten_takes_groups(const Call& call) {
-  constexpr std::int64_t kTooManyGroups = 1024;
   const std::int64_t groups = (call.is_grouped() ? call.offs : call.a).size(0);
   const auto fits = [&](const Tensor& operand, const Tensor& scales, std::int64_t lines) {
     if (operand.scalar_type() != at::kFloat8_e4m3fn) return false;
@@ -147,7 +146,7 @@ bool is_routable(const Call& call) {
   if (!current_routing().covers(call.a.device().type())) return false;
   for (const Tensor* tensor :
        {&call.a, &call.b, &call.c, &call.scale_a, &call.scale_b, &call.offs}) {
-    if (has_names(*tensor) || lacks_memory(*tensor)) return false;
+    if (is_left_to_aten(*tensor)) return false;
   }
   try {
     check_arguments(call);
@@ -177,7 +176,7 @@ std::optional<Tensor> route_scaled(const char* name, const Call& call, bool fast
 
 /// Gives an empty `out` the result's shape. aten warns of any other that it resizes.
 bool fit_scaled_out(const Call& call, const Tensor& out) {
-  if (has_names(out) || lacks_memory(out) || out.device() != call.a.device() ||
+  if (is_left_to_aten(out) || out.device() != call.a.device() ||
       out.scalar_type() != call.out_dtype()) {
     return false;
   }

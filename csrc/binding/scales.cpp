@@ -147,13 +147,16 @@ void check_scale_shapes(const Call& call) {
 
 bool has_block_scales(const Call& call) {
   if (!call.is_scaled() || call.scale_a.dim() != call.a.dim()) return false;
+  const bool has_several = call.a.size(-1) > kScaleBlock;
+  // The usual cases take no search: only where K is cut can scales by line end in another size.
+  if (has_several && call.scale_a.size(-1) == 1) return false;
+  if (has_several && call.cut() != Cut::k) return true;
   const ScaledOperand a = ScaledOperand::a_of(call);
   const ScaledOperand b = ScaledOperand::b_of(call);
-  if (call.a.size(-1) > kScaleBlock)
-    return call.scale_a.size(-1) != 1 && a.fits_blocks() && b.fits_blocks();
+  const bool fit_blocks = a.fits_blocks() && b.fits_blocks();
+  if (has_several) return fit_blocks;
   const bool may_count_groups = call.cut() == Cut::k && call.scale_a.size(0) > 1;
-  return (may_count_groups && a.fits_blocks() && b.fits_blocks()) ||
-         !(a.fits_lines() && b.fits_lines());
+  return (may_count_groups && fit_blocks) || !(a.fits_lines() && b.fits_lines());
 }
 
 }  // namespace mygemm::binding
