@@ -1,4 +1,4 @@
-"""Fits the planner's constants and shortlists to the kept timings. Needs no GPU.
+"""Fits the planner's constants, correction and shortlists to the kept timings. Needs no GPU.
 
 The timings of SWEEPS, which benchmarks.sweep wrote, replace the kept ones of the same shapes that
 were taken on the same card in the same way.
@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.fit import constants, shortlists, sweeps, timings
+from benchmarks.fit import constants, correction, shortlists, sweeps, timings
 from benchmarks.fit.planner import DATA, Planner, Samples, constant_names
 from benchmarks.fit.regret import regret
 
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     # The present files may name constants or variants that are gone.
     planner = Planner(
-        {"shortlists.inc": shortlists.as_source([])}
+        {"shortlists.inc": shortlists.as_source([]), "correction.inc": correction.NOTHING}
         | ({} if arguments.only else {"constants.inc": ""})
     )
     kept = DATA / "timings.txt.xz"
@@ -69,7 +69,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     files = {
         "constants.inc": _HEADING + constants.as_source(values, names),
-        "shortlists.inc": _HEADING + shortlists.as_source(shortlists.fit(samples, values)),
+        "shortlists.inc": _HEADING + shortlists.as_source(shortlists.fit(samples)),
+        "correction.inc": _HEADING + correction.fit(samples, values),
     }
 
     refitted = Planner(files)

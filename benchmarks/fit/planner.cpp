@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "../../tests/cpp/devices.h"
+#include "planner/cost/correction.h"
 #include "planner/cost/cost.h"
 #include "planner/gpus.h"
 #include "planner/names.h"
@@ -138,6 +139,17 @@ void estimate(const double* values, const std::int64_t* indices, int count, doub
   for (int i = 0; i < count; ++i) {
     const auto& [problem, panel, seen, plan, device] = samples[indices[i]];
     microseconds[i] = planner::plan_cost(problem, panel, seen, plan, *device, constants);
+  }
+}
+
+int feature_count() { return std::tuple_size_v<planner::Features>; }
+
+void describe(const double* microseconds, const std::int64_t* indices, int count, double* values) {
+  for (int i = 0; i < count; ++i) {
+    auto [problem, panel, seen, plan, device] = samples[indices[i]];
+    plan.microseconds = microseconds[i];
+    const planner::Features features = planner::features_of(problem, plan, *device);
+    values = std::copy(features.begin(), features.end(), values);
   }
 }
 

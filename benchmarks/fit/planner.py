@@ -112,7 +112,7 @@ class Samples:
                 waves = np.zeros(16)
                 if (index := self._library.add_sample(name.encode(), waves.ctypes)) >= 0:
                     rows.append((index, len(kinds), np.log(us), name))
-                    stem = re.sub(r"\+split\d+$", "+split2", name)
+                    stem = re.sub(r"\+split\d+$", "+split2", re.sub(r"\+multicast_.", "", name))
                     counts = waves[waves > 0].tolist() if "+split" in name else [0.0]
                     self.entries.append([(stem, count) for count in counts])
             if len(rows) > first:
@@ -136,6 +136,14 @@ class Samples:
         times = np.empty(len(indices))
         self._library.estimate(constants.ctypes, indices.ctypes, len(indices), times.ctypes)
         return np.log(times)
+
+    def features(self, constants: Floats) -> Floats:
+        """For each row, what the correction is told of its plan."""
+        indices = np.ascontiguousarray(self._indices, dtype=np.int64)
+        values = np.empty((len(indices), self._library.feature_count()))
+        estimates = np.exp(self.log_estimates(constants))
+        self._library.describe(estimates.ctypes, indices.ctypes, len(indices), values.ctypes)
+        return values
 
     def shape_means(self, values: Floats) -> Floats:
         """For each row, the weighted mean over its shape's rows."""

@@ -11,19 +11,17 @@ from benchmarks.fit.planner import Floats, Indices, Samples
 _SHAPES_A_REGION = 12
 #: A region learns from so many of the shapes nearest to its centre, which overlap its neighbours'.
 _WITNESSES = 48
-_LENGTH = 32
+_LENGTH = 24
 #: What a shape is taken to lose, in log time, if none of the listed plans was timed on it.
 _UNTIMED = 0.4
-#: A plan's error over all shapes counts as so many witnesses.
-_DOUBT = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
 class Region:
     kind: int
     centre: Floats
-    #: Measured times over estimates, by a plan's name and its waves.
-    corrections: dict[tuple[str, float], float]
+    #: Each is a name and its waves.
+    plans: list[tuple[str, float]]
 
 
 def _squared_distances(points: Floats, centres: Floats) -> Floats:
@@ -60,10 +58,8 @@ def _cover(excess: Floats, weights: Floats) -> list[int]:
     return columns
 
 
-def _regions_of(
-    samples: Samples, shapes: Indices, errors: Floats, shared: Floats
-) -> Iterator[Region]:
-    """For the shapes of one kind. `errors` leave out the part that a shape's plans share."""
+def _regions_of(samples: Samples, shapes: Indices) -> Iterator[Region]:
+    """For the shapes of one kind."""
     columns: dict[tuple[str, float], int] = collections.defaultdict(lambda: len(columns))
     rows, cols = np.array(
         [
@@ -72,49 +68,38 @@ def _regions_of(
             for entry in samples.entries[row]
         ]
     ).T
-    cells = np.searchsorted(shapes, samples.shapes[rows]), cols
     excess = np.full((len(shapes), len(columns)), np.inf)
-    error, offset = np.zeros(excess.shape), np.zeros(len(shapes))
-    excess[cells], error[cells], offset[cells[0]] = samples.excess[rows], errors[rows], shared[rows]
-    timed = np.isfinite(excess)
-    usual = error.sum(0) / (timed.sum(0) + _DOUBT)
+    cells = np.searchsorted(shapes, samples.shapes[rows]), cols
+    np.minimum.at(excess, cells, samples.excess[rows])
 
     points, entries = samples.places[shapes], list(columns)
     for centre in _centres(points):
         distances = _squared_distances(points, centre[None])[:, 0]
         near = np.argsort(distances, kind="stable")[:_WITNESSES]
         weights = np.exp(-distances[near] / (0.5 + np.median(distances[near])))
-        corrections = np.average(offset[near], weights=weights) + (
-            weights @ error[near] + _DOUBT * usual
-        ) / (weights @ timed[near] + _DOUBT)
-        listed = [column for column in _cover(excess[near], weights) if timed[near, column].any()]
-        yield Region(
-            samples.kinds[shapes[0]], centre, {entries[i]: np.exp(corrections[i]) for i in listed}
-        )
+        timed = np.isfinite(excess[near]).any(0)
+        listed = [entries[column] for column in _cover(excess[near], weights) if timed[column]]
+        yield Region(samples.kinds[shapes[0]], centre, listed)
 
 
-def fit(samples: Samples, constants: Floats) -> list[Region]:
-    errors = samples.log_times - samples.log_estimates(constants)
-    shared = samples.shape_means(errors)
+def fit(samples: Samples) -> list[Region]:
     kinds = [np.flatnonzero(samples.kinds == kind) for kind in np.unique(samples.kinds)]
     return [
         region
         for shapes in kinds
         if len(shapes) >= _SHAPES_A_REGION
-        for region in _regions_of(samples, shapes, errors - shared, shared)
+        for region in _regions_of(samples, shapes)
     ]
 
 
 def as_source(regions: Sequence[Region]) -> str:
-    plans = sorted({plan for region in regions for plan in region.corrections})
+    plans = sorted({plan for region in regions for plan in region.plans})
     index = {plan: place for place, plan in enumerate(plans)}
     lines = ["const std::initializer_list<ListedPlan> kPlans = {"]
     lines += [f'{{"{name}", {waves:g}}},' for name, waves in plans]
     lines += ["};", "const std::initializer_list<Region> kRegions = {"]
     for region in regions:
         centre = ", ".join(f"{value:.1f}F" for value in region.centre)
-        entries = ",".join(
-            f"{{{index[plan]},{1000 * value:.0f}}}" for plan, value in region.corrections.items()
-        )
+        entries = ",".join(str(index[plan]) for plan in region.plans)
         lines.append(f"{{{{{region.kind}, {{{centre}}}}}, {{{entries}}}}},")
     return "\n".join([*lines, "};\n"])

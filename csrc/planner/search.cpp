@@ -1,6 +1,9 @@
 #include "planner/search.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <optional>
+#include <vector>
 
 #include "core/math.h"
 #include "kernels/finish/reduce/spec.h"
@@ -9,6 +12,7 @@
 #include "layout/groups.h"
 #include "layout/k_slice.h"
 #include "layout/lines.h"
+#include "planner/cost/correction.h"
 #include "planner/cost/cost.h"
 #include "planner/families.h"
 #include "planner/names.h"
@@ -23,6 +27,18 @@ constexpr std::int64_t kShortestTailK = 512;
 /// A dependent launch gains a microsecond or two behind a kernel that allows it, as ours do. Behind
 /// one of PyTorch's it loses about 0.3, which a short product cannot spare.
 constexpr double kShortestEarlyStartUs = 40;
+/// Of a shortlist's plans, by the cost model. Without either limit it would gain about 0.1%.
+constexpr std::size_t kTriedWithMulticast = 3;
+constexpr std::size_t kFinalists = 12;
+
+/// Returns how many there are of those.
+std::size_t put_fastest_first(std::vector<Plan>& plans, std::size_t most) {
+  const std::size_t count = smaller(most, plans.size());
+  std::partial_sort(
+      plans.begin(), plans.begin() + static_cast<std::ptrdiff_t>(count), plans.end(),
+      [](const Plan& left, const Plan& right) { return left.microseconds < right.microseconds; });
+  return count;
+}
 
 bool may_gain_by_packing(const layout::Lines& lines) {
   return !lines.vectorizable() || (lines.element_bytes == 1 && lines.major != layout::Major::k);
@@ -68,9 +84,13 @@ class Search {
     const std::optional<Place> place = place_of(turns ? transposed_ : problem_, options_.precision);
     const std::vector<Nominee>* nominees = place ? shortlist_at(*place) : nullptr;
     if (nominees == nullptr) return;
-    for (const Nominee& nominee : *nominees) try_nominee(nominee, turns);
+    const std::vector<Plan> plans = finalists(*nominees, turns);
+    for (Plan plan : plans) {
+      plan.microseconds *= correction(oriented(plan), plan, device_);
+      findings_.accept(plan);
+    }
     // Nor were triangles, which are weighed as they are.
-    if (problem_.structure == Structure::dense || !accepted_) return;
+    if (problem_.structure == Structure::dense || plans.empty()) return;
     for (int variant = 0; variant < hopper::kVariantCount; ++variant) {
       if (hopper::kVariants[variant].form == hopper::Form::triangle)
         try_layouts({Family::wgmma, {variant}});
@@ -78,7 +98,26 @@ class Search {
   }
 
  private:
-  void try_nominee(const Nominee& nominee, bool turns) {
+  /// The plans that are worth correcting, which takes as long as estimating them.
+  std::vector<Plan> finalists(const std::vector<Nominee>& nominees, bool turns) const {
+    std::vector<Plan> plans;
+    plans.reserve(nominees.size() + 2 * kTriedWithMulticast);
+    for (const Nominee& nominee : nominees) {
+      if (const std::optional<Plan> plan = plan_of(nominee, turns)) plans.push_back(*plan);
+    }
+    const std::size_t leaders = put_fastest_first(plans, kTriedWithMulticast);
+    for (std::size_t i = 0; i < leaders; ++i) {
+      for (const Multicast multicast : {Multicast::a, Multicast::b}) {
+        Plan plan = plans[i];
+        plan.schedule.multicast = multicast;
+        if (complete(plan) == nullptr) plans.push_back(plan);
+      }
+    }
+    plans.resize(put_fastest_first(plans, kFinalists));
+    return plans;
+  }
+
+  std::optional<Plan> plan_of(const Nominee& nominee, bool turns) const {
     Plan plan = nominee.plan;
     plan.transpose = plan.transpose != turns;
     Schedule& schedule = plan.schedule;
@@ -94,18 +133,16 @@ class Search {
     }
     if (schedule.reduces_in_scratch()) {
       schedule.splits = slices_for(nominee.waves, problem, plan, device_);
-      if (schedule.splits < 2) return;
+      if (schedule.splits < 2) return std::nullopt;
     }
-    if (schedule.reduces_in_cluster() && !may_pay_in_cluster(schedule.splits, plan)) return;
-    if (schedule.tail && !may_have_tail(plan)) return;
-    if ((plan.prepare_a == Prepare::pack && !may_gain_by_packing(layout::lines_of_a(problem))) ||
+    if ((schedule.reduces_in_cluster() && !may_pay_in_cluster(schedule.splits, plan)) ||
+        (schedule.tail && !may_have_tail(plan)) ||
+        (plan.prepare_a == Prepare::pack && !may_gain_by_packing(layout::lines_of_a(problem))) ||
         (plan.prepare_b == Prepare::pack && !may_gain_by_packing(layout::lines_of_b(problem))) ||
         complete(plan) != nullptr) {
-      return;
+      return std::nullopt;
     }
-    plan.microseconds *= nominee.correction;
-    accepted_ = true;
-    findings_.accept(plan);
+    return plan;
   }
 
   const Problem& oriented(const Plan& plan) const {

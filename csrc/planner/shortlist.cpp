@@ -21,13 +21,8 @@ struct ListedPlan {
 };
 
 struct Region {
-  struct Entry {
-    std::int16_t plan;        ///< An index into kPlans.
-    std::int16_t correction;  ///< In thousandths.
-  };
-
   Place centre;
-  std::initializer_list<Entry> entries;
+  std::initializer_list<std::int16_t> plans;  ///< Indices into kPlans.
 };
 
 // kPlans and kRegions.
@@ -44,10 +39,9 @@ const std::vector<Nominee>& nominees_of(const Region& region) {
   static auto* const shortlists = new std::vector<Shortlist>(kRegions.size());
   Shortlist& shortlist = (*shortlists)[&region - kRegions.begin()];
   std::call_once(shortlist.is_read, [&] {
-    for (const Region::Entry& entry : region.entries) {
-      const ListedPlan& listed = kPlans.begin()[entry.plan];
-      shortlist.nominees.push_back(
-          {parse_selection(listed.name).plan, listed.waves, entry.correction / 1e3});
+    for (const std::int16_t index : region.plans) {
+      const ListedPlan& listed = kPlans.begin()[index];
+      shortlist.nominees.push_back({parse_selection(listed.name).plan, listed.waves});
     }
   });
   return shortlist.nominees;

@@ -1,7 +1,7 @@
 // The few plans that are worth weighing for a problem: those that ran fastest on similar shapes.
 //
-// The timed shapes are divided into regions, each with its shortlist. That makes planning quick,
-// and corrects the cost model where it is off. benchmarks/fit writes the table.
+// The timed shapes are divided into regions, each with its shortlist. That makes planning quick.
+// benchmarks/fit writes the table.
 #pragma once
 
 #include <array>
@@ -28,10 +28,9 @@ struct Place {
 std::optional<Place> place_of(const Problem& problem, Precision precision);
 
 struct Nominee {
-  Plan plan;  ///< Its variant, and the steps that are a choice.
+  Plan plan;  ///< Its variant, and the steps that are a choice, but for multicast.
   /// For a plan that splits K through scratch: the waves of blocks that the slices make.
   double waves;
-  double correction;  ///< Measured times over estimates, in this region.
 };
 
 /// Null if nothing near was timed.
