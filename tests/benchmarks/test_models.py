@@ -21,7 +21,7 @@ from benchmarks.models.worker import compare_sides
 from benchmarks.models.workloads import WORKLOADS
 from benchmarks.timing import CpuTimer
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 
 pytest.importorskip("transformers")
 

@@ -7,12 +7,9 @@ from benchmarks import __main__ as benchmark
 from benchmarks import faults, perplexity, quantized, quantized_decode, training
 from benchmarks.results import Run
 
-from .checkpoints import make_model, transformers
+from ..quantize.checkpoints import make_model, transformers
 
-
-@pytest.fixture(autouse=True)
-def on_the_cpu(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
 
 
 def run_suite(folder, *words):

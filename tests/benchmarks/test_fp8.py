@@ -10,10 +10,7 @@ from benchmarks.fp8.__main__ import main
 
 pytest.importorskip("transformers")
 
-
-@pytest.fixture(autouse=True)
-def on_the_cpu(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
 
 
 def test_passes_and_layers(capsys):
