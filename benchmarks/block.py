@@ -24,6 +24,7 @@ from benchmarks import grouped
 from benchmarks.compare import MAX_CALLS, MIN_ROUNDS, TURN_US, record_turn
 from benchmarks.contenders import Contender, NotSupportedError
 from benchmarks.faults import COMPILE_SECONDS, USUAL_SECONDS, Watchdog
+from benchmarks.plans import add_plans_argument, matching_plans
 from benchmarks.results import HEADER, Row, Run, add_output_arguments, format_row
 from benchmarks.timing import COLD_BYTES, Recording, Timer, add_timing_arguments, make_timer
 
@@ -120,7 +121,7 @@ def _flops(shape: str) -> int:
 
 
 def _ours(
-    sets: Sequence[Operands], reference: tuple[Tensor, Tensor], pattern: str | None
+    sets: Sequence[Operands], reference: tuple[Tensor, Tensor], pattern: re.Pattern[str] | None
 ) -> dict[str | None, Callable[[], _Side]]:
     """The planner's choice under None, and each plan that matches under its name."""
     a, b, scale_a, scale_b, *offs = sets[0]
@@ -129,9 +130,8 @@ def _ours(
     )
     operator = torch_gemm.scaled_grouped_mm if offs else torch_gemm.scaled_mm
     labels: dict[str | None, str] = {None: explanation.kernel}
-    for plan in explanation.candidates:
-        if pattern is not None and re.search(pattern, plan.name):
-            labels[plan.name] = f"{plan.name}, estimated {plan.microseconds:.2f}"
+    for plan in matching_plans(explanation, pattern):
+        labels[plan.name] = f"{plan.name}, estimated {plan.microseconds:.2f}"
     return {
         name: functools.partial(
             _Side, functools.partial(operator, kernel=name), sets, reference, label
@@ -320,13 +320,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sizes", nargs="+", type=_shape, metavar="MxNxK", help="for dense and routed")
     add("--lines", action="store_true", help="give B blocks of 1x128, not 128x128")
     add("--row-major", action="store_true", help="give ours contiguous scales, not its peers'")
-    add(
-        "--plans",
-        nargs="?",
-        const="",
-        metavar="REGEX",
-        help="also time every plan that explain lists, or those that match, beside its estimate",
-    )
+    add_plans_argument(parser)
     add(
         "--deepgemm",
         action="store_true",
@@ -343,10 +337,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     if unknown := set(arguments.contests) - set(_CONTESTS):
         parser.error(f"{min(unknown)!r} is none of {', '.join(_CONTESTS)}")
-    try:
-        re.compile(arguments.plans or "")
-    except re.error as error:
-        parser.error(str(error))
     has_gpu = torch.cuda.is_available()
     if not has_gpu:
         print("No CUDA GPU was found: these are CPU tensors, which no kernel of ours multiplies.")

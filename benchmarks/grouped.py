@@ -31,6 +31,7 @@ from benchmarks.compare import MAX_CALLS, MIN_ROUNDS, TURN_US, record_turn
 from benchmarks.contenders import Contender, NotSupportedError
 from benchmarks.faults import Watchdog
 from benchmarks.formats import FORMATS
+from benchmarks.plans import add_plans_argument, matching_plans
 from benchmarks.results import HEADER, Row, Run, add_output_arguments, format_row
 from benchmarks.shapes import Shape
 from benchmarks.timing import COLD_BYTES, Recording, Timer, add_timing_arguments, make_timer
@@ -204,8 +205,7 @@ def _measure(
     first.kernel = explanation.kernel
     rows = [first] + [
         Row(product.suite, product.name, f"  estimate {x.microseconds:.2f}", shape.flops, x.name)
-        for x in explanation.candidates
-        if arguments.plans is not None and re.search(arguments.plans, x.name)
+        for x in matching_plans(explanation, arguments.plans)
     ]
 
     turn_us = min(TURN_US, arguments.seconds * 1e6 / (2 * MIN_ROUNDS))
@@ -262,13 +262,7 @@ def _parser() -> argparse.ArgumentParser:
         help=f"a suite ({' or '.join(_SUITES)}; default: both), some of its rows as SUITE/REGEX, "
         "or a shape of your own as GROUPSxROWSxNxK[:fwd][:dx][:dw][:DTYPE]",
     )
-    add(
-        "--plans",
-        nargs="?",
-        const="",
-        metavar="REGEX",
-        help="also time every plan that explain lists, or those that match, beside its estimate",
-    )
+    add_plans_argument(parser)
     add(
         "--deepgemm",
         action="store_true",
@@ -286,7 +280,6 @@ def main(argv: Sequence[str]) -> int:
     arguments = parser.parse_intermixed_args(argv)
     has_gpu = torch.cuda.is_available()
     try:
-        re.compile(arguments.plans or "")
         products = [x for word in arguments.products or _SUITES for x in select(word, not has_gpu)]
     except (ValueError, re.error) as error:
         parser.error(str(error))

@@ -1,5 +1,6 @@
 """Checks and times the plans that the planner weighed for one shape."""
 
+import argparse
 import dataclasses
 import re
 import statistics
@@ -50,6 +51,32 @@ class Outcome:
     routed: bool = False  # Whether torch_gemm.enable() would take the peer's call.
     problems: list[str] = dataclasses.field(default_factory=list)
     peer_problems: list[str] = dataclasses.field(default_factory=list)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
+
+
+def add_plans_argument(parser: argparse.ArgumentParser) -> None:
+    """Gives the arguments a `plans`, for `matching_plans`."""
+    parser.add_argument(
+        "--plans",
+        nargs="?",
+        type=_pattern,
+        const=re.compile(""),
+        metavar="REGEX",
+        help="also time every plan that explain lists, or those that match, beside its estimate",
+    )
+
+
+def matching_plans(
+    explanation: torch_gemm.Explanation, pattern: re.Pattern[str] | None
+) -> list[torch_gemm.Candidate]:
+    """The candidates that --plans asks for: none if it was not given."""
+    return [plan for plan in explanation.candidates if pattern and pattern.search(plan.name)]
 
 
 def shortlist(
