@@ -7,7 +7,7 @@ from torch import Tensor
 from benchmarks import contenders
 from benchmarks.accuracy import Reference
 from benchmarks.contenders import Contender
-from benchmarks.faults import Watchdog
+from benchmarks.faults import COMPILE_SECONDS, Watchdog
 from benchmarks.operands import make_operands
 from benchmarks.results import Row
 from benchmarks.shapes import Shape
@@ -17,7 +17,6 @@ from benchmarks.timing import Recording, Timer
 TURN_US = 5000.0
 MAX_CALLS = 512
 MIN_ROUNDS = 5
-_COMPILE_SECONDS = 600
 
 
 def compare(
@@ -60,7 +59,7 @@ def compare(
 
     recordings = [recording for _, recording in timed]
     peer_problems: list[str] = []
-    with watchdog.attempt(f"The peer on {shape}", peer_problems, _COMPILE_SECONDS):
+    with watchdog.attempt(f"The peer on {shape}", peer_problems, COMPILE_SECONDS):
         peer = contenders.peer(shape, timer.device, compiled_peer)
         with contenders.peer_precision(shape):
             peer(*sets[0])

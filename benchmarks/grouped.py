@@ -29,7 +29,7 @@ import torch_gemm
 from benchmarks.accuracy import GroupedReference
 from benchmarks.compare import MAX_CALLS, MIN_ROUNDS, TURN_US, record_turn
 from benchmarks.contenders import Contender, NotSupportedError
-from benchmarks.faults import Watchdog
+from benchmarks.faults import COMPILE_SECONDS, Watchdog
 from benchmarks.formats import FORMATS
 from benchmarks.plans import add_plans_argument, matching_plans
 from benchmarks.results import HEADER, Row, Run, add_output_arguments, format_row
@@ -50,7 +50,6 @@ _SUITES = {
     ),
     "inference": ("128x4096x1536x2048:fwd", "128x128x1536x2048:fwd", "128x8x1536x2048:fwd"),
 }
-_COMPILE_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -190,12 +189,12 @@ def _deepgemm(sets: Sequence[Operands]) -> tuple[Contender, list[Operands], Tens
 
 
 def _measure(
-    product: Product, arguments: argparse.Namespace, timer: Timer, dog: Watchdog
+    product: Product, arguments: argparse.Namespace, timer: Timer, watchdog: Watchdog
 ) -> list[Row]:
     """The planner's choice against each peer, then each plan that is forced against PyTorch."""
     shape = product.dense
     first = Row(product.suite, product.name, str(shape), shape.flops)
-    with dog.attempt(f"Preparing {product.name}", first.problems):
+    with watchdog.attempt(f"Preparing {product.name}", first.problems):
         sets = make_operands(product, timer.device)
         a, b, offs = sets[0]
         reference = GroupedReference(shape, a, b, offs)
@@ -211,7 +210,7 @@ def _measure(
     turn_us = min(TURN_US, arguments.seconds * 1e6 / (2 * MIN_ROUNDS))
     timed: list[tuple[Row, Recording]] = []
     for row in rows:
-        with dog.attempt(f"{row.forced or row.kernel} on {product.name}", row.problems):
+        with watchdog.attempt(f"{row.forced or row.kernel} on {product.name}", row.problems):
             ours = Contender("", functools.partial(torch_gemm.grouped_mm, kernel=row.forced))
             result = ours(*sets[0])
             if fault := reference.fault(result):
@@ -220,13 +219,13 @@ def _measure(
             timed.append((row, record_turn(ours, sets, timer, turn_us)))
 
     peers: list[tuple[list[Row], str, Recording]] = []
-    with dog.attempt(f"PyTorch on {product.name}", first.peer_problems):
+    with watchdog.attempt(f"PyTorch on {product.name}", first.peer_problems):
         peer = _pytorch(a)
         peer(*sets[0])
         peers.append((rows, peer.name, record_turn(peer, sets, timer, turn_us)))
     second = Row(f"{product.suite}, DeepGEMM", product.name, "  against DeepGEMM", shape.flops)
     if arguments.deepgemm:
-        with dog.attempt(f"DeepGEMM on {product.name}", second.peer_problems, _COMPILE_SECONDS):
+        with watchdog.attempt(f"DeepGEMM on {product.name}", second.peer_problems, COMPILE_SECONDS):
             peer, padded, places = _deepgemm(sets)
             if fault := reference.fault(peer(*padded[0])[places]):
                 raise ValueError(f"its result is wrong: {fault}")
@@ -235,7 +234,9 @@ def _measure(
             peers.append(([second], peer.name, record_turn(peer, padded, timer, turn_us)))
 
     recordings = [recording for _, recording in timed] + [recording for _, _, recording in peers]
-    with dog.attempt(f"Timing {product.name}", first.problems, 60 + arguments.seconds * len(rows)):
+    with watchdog.attempt(
+        f"Timing {product.name}", first.problems, 60 + arguments.seconds * len(rows)
+    ):
         medians = timer.medians(recordings, MIN_ROUNDS, arguments.seconds)
         for (row, _), median in zip(timed, medians, strict=False):
             row.microseconds = median

@@ -25,7 +25,7 @@ import torch_gemm
 from benchmarks.accuracy import GatedReference, Reference
 from benchmarks.compare import MAX_CALLS, MIN_ROUNDS, TURN_US, record_turn
 from benchmarks.contenders import Contender, compile_quickly, peer_precision
-from benchmarks.faults import Watchdog
+from benchmarks.faults import COMPILE_SECONDS, Watchdog
 from benchmarks.formats import FORMATS
 from benchmarks.operands import Pair, make_operands
 from benchmarks.results import HEADER, Row, describe_timing, format_row
@@ -53,7 +53,6 @@ _USUAL = {
         "1x14336x4096",
     ),
 }
-_COMPILE_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,10 +123,12 @@ def _shortlist(explanation: torch_gemm.Explanation, count: int) -> list[torch_ge
     return list(dict.fromkeys([*explanation.candidates[:count], *firsts.values()]))
 
 
-def _measure(shape: Shape, plans: int, seconds: float, timer: Timer, dog: Watchdog) -> list[Row]:
+def _measure(
+    shape: Shape, plans: int, seconds: float, timer: Timer, watchdog: Watchdog
+) -> list[Row]:
     """A row for the planner's choice, then one for each plan that is forced."""
     first = Row(shape.suite, shape.suite, str(shape), shape.flops)
-    with dog.attempt(f"Preparing {shape}", first.problems, _COMPILE_SECONDS):
+    with watchdog.attempt(f"Preparing {shape}", first.problems, COMPILE_SECONDS):
         contest = (_gated if shape.suite == "gated" else _symmetric)(shape, timer.device)
     if first.problems:
         return [first]
@@ -143,7 +144,7 @@ def _measure(shape: Shape, plans: int, seconds: float, timer: Timer, dog: Watchd
         is_routed = shape.suite == "routed" and row is first
         product: Any = _gram if is_routed else functools.partial(contest.ours, kernel=row.forced)
         with (
-            dog.attempt(f"{row.forced or row.kernel} on {shape}", row.problems),
+            watchdog.attempt(f"{row.forced or row.kernel} on {shape}", row.problems),
             torch_gemm.enabled() if is_routed else contextlib.nullcontext(),
         ):
             torch_gemm.routing_report(reset=True)
@@ -158,12 +159,12 @@ def _measure(shape: Shape, plans: int, seconds: float, timer: Timer, dog: Watchd
 
     peers: dict[str, Recording] = {}
     for peer in contest.peers:
-        with dog.attempt(f"{peer.name} on {shape}", first.peer_problems, _COMPILE_SECONDS):
+        with watchdog.attempt(f"{peer.name} on {shape}", first.peer_problems, COMPILE_SECONDS):
             peer(*contest.sets[0])
             peers[peer.name] = record_turn(peer, contest.sets, timer, turn_us)
 
     recordings = [recording for _, recording in timed] + list(peers.values())
-    with dog.attempt(f"Timing {shape}", first.problems, 60 + seconds * len(recordings)):
+    with watchdog.attempt(f"Timing {shape}", first.problems, 60 + seconds * len(recordings)):
         medians = timer.medians(recordings, MIN_ROUNDS, seconds)
         fastest = min(zip(medians[len(timed) :], peers, strict=True), default=(None, None))
         for (row, _), median in zip(timed, medians, strict=False):
