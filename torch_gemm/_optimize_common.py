@@ -9,7 +9,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -131,10 +131,19 @@ class _Forward(functools.partial[Any]):
 
 def replace_forward(module: nn.Module, forward: Callable[..., Any]) -> None:
     if not has_our_forward(module):
-        replicate = functools.partial(_replicate, module)
         vars(module).update(
-            forward=_Forward(forward, module), _replicate_for_data_parallel=replicate
+            forward=_Forward(forward, module),
+            _replicate_for_data_parallel=functools.partial(_replicate, module),
+            __prepare_scriptable__=_refuse_script,
         )
+
+
+def _refuse_script() -> NoReturn:
+    """TorchScript would fail by itself, on an attribute that only a function has."""
+    raise NotImplementedError(
+        "torch.jit.script cannot compile a module that torch_gemm.optimize() has changed; use "
+        "torch.compile or torch.export, or load the state_dict into a model that is not optimized"
+    )
 
 
 def has_our_forward(module: nn.Module) -> bool:

@@ -68,18 +68,20 @@ def is_changed(module: nn.Module) -> bool:
 
 
 def runs_linear(layer: nn.Module, x: Tensor) -> bool:
-    if not is_changed(layer) or not _is_rows(x) or _linear_obstacle(layer, in_call=True):
+    if not is_changed(layer) or not _suits_fp8(x) or _linear_obstacle(layer, in_call=True):
         return False
     return _gains(math.prod(x.shape[:-1]), layer._parameters["weight"])
 
 
 def runs_experts(module: nn.Module, x: Tensor, index: Tensor) -> bool:
-    if not is_changed(module) or not _is_rows(x) or _experts_obstacle(module):
+    if not is_changed(module) or not _suits_fp8(x) or _experts_obstacle(module):
         return False
     return _gains(index.numel(), module._parameters["down_proj"])
 
 
-def _is_rows(x: Any) -> bool:
+def _suits_fp8(x: Any) -> bool:
+    if torch.jit.is_tracing():  # Sizes are tensors there, and the trace could not choose by them.
+        return False
     return isinstance(x, Tensor) and not x.is_nested and x.dtype in _DTYPES and x.dim() > 0
 
 

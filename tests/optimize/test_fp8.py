@@ -304,6 +304,22 @@ def test_unusual_calls_are_left_to_the_class():
     assert "float64" in reasons(layer)[0]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", ["linear", "mlp"])
+def test_a_script_is_refused_and_a_trace_is_not_in_fp8(kind):
+    if kind == "mlp":
+        model, plain = map(mlp_of, make_pair())
+    else:
+        plain = nn.Sequential(nn.Linear(HIDDEN, 8))
+        model = optimize(copy.deepcopy(plain), fp8=True)
+    x = features()
+    with pytest.raises(NotImplementedError, match=r"that torch_gemm.optimize\(\) has changed"):
+        torch.jit.script(model)
+    torch.testing.assert_close(torch.jit.trace(model, x, check_trace=False)(x), plain(x))
+    with in_fp8(kind == "linear", kind == "mlp"):
+        model(x)
+
+
 def test_the_heads_of_a_plain_module():
     model = nn.ModuleDict({name: nn.Linear(8, 8) for name in ("body", "head", "tied", "last")})
     model["embedding"] = nn.Embedding(8, 8)
