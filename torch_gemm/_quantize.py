@@ -11,6 +11,7 @@ from torch import nn
 
 from torch_gemm import _conversion, _holders, _quantization_config, _rounding
 from torch_gemm._quantized_layers import Part, QuantizedLayer
+from torch_gemm._settings import check_bool
 from torch_gemm._weight_formats import Format, Scheme, Unpacked
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -44,6 +45,7 @@ def quantize(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    check_bool("head", head)
     scheme = _rounding.scheme_of(format, group_size, symmetric)
     layers = dict(_chosen(model, scheme, head, [skip] if isinstance(skip, str) else skip))
     if not layers and not any(isinstance(each, QuantizedLayer) for each in model.modules()):

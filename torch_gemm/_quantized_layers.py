@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -110,6 +110,12 @@ class QuantizedLayer(nn.Module):
                 self.register_buffer(name + field, getattr(weight, field), persistent=False)
         forms = {name: (each._scheme, each.shape, each.dtype) for name, each in weights.items()}
         self._forms = self._forms | forms
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise NotImplementedError(
+            f"torch.jit.script cannot compile a {type(self).__name__}; use torch.compile, "
+            "torch.export or torch.jit.trace"
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         for name in self._forms:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_gemm._settings import check_bool
 from torch_gemm._weight_formats import BLOCK, MX_GROUP, Format, Scheme, Unpacked
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
@@ -13,6 +14,7 @@ DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 def scheme_of(format: Format, group_size: int | None, symmetric: bool) -> Scheme:
     """Raises a ValueError for options that are not valid."""
+    check_bool("symmetric", symmetric)
     if format not in get_args(Format):
         raise ValueError(f"format must be one of {get_args(Format)}, not {format!r}")
     if format == "mxfp4":

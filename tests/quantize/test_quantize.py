@@ -229,3 +229,18 @@ def test_lora_trains_on_top(device, adapter_first):
     with pytest.raises(TypeError, match="nothing can be merged"):
         model.merge_and_unload()
     assert len(quantized_names(model.unload())) == 7
+
+
+@pytest.mark.parametrize("option", ["symmetric", "head"])
+def test_a_switch_is_a_bool(option):
+    with pytest.raises(TypeError, match=f"{option} must be True or False"):
+        quantize(mlp(), "int4", **{option: "no"})
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_script_is_refused_and_the_ways_that_it_names_work():
+    model, x = quantize(mlp(), "int4"), inputs()
+    with pytest.raises(NotImplementedError, match="cannot compile a QuantizedLinear"):
+        torch.jit.script(model)
+    assert_equal(torch.jit.trace(model, x)(x), model(x))
+    assert_equal(torch.export.export(model, (x,)).module()(x), model(x))
