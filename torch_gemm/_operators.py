@@ -145,8 +145,9 @@ def linear(
     """Returns ``activation(x @ weight.T + bias)`` for (..., K) and (N, K), like ``F.linear``.
 
     The activation is applied in the product's kernel, before the result is rounded. When a gradient
-    is recorded that holds for ``"relu"`` only: the others run as a second kernel, and the product
-    is kept for the backward pass. The other options and the errors are those of :func:`mm`.
+    is recorded, the backward pass needs the product too for all but ``"relu"``, so the activation
+    runs as a second kernel where no kernel can store both. The other options and the errors are
+    those of :func:`mm`.
     """
     result: Tensor = torch.ops.mygemm.linear.default(
         x,
