@@ -6,6 +6,8 @@ import tempfile
 import pytest
 import torch
 
+from .kernels.plans import skip_without
+
 
 def pytest_configure(config):
     # Inductor's cache does not notice a rebuilt library, and would bring back a stale backward.
@@ -31,6 +33,11 @@ def pytest_collection_modifyitems(items):
 def device(request):
     """Runs a test once on each device."""
     return request.param
+
+
+@pytest.fixture
+def needs_wgmma():
+    skip_without("wgmma")
 
 
 @pytest.fixture(autouse=True)

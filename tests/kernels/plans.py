@@ -69,6 +69,13 @@ def every_plan(a, b, kernel, **options):
     return list(explanation.candidates) or [torch_gemm.Candidate(None, 1000.0, 0)]
 
 
+def skip_without(family):
+    """The planner knows the build as well as the GPU, whose capability alone says too little."""
+    ones = torch.ones(64, 64, dtype=torch.bfloat16, device="cuda")
+    if not every_plan(ones, ones, family):
+        pytest.skip(f"this GPU or build lacks {family} for bfloat16")
+
+
 def cover(plans, *features):
     """The fastest plan for each value of each feature."""
     firsts = {}

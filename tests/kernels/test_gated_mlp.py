@@ -65,6 +65,8 @@ def test_errors_are_no_larger_than_unfused(activation, dtype):
 
     for shape in SHAPES:
         x, gate, up, down = mlp(shape, dtype)
+        if activation == "relu":  # Its derivative jumps at 0, so the gate's sums must be exact.
+            x, gate = (x * 16).round() / 16, (gate * 256).round() / 256
         assert_as_accurate(*pair(gated_mlp, composed), (x, gate, up, down))
         assert_as_accurate(*pair(gated_linear, composed_gate), (x, gate, up))
         assert_as_accurate(*both(activation), (x, gate, down[0]))
@@ -121,20 +123,14 @@ def test_the_forward_pass_leaves_only_the_factors_in_memory():
     assert 1.9 < kept / (tokens * width * result.element_size()) < 2.5
 
 
-@pytest.fixture
-def hopper():
-    if torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("only Hopper has the fused kernels")
-
-
-@pytest.mark.usefixtures("hopper")
+@pytest.mark.usefixtures("needs_wgmma")
 def test_a_step_takes_less_memory_than_unfused():
     tensors = mlp((8192, 256, 4096))
     ours, theirs = (peak_bytes(partial(train, f, tensors)) for f in (gated_mlp, composed))
     assert ours < theirs
 
 
-@pytest.mark.usefixtures("hopper")
+@pytest.mark.usefixtures("needs_wgmma")
 def test_the_result_and_the_factors_are_one_launch():
     x, gate, up, down = (tensor.requires_grad_() for tensor in mlp((4096, 512, 4224)))
     bias = down[0]

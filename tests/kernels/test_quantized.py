@@ -13,7 +13,7 @@ from .checker import mismatch
 from .expert_layers import exact_layer, with_bad_indices
 from .memory import soil
 from .operands import lay_out, small_integers
-from .plans import DECODING_FAMILIES, capture, replayable
+from .plans import DECODING_FAMILIES, capture, replayable, skip_without
 from .quantized_weights import (
     HALVES,
     SCHEMES,
@@ -60,10 +60,8 @@ class Faults:
 
 
 def skip_on_other_gpus(family):
-    if family == "mma" and torch.cuda.get_device_capability() < (8, 0):
-        pytest.skip("mma needs compute capability 8.0 for bfloat16")
-    if family == "wgmma" and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("wgmma needs compute capability 9.0")
+    if family is not None:
+        skip_without(family)
 
 
 def assert_each_variant_ran(kernels, scheme, family):

@@ -17,15 +17,10 @@ from .memory import SHORTAGE_SECONDS, memory_capped_at, no_room_for
 from .operands import exact_product, pair, random_values
 from .plans import every_plan, multiply
 
-pytestmark = pytest.mark.gpu
+# Only with wgmma do these products take scratch memory.
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("needs_wgmma")]
 
 MIB = 2**20
-
-
-@pytest.fixture(autouse=True)
-def needs_wgmma():
-    if not every_plan(*pair((8, 8, 8), torch.float32, "cuda"), "wgmma"):
-        pytest.skip("only with wgmma do these products take scratch memory")
 
 
 def failed_requests():

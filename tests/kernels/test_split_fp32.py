@@ -38,12 +38,6 @@ def family(request):
     return request.param
 
 
-@pytest.fixture
-def needs_wgmma():
-    if not splits_float32("wgmma"):
-        pytest.skip("this GPU or build lacks wgmma")
-
-
 def plans_of(a, b, precision, family="wgmma"):
     """Each variant and kind of step of the scheme that is made for `precision`."""
     scheme = "bf16x6" if precision == "fp32" else precision

@@ -75,12 +75,6 @@ def triangles(plans):
     return [plan for plan in plans if variant(plan) in TRIANGLE_VARIANTS]
 
 
-@pytest.fixture
-def needs_wgmma():
-    if not every_plan(*pair((8, 8, 8), torch.bfloat16, "cuda"), "wgmma"):
-        pytest.skip("this GPU or build lacks wgmma")
-
-
 @pytest.mark.parametrize("number_format", FORMATS, ids=str)
 def test_every_plan(device, number_format):
     dtype, precision = number_format.dtype, number_format.precision

@@ -54,7 +54,9 @@ def test_without_gradients_it_is_gated_linear_and_a_product(device, mode):
 @pytest.mark.parametrize("rows", [(), (1,), (2, 3, 4), (0,), (2, 0)], ids=str)
 def test_any_rank_and_empty_sizes(device, rows):
     for h, i, n in ((3, 7, 4), (0, 7, 4), (3, 0, 4), (3, 7, 0), (1, 1, 1)):
-        assert_like_composed(gated_mlp, mlp(device, torch.float32, rows=rows, h=h, i=i, n=n))
+        tensors = mlp(device, torch.float32, rows=rows, h=h, i=i, n=n)
+        integers = [tensor.detach().round().requires_grad_() for tensor in tensors]
+        assert_like_composed(gated_mlp, integers, activation="relu")  # Exact in any order.
 
 
 def test_any_strides(device):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 import torch_gemm
 
 from ..kernels.groups import CUTS, operand_sizes
+from ..kernels.plans import skip_without
 from ..kernels.scaled_products import E5M2, ScaledProduct
 from .operator_cases import assert_equal, routed_calls
 
@@ -29,9 +30,9 @@ SCALING_TYPES = {
 def hopper(routed):
     """The CPU counts as one."""
     if routed == "cuda":
-        release = tuple(map(int, torch.version.cuda.split(".")))
-        if torch.cuda.get_device_capability() != (9, 0) or release < (12, 9):
-            pytest.skip("PyTorch has all of these forms on Hopper alone, from CUDA 12.9")
+        skip_without("wgmma")
+        if tuple(map(int, torch.version.cuda.split("."))) < (12, 9):
+            pytest.skip("PyTorch has all of these forms from CUDA 12.9")
     return routed
 
 
