@@ -37,7 +37,7 @@ def write_sweep(path, times, m=2000, **context):
 def test_the_choice_loses_little_on_shapes_that_were_held_out(planner, kept):
     judged = regret(planner, timings.split(kept)[1])
     assert len(judged.losses) > 300
-    assert judged.mean < 0.035, judged
+    assert judged.mean < 0.028, judged
     assert judged.untimed < 0.15 * len(judged.losses), judged
 
 

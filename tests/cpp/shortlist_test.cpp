@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "devices.h"
+#include "planner/cost/correction.h"
 #include "planner/search.h"
 #include "problems.h"
 
@@ -22,7 +23,7 @@ TEST(Shortlist, AModelsProductsWeighAFewPlansWhateverTheirRows) {
       problem.b = problem.b.transposed();
       problem.has_c = true;
       const int count = plans_weighed(problem, kH100);
-      EXPECT_TRUE(count > 0 && count <= 32) << count << " for " << describe(problem);
+      EXPECT_TRUE(count > 0 && count <= 10) << count << " for " << describe(problem);
     }
   }
 }
@@ -38,6 +39,27 @@ TEST(Shortlist, SaysNothingOfWhatWasNotTimed) {
   EXPECT_EQ(plans_weighed(usual, kH100, forcing("wgmma")), 0);
   EXPECT_EQ(plans_weighed(strided, kH100), 0);
   EXPECT_EQ(plans_weighed(product(DType::bf16, 8, 8, 1 << 30), kH100), 0);
+}
+
+double correction_of(const Problem& problem, std::string_view kernel) {
+  return planner::correction(problem, planner::choose(problem, kH100, forcing(kernel)), kH100);
+}
+
+TEST(Correction, IsSmallForAModelsLargestProductsThoughNoneWasTimed) {
+  for (const std::int64_t m : {4096, 16384, 65536}) {
+    for (const std::int64_t k : {2048, 8192}) {
+      const Problem problem = product(DType::bf16, m, 128256, k);
+      const double factor = correction_of(problem, "wgmma_128x256+multicast_b");
+      EXPECT_TRUE(factor > 0.85 && factor < 1.2) << factor << " for " << describe(problem);
+    }
+  }
+}
+
+TEST(Correction, LeavesAVariantThatWasNeverTimedAlone) {
+  Problem problem = product(DType::bf16, 2048, 2048, 2048);
+  EXPECT_NE(correction_of(problem, "wgmma_128x256"), 1);
+  problem.structure = Structure::symmetric;
+  EXPECT_EQ(correction_of(problem, "wgmma_128x128_triangle"), 1);
 }
 
 TEST(EarlyStart, OnlyALongProductIsADependentLaunch) {

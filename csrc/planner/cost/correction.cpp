@@ -22,7 +22,7 @@ using SecondLayer = std::array<float, 24>;
 
 /// Two layers of rectified units, and then the logarithm of the correction.
 struct Network {
-  Features least;  ///< Of those that were timed. Beyond them, the correction stays as it is.
+  Features least;  ///< Of those that were timed. A feature is clamped to these two.
   Features most;
   std::array<FirstLayer, std::tuple_size_v<Features>> first;
   std::array<SecondLayer, std::tuple_size_v<FirstLayer>> second;
