@@ -295,7 +295,9 @@ def test_unusable_library(tmp_path, record, reason):
 
 @needs_cmake
 def test_sdist_is_complete_and_installs(tmp_path):
-    pytest.importorskip("pip")
+    # Importing pip, or even finding it, breaks a later import of setuptools, which Inductor makes.
+    if run(sys.executable, "-m", "pip", "--version")[0] != 0:
+        pytest.skip("pip is not installed")
     checkout, site = tmp_path / "checkout", tmp_path / "site"
     leftovers = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, checkout, ignore=leftovers)
