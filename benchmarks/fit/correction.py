@@ -82,10 +82,11 @@ def _braced(values: Floats) -> str:
 
 def fit(samples: Samples, constants: Floats) -> str:
     """The text of correction.inc. The seed is fixed."""
-    features = samples.features(constants)
+    estimates = samples.log_estimates(constants)
+    features = samples.features(estimates)
     centres, spreads = features.mean(0), np.maximum(features.std(0), 0.1)
     names, variants = np.unique(np.char.partition(samples.names, "+")[:, 0], return_inverse=True)
-    wanted = samples.log_times - samples.log_estimates(constants)
+    wanted = samples.log_times - estimates
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         network = _train(samples, (features - centres) / spreads, torch.tensor(variants), wanted)

@@ -137,11 +137,11 @@ class Samples:
         self._library.estimate(constants.ctypes, indices.ctypes, len(indices), times.ctypes)
         return np.log(times)
 
-    def features(self, constants: Floats) -> Floats:
+    def features(self, log_estimates: Floats) -> Floats:
         """For each row, what the correction is told of its plan."""
         indices = np.ascontiguousarray(self._indices, dtype=np.int64)
         values = np.empty((len(indices), self._library.feature_count()))
-        estimates = np.exp(self.log_estimates(constants))
+        estimates = np.exp(log_estimates)
         self._library.describe(estimates.ctypes, indices.ctypes, len(indices), values.ctypes)
         return values
 
