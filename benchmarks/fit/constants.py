@@ -17,18 +17,13 @@ _PRIOR = 0.02
 _NUDGE = 0.01
 #: No unit beats its rated speed. Free to say otherwise, the fit would do so to offset other terms,
 #: and the constants would mislead on a GPU whose rates stand in other proportions.
-_AT_LEAST_ONE = re.compile(r"\w+\.(multiply|read|write)_slowdown|wgmma\.\w+_slowdown")
-#: No timed plan of naive's is limited by its arithmetic, as it would be where float64 is slow.
-_LEFT_ALONE = "naive.multiply_slowdown"
+#: That includes the load unit, which takes a cycle for each cache line.
+_AT_LEAST_ONE = re.compile(r"\w+\.(load|(multiply|read|write)_slowdown)|wgmma\.\w+_slowdown")
 
 
 def fit(samples: Samples, start: Floats, names: Sequence[str], only: str, steps: int) -> Floats:
     """Moves the constants whose names match `only` from `start`."""
-    free = [
-        index for index, name in enumerate(names) if re.match(only, name) and name != _LEFT_ALONE
-    ]
-    if not free:
-        return start
+    free = [index for index, name in enumerate(names) if re.match(only, name)]
     lowest = np.array([0 if _AT_LEAST_ONE.fullmatch(names[i]) else -np.inf for i in free])
     is_wgmma = np.char.startswith(samples.names, "wgmma")
 

@@ -23,8 +23,8 @@ namespace {
 /// Below this, a whole wave of tiles takes little longer than the tail's launch would.
 constexpr std::int64_t kShortestTailK = 512;
 /// Of a shortlist's plans, by the cost model. Without these limits a choice would be 0.2% faster.
-constexpr std::size_t kTriedWithMulticast = 3;
-constexpr std::size_t kFinalists = 10;
+constexpr std::size_t kTriedWithMulticast = 2;
+constexpr std::size_t kFinalists = 8;
 
 /// Returns how many there are of those.
 std::size_t put_fastest_first(std::vector<Plan>& plans, std::size_t most) {

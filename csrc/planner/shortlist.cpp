@@ -1,12 +1,13 @@
 #include "planner/shortlist.h"
 
-#include <cmath>
+#include <algorithm>
 #include <initializer_list>
 #include <mutex>
 #include <string_view>
 
 #include "kernels/prepare/split_fp32/spec.h"
 #include "layout/lines.h"
+#include "planner/cost/terms.h"
 #include "planner/names.h"
 
 namespace mygemm::planner {
@@ -25,7 +26,7 @@ struct Region {
   std::initializer_list<std::int16_t> plans;  ///< Indices into kPlans.
 };
 
-// kPlans and kRegions.
+// kPlans, and kRegions in the order of their kinds.
 #include "planner/data/h100/shortlists.inc"
 
 struct Shortlist {
@@ -69,7 +70,6 @@ std::optional<Place> place_of(const Problem& problem, Precision precision) {
   const int format = 4 * static_cast<int>(dtype) + static_cast<int>(precision);
   // wgmma has to copy an MN-major operand of these formats.
   const float order = size_of(dtype) == 1 || precision == Precision::tf32 ? 3 : 0.7F;
-  const auto octaves = [](std::int64_t size) { return std::log2(static_cast<float>(size)); };
   return Place{4 * format + (a.vectorizable() ? 0 : 2) + (b.vectorizable() ? 0 : 1),
                {octaves(problem.batch) / 2, octaves(problem.m), octaves(problem.n),
                 octaves(problem.k), a.major == layout::Major::k ? 0 : order,
@@ -79,16 +79,17 @@ std::optional<Place> place_of(const Problem& problem, Precision precision) {
 const std::vector<Nominee>* shortlist_at(const Place& place) {
   const Region* nearest = nullptr;
   float least = kReach * kReach;
-  for (const Region& region : kRegions) {
-    if (region.centre.kind != place.kind) continue;
+  const auto is_before = [&](const Region& region) { return region.centre.kind < place.kind; };
+  for (const Region* region = std::partition_point(kRegions.begin(), kRegions.end(), is_before);
+       region != kRegions.end() && region->centre.kind == place.kind; ++region) {
     float square = 0;
     for (std::size_t i = 0; i < place.coordinates.size(); ++i) {
-      const float difference = region.centre.coordinates[i] - place.coordinates[i];
+      const float difference = region->centre.coordinates[i] - place.coordinates[i];
       square += difference * difference;
     }
     if (square < least) {
       least = square;
-      nearest = &region;
+      nearest = region;
     }
   }
   return nearest == nullptr ? nullptr : &nominees_of(*nearest);

@@ -23,7 +23,7 @@ TEST(Shortlist, AModelsProductsWeighAFewPlansWhateverTheirRows) {
       problem.b = problem.b.transposed();
       problem.has_c = true;
       const int count = plans_weighed(problem, kH100);
-      EXPECT_TRUE(count > 0 && count <= 10) << count << " for " << describe(problem);
+      EXPECT_TRUE(count > 0 && count <= 8) << count << " for " << describe(problem);
     }
   }
 }
@@ -39,6 +39,22 @@ TEST(Shortlist, SaysNothingOfWhatWasNotTimed) {
   EXPECT_EQ(plans_weighed(usual, kH100, forcing("wgmma")), 0);
   EXPECT_EQ(plans_weighed(strided, kH100), 0);
   EXPECT_EQ(plans_weighed(product(DType::bf16, 8, 8, 1 << 30), kH100), 0);
+}
+
+TEST(Shortlist, AHugeBatchOfDotProductsIsLoadedInTheOrderOfMemory) {
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    for (const std::int64_t k : {48, 96, 128}) {
+      const Problem problem = product(dtype, 1, 1, k, 400'000);
+      EXPECT_EQ(planner::choose(problem, kH100, {}).family, Family::tiny) << describe(problem);
+    }
+  }
+}
+
+TEST(Shortlist, AShallowFloat32ProductIsNotStoredDownColumnsThatStraddleSectors) {
+  for (const std::int64_t n : {765, 1555, 3001}) {
+    const Problem problem = product(DType::f32, 20'000, n, 48);
+    EXPECT_FALSE(planner::choose(problem, kH100, {}).transpose) << describe(problem);
+  }
 }
 
 double correction_of(const Problem& problem, std::string_view kernel) {

@@ -14,7 +14,7 @@ struct MemoryConstants {
   double cached_read = 0.3;     ///< The slowdown of such data,
   double cached_write = 0.7;    ///< and of writing it.
   double l2_kilobyte = 25;      ///< Read by one SM while all others read too.
-  double line_end_bytes = 100;  ///< What a line of a tile of D costs more if it is unaligned.
+  double line_end_bytes = 100;  ///< What a run of D costs more if it straddles sectors.
   /// Under lasting load the GPU is at its power limit, and each 128 bytes that an SM loads slow its
   /// clock. The timings are too brief to show that, so the fit leaves this value alone.
   double throttled_line = 0.35;

@@ -67,11 +67,6 @@ Layer rectified_layer(const Inputs& inputs, const Weights& weights, Layer sums) 
   return sums;
 }
 
-template <class T>
-float octaves(T value) {
-  return std::log2(static_cast<float>(value));
-}
-
 float flag(bool value) { return value ? 1 : 0; }
 
 /// From 0, if the lines may start at any byte, to 9, if they all start at a multiple of 512.

@@ -77,8 +77,8 @@ double grid_cost(const Block& block, const Problem& problem, const Schedule& sch
   const double waves = (ceil_ratio(per_sm, sharing) + per_sm / sharing) / 2;
   const double cycles = overlapped((per_sm - waves) * busy, waves * (alone - busy)) + waves * busy;
 
-  double memory_time = write_us(problem, schedule, block.cols,
-                                aligned || block.cols == real(problem.n), device, memory);
+  const double straddling = block.cols == real(problem.n) ? 0 : aligned ? straddling_share(d) : 1;
+  double memory_time = write_us(problem, schedule, block.cols, straddling, device, memory);
   if (problem.k > 0) {
     memory_time += read_us(problem.a, layout::lines_of_a(problem).bytes(), device, memory) +
                    read_us(problem.b, layout::lines_of_b(problem).bytes(), device, memory);

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
+#include <numeric>
 
 #include "core/device.h"
 #include "core/plan.h"
@@ -15,6 +17,11 @@ namespace mygemm::planner {
 template <class T>
 constexpr double real(T value) {
   return static_cast<double>(value);
+}
+
+template <class T>
+float octaves(T value) {
+  return std::log2(static_cast<float>(value));
 }
 
 inline double ceil_ratio(double value, double divisor) { return std::ceil(value / divisor); }
@@ -59,14 +66,20 @@ inline double read_us(const Matrix& operand, double bytes, const Device& device,
               : memory.read_slowdown);
 }
 
-/// Writing D, or its slices, in lines of `run` elements.
-inline double write_us(const Problem& problem, const Schedule& schedule, double run, bool aligned,
-                       const Device& device, const MemoryConstants& memory) {
+/// The share of D's lines that start inside a 32-byte sector. L2 is slow to write part of one.
+inline double straddling_share(const layout::Lines& d) {
+  constexpr std::int64_t kSectorBytes = 32;
+  return d.aligned ? 1 - real(std::gcd(d.pitch * d.element_bytes, kSectorBytes)) / kSectorBytes : 1;
+}
+
+/// Writing D, or its slices, in runs of `run` elements, of which a share is `straddling`.
+inline double write_us(const Problem& problem, const Schedule& schedule, double run,
+                       double straddling, const Device& device, const MemoryConstants& memory) {
   const int element_bytes = size_of(problem.d.dtype);
   const double bytes = outputs_of(problem) * schedule.scratch_slices() * element_bytes;
   return bytes_to_us(bytes, device) *
          slowdown_for(bytes, memory.cached_write, memory.write_slowdown, memory) *
-         (aligned ? 1 : 1 + memory.line_end_bytes / std::max(run * element_bytes, 64.0));
+         (1 + straddling * memory.line_end_bytes / std::max(run * element_bytes, 32.0));
 }
 
 inline double l2_us(double bytes, const Device& device, const MemoryConstants& memory) {

@@ -99,6 +99,18 @@ double store_cycles(const Problem& problem, const Variant& variant, const WgmmaC
          std::min(1.0, real(variant.output_cols()) / kPatchCols);
 }
 
+/// The time for which D's stores keep memory busy.
+double store_us(const Problem& problem, const Schedule& schedule, const Variant& variant,
+                const Device& device, const MemoryConstants& memory) {
+  const layout::Lines d = layout::lines_of_output(problem.d, problem);
+  // Columns that leave from registers are not regrouped into sectors, as rows are.
+  const int most = d.major == Major::k    ? variant.output_cols()
+                   : d.element_bytes == 4 ? hopper::kWarpRows
+                                          : variant.tile_m;
+  return write_us(problem, schedule, std::min(real(most), real(d.length)),
+                  d.length > most ? straddling_share(d) : 0, device, memory);
+}
+
 /// Cycles for which one warp adds C to a patch and activates it.
 double finish_cycles(const Problem& problem, const Variant& variant) {
   double activation = problem.activation == Activation::none ? 0 : kActivationCycles;
@@ -204,16 +216,12 @@ double launch_cost(const Problem& problem, const Schedule& schedule, const Devic
   const double in_flight = blocks / waves * std::min(real(variant.stages - 1), steps * waves) *
                            (a.new_bytes + b.new_bytes);
   const double idle = std::max(0.0, 1 - blocks / waves / device.sm_count);
-  const layout::Lines d = layout::lines_of_output(problem.d, problem);
-  const double run =
-      std::min(real(d.major == Major::k ? variant.output_cols() : variant.tile_m), real(d.length));
   const double share =
       real(division.jobs) / real(division.jobs + (schedule.tail ? schedule.tail->jobs : 0));
   const double memory =
       share * ((a.memory_us + b.memory_us) *
                    (1 + c.megabytes_in_flight * 1e6 / in_flight + idle * c.idle_sms) +
-               write_us(problem, schedule, run, d.vectorizable() || run == real(d.length), device,
-                        constants.memory));
+               store_us(problem, schedule, variant, device, constants.memory));
   // A last wave of few jobs cannot keep memory busy, so their own pace adds to the time of the
   // rest.
   const double earlier =
