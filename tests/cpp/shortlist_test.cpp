@@ -51,8 +51,11 @@ TEST(Shortlist, AHugeBatchOfDotProductsIsLoadedInTheOrderOfMemory) {
 }
 
 TEST(Shortlist, AShallowFloat32ProductIsNotStoredDownColumnsThatStraddleSectors) {
-  for (const std::int64_t n : {765, 1555, 3001}) {
-    const Problem problem = product(DType::f32, 20'000, n, 48);
+  Problem nt = product(DType::f32, 13'696, 1555, 32);
+  nt.b = row_major(DType::f32, nt.n, nt.k).transposed();
+  for (const Problem& problem :
+       {nt, product(DType::f32, 556, 765, 46, 150), product(DType::f32, 20'000, 765, 48),
+        product(DType::f32, 20'000, 1555, 48), product(DType::f32, 20'000, 3001, 48)}) {
     EXPECT_FALSE(planner::choose(problem, kH100, {}).transpose) << describe(problem);
   }
 }
